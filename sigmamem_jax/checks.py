@@ -1,0 +1,40 @@
+"""Checks of arguments, made on the host. Values that are being traced pass unchecked."""
+
+import math
+from numbers import Integral
+
+import jax
+import numpy as np
+from jaxtyping import ArrayLike
+
+from sigmamem_jax.errors import InputError, excerpt
+
+
+def count(name: str, value: object, low: int = 1, high: float = math.inf) -> None:
+    if not isinstance(value, Integral) or not low <= int(value) <= high:
+        span = f"of at least {low}" if high == math.inf else f"from {low} to {high:,}"
+        raise InputError(f"{name} is {excerpt(value)}. Give a whole number {span}.")
+
+
+def shape(name: str, value: ArrayLike, **axes: int | None) -> None:
+    """The array has these axes; a size of None allows any."""
+    found, sizes = np.shape(value), axes.values()
+    if len(found) != len(axes) or any(s not in (None, f) for s, f in zip(sizes, found, strict=True)):
+        wanted = ", ".join(axis if s is None else f"{axis}={s}" for axis, s in axes.items())
+        raise InputError(f"{name} has shape {found}. Give an array of shape [{wanted}].")
+
+
+def within(name: str, value: ArrayLike, low: float, high: float, advice: str = "") -> None:
+    """Every entry is finite and from `low` to `high`."""
+    if isinstance(value, jax.core.Tracer) or not np.size(value):
+        return
+    values = np.asarray(value)
+    smallest, largest = float(values.min()), float(values.max())
+    if low <= smallest and largest <= high and math.isfinite(largest - smallest):
+        return
+    place = np.argwhere(~((values >= low) & (values <= high) & np.isfinite(values)))[0]
+    where = f"{name}{place.tolist()}" if values.ndim else name
+    span = f"a number from {low:g} to {high:g}"
+    if high == math.inf:
+        span = "a finite number" + ("" if low == -math.inf else f" of at least {low:g}")
+    raise InputError(f"{where} is {values[tuple(place)]:g}. Give {span}{advice}.")

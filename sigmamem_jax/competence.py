@@ -1,0 +1,165 @@
+"""What each peer is good at: one symmetric matrix a peer, written online.
+
+    score    s_p = φᵀ M_p φ
+    write    M_p ← decay · M_p + rate · c_p φφᵀ
+
+φ is the task's unit direction, and c_p the outcome: +1 right, −1 wrong, 0 not observed. Every
+function is pure and compiled, and works under `jit`, `vmap` and `grad`.
+"""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from sigmamem_jax import checks
+from sigmamem_jax.errors import InputError, excerpt
+from sigmamem_jax.kernels import packing, recurrent, schedule, spectral
+from sigmamem_jax.kernels.precision import contract
+from sigmamem_jax.kernels.schedule import Form
+from sigmamem_jax.kernels.spectral import Spectrum
+
+__all__ = [
+    "Competence",
+    "Spectrum",
+    "init",
+    "matrices",
+    "read",
+    "readouts",
+    "rebase",
+    "replay",
+    "spectrum",
+    "write",
+]
+
+
+class Competence(NamedTuple):
+    """The pool's matrices, each stored once as its upper triangle. See `matrices`."""
+
+    packed: Float[Array, "*batch packed peers"]
+
+    @property
+    def peers(self) -> int:
+        return self.packed.shape[-1]
+
+    @property
+    def rank(self) -> int:
+        return packing.rank_of(self.packed.shape[-2])
+
+
+def init(peers: int, rank: int) -> Competence:
+    """An empty memory, in float32."""
+    checks.count("peers", peers)
+    checks.count("rank", rank)
+    return Competence(jnp.zeros((packing.packed_size(rank), peers), jnp.float32))
+
+
+def read(state: Competence, direction: Float[ArrayLike, " rank"]) -> Float[Array, " peers"]:
+    """Each peer's score on one task."""
+    return _read(state.packed, _directions(state, direction))
+
+
+def readouts(state: Competence, direction: Float[ArrayLike, " rank"]) -> Float[Array, "peers rank"]:
+    """Each peer's M_p φ, the vector that steers a judge."""
+    return contract("pij,j->pi", matrices(state), _directions(state, direction))
+
+
+def write(
+    state: Competence,
+    direction: Float[ArrayLike, " rank"],
+    outcomes: Float[ArrayLike, " peers"],
+    decay: Float[ArrayLike, ""] = 0.99,
+    rate: Float[ArrayLike, ""] = 1.0,
+) -> Competence:
+    """The state after one event."""
+    event = _directions(state, direction), _outcomes(state, outcomes)
+    return Competence(_write(state.packed, *event, *_decay_and_rate(state, decay, rate)))
+
+
+def replay(
+    state: Competence,
+    directions: Float[ArrayLike, "events rank"],
+    outcomes: Float[ArrayLike, "events peers"],
+    decay: Float[ArrayLike, ""] = 0.99,
+    rate: Float[ArrayLike, ""] = 1.0,
+    *,
+    form: Form | None = None,
+    chunk_size: int | None = None,
+) -> tuple[Competence, Float[Array, "events peers"]]:
+    """Read and then write each event in turn. The state passed in stays usable.
+
+    Args:
+        state: where to start.
+        directions: a unit row for each event.
+        outcomes: from −1 (wrong) to 1 (right); 0 is not observed, and the state only decays.
+        decay: from 0 to 1, applied once an event.
+        rate: the weight of a new event.
+        form: "recurrent", "chunked" or "unpacked". All give the same result up to rounding, and
+            the default is the fastest for these shapes.
+        chunk_size: events a chunk, if the default is not the fastest on your device.
+
+    Returns:
+        The final state, and the scores. Row t is read before event t is written.
+    """
+    if form not in (None, *schedule.FORMS):
+        raise InputError(f"form is {excerpt(form)}. Choose from {', '.join(schedule.FORMS)}.")
+    if chunk_size is not None:
+        checks.count("chunk_size", chunk_size)
+    directions = _directions(state, directions, events=None)
+    outcomes = _outcomes(state, outcomes, events=len(directions))
+    packed, scores = schedule.replay(
+        state.packed, directions, outcomes, *_decay_and_rate(state, decay, rate), form, chunk_size
+    )
+    return Competence(packed), scores
+
+
+def matrices(state: Competence) -> Float[Array, "peers rank rank"]:
+    return _unpack(state.packed)
+
+
+def spectrum(state: Competence, k: int | None = None) -> Spectrum:
+    """Each peer's `k` eigenvalues of largest magnitude (by default all), with their directions.
+
+    Keep this out of a loss: an eigenvector has no gradient where two eigenvalues are equal.
+    """
+    k = state.rank if k is None else k
+    checks.count("k", k, high=state.rank)
+    return spectral.spectrum(matrices(state), k)  # type: ignore[no-any-return]
+
+
+def rebase(state: Competence, transform: Float[ArrayLike, "new_rank rank"]) -> Competence:
+    """M ← RMRᵀ: the state as if every past direction φ had been Rφ."""
+    checks.shape("transform", transform, new_rank=None, rank=state.rank)
+    transform = jnp.asarray(transform, state.packed.dtype)
+    return Competence(packing.pack(contract("ai,pij,bj->pab", transform, matrices(state), transform)))
+
+
+_read, _write, _unpack = jax.jit(recurrent.read), jax.jit(recurrent.write), jax.jit(packing.unpack)
+
+
+def _directions(state: Competence, values: ArrayLike, **leading: int | None) -> Array:
+    array = jnp.asarray(values, state.packed.dtype)
+    checks.shape("directions", array, **leading, rank=state.rank)
+    if not isinstance(array, jax.core.Tracer):
+        host = np.asarray(array)
+        lengths = np.sqrt(np.einsum("...r,...r->...", host, host))
+        checks.within("the length of directions", lengths, 0, 1.01, ": divide each by its norm")
+    return array
+
+
+def _outcomes(state: Competence, values: ArrayLike, **leading: int | None) -> Array:
+    array = jnp.asarray(values, state.packed.dtype)
+    checks.shape("outcomes", array, **leading, peers=state.peers)
+    checks.within("outcomes", array, -1, 1, ", with 0 for not observed")
+    return array
+
+
+def _decay_and_rate(state: Competence, decay: ArrayLike, rate: ArrayLike) -> tuple[Array, Array]:
+    checks.shape("decay", decay)
+    checks.shape("rate", rate)
+    checks.within("decay", decay, 0, 1)
+    checks.within("rate", rate, -math.inf, math.inf)
+    return jnp.asarray(decay, state.packed.dtype), jnp.asarray(rate, state.packed.dtype)

@@ -1,0 +1,1 @@
+"""Arrays in, arrays out. The derivation is in the repository's kernels/README.md."""

@@ -1,0 +1,47 @@
+"""Symmetric matrices as columns of D = r(r+1)/2 numbers, with inner products kept.
+
+A column is the upper triangle, row by row, with off-diagonal entries times √2, so that
+`pack(A) · pack(B) = tr(AB)` and `pack(M) · outer(φ) = φᵀMφ`. The packed axis comes first, so
+packing copies whole rows and every product has the peers or the events innermost.
+"""
+
+import math
+
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+
+def packed_size(rank: int) -> int:
+    return rank * (rank + 1) // 2
+
+
+def rank_of(size: int) -> int:
+    return math.isqrt(2 * size)
+
+
+def _layout(
+    rank: int,
+) -> tuple[Int[np.ndarray, " packed"], Int[np.ndarray, " packed"], Float[np.ndarray, "packed 1"]]:
+    rows, columns = np.triu_indices(rank)
+    return rows, columns, np.where(rows == columns, 1, math.sqrt(2)).astype(np.float32)[:, None]
+
+
+def outer(directions: Float[Array, "events rank"]) -> Float[Array, "packed events"]:
+    """φφᵀ for each direction."""
+    rows, columns, scale = _layout(directions.shape[1])
+    return directions.T[rows] * directions.T[columns] * scale
+
+
+def pack(matrices: Float[Array, "peers rank rank"]) -> Float[Array, "packed peers"]:
+    """The symmetric part of each matrix."""
+    rows, columns, scale = _layout(matrices.shape[1])
+    entries = matrices.transpose(1, 2, 0)
+    return (entries[rows, columns] + entries[columns, rows]) * (scale / 2)
+
+
+def unpack(packed: Float[Array, "packed peers"]) -> Float[Array, "peers rank rank"]:
+    rank = rank_of(len(packed))
+    rows, columns, scale = _layout(rank)
+    place = np.empty((rank, rank), np.int32)
+    place[rows, columns] = place[columns, rows] = np.arange(rows.size)
+    return (packed / scale)[place].transpose(2, 0, 1)

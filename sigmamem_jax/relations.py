@@ -1,0 +1,135 @@
+"""Which peers are right and wrong together, and choosing among peers with that in mind.
+
+    write     G ← decay · G + rate · qqᵀ,  q = c − mean(c) over the observed peers, 0 for the rest
+    select    argmax E[y_p] under P(y) ∝ exp(bᵀy + ½ w yᵀGy),  y ∈ {−1, 1}^P
+
+G's diagonal is ignored. Every function is pure, and works under `jit`, `vmap` and `grad`.
+"""
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from sigmamem_jax import checks
+from sigmamem_jax.errors import InputError
+from sigmamem_jax.kernels import ising
+from sigmamem_jax.kernels.precision import contract
+
+__all__ = ["Relations", "Selection", "init", "replay", "select", "write"]
+
+MAX_PEERS = 8192
+MAX_EXACT_PEERS = 12
+
+
+class Relations(NamedTuple):
+    matrix: Float[Array, "peers peers"]
+
+
+class Selection(NamedTuple):
+    peer: Int[Array, ""]  # −1 if none is available
+    expectations: Float[Array, " peers"]  # E[y_p]; −1 for a peer that is not available
+
+
+def init(peers: int) -> Relations:
+    checks.count("peers", peers)
+    if peers > MAX_PEERS:
+        raise InputError(
+            f"the relations of {peers:,} peers would take {4e-9 * peers**2:.1f} GB, and the limit "
+            f"is {MAX_PEERS:,} peers. Select among a shortlist, or route or vote, which need no G."
+        )
+    return Relations(jnp.zeros((peers, peers), jnp.float32))
+
+
+def write(
+    state: Relations,
+    outcomes: Float[ArrayLike, " peers"],
+    decay: Float[ArrayLike, ""] = 0.9,
+    rate: Float[ArrayLike, ""] = 0.1,
+) -> Relations:
+    """The state after one event. An outcome of 0 is not observed."""
+    return replay(state, jnp.asarray(outcomes)[None], decay, rate)
+
+
+def replay(
+    state: Relations,
+    outcomes: Float[ArrayLike, "events peers"],
+    decay: Float[ArrayLike, ""] = 0.9,
+    rate: Float[ArrayLike, ""] = 0.1,
+) -> Relations:
+    """The state after these events, in one matrix product."""
+    outcomes = jnp.asarray(outcomes, state.matrix.dtype)
+    checks.shape("outcomes", outcomes, events=None, peers=len(state.matrix))
+    checks.within("outcomes", outcomes, -1, 1, ", with 0 for not observed")
+    checks.within("decay", decay, 0, 1)
+    checks.within("rate", rate, -math.inf, math.inf)
+    return Relations(_replay(state.matrix, outcomes, jnp.asarray(decay, outcomes.dtype), rate))
+
+
+def select(
+    state: Relations,
+    utilities: Float[ArrayLike, " peers"],
+    available: Bool[ArrayLike, " peers"] | None = None,
+    *,
+    scale: Float[ArrayLike, ""] = 0.5,
+    weight: Float[ArrayLike, ""] = 1.0,
+    exact: bool | None = None,
+) -> Selection:
+    """Choose a peer from a judge's utilities, with b = scale · zscore(utilities) and w = weight.
+
+    By default, pools of up to 12 peers are enumerated exactly and larger ones use mean field.
+    """
+    peers = len(state.matrix)
+    utilities = jnp.asarray(utilities, state.matrix.dtype)
+    available = jnp.ones(peers, bool) if available is None else jnp.asarray(available, bool)
+    checks.shape("utilities", utilities, peers=peers)
+    checks.shape("available", available, peers=peers)
+    utilities = jnp.where(available, utilities, 0)
+    checks.within("utilities", utilities, -math.inf, math.inf)
+    checks.within("the number of peers available", available.sum(), 1, peers)
+    if exact and peers > 20:
+        raise InputError(f"{peers} peers are too many to enumerate (20 at most). Use exact=False.")
+    exact = peers <= MAX_EXACT_PEERS if exact is None else exact
+    return Selection(*_select(state.matrix, utilities, available, scale, weight, exact))
+
+
+@jax.jit
+def _replay(
+    matrix: Float[Array, "peers peers"],
+    outcomes: Float[Array, "events peers"],
+    decay: Float[Array, ""],
+    rate: Float[Array, ""],
+) -> Float[Array, "peers peers"]:
+    centred = _centre(outcomes, outcomes != 0)
+    weights = rate * decay ** jnp.arange(len(outcomes))[::-1]
+    written = contract("tp,tq->pq", centred * weights[:, None], centred)
+    return decay ** len(outcomes) * matrix + (written + written.T) / 2
+
+
+@partial(jax.jit, static_argnames="exact")
+def _select(
+    matrix: Float[Array, "peers peers"],
+    utilities: Float[Array, " peers"],
+    available: Bool[Array, " peers"],
+    scale: Float[Array, ""],
+    weight: Float[Array, ""],
+    exact: bool,
+) -> tuple[Int[Array, ""], Float[Array, " peers"]]:
+    # Shifting first makes equal utilities exactly 0, where their mean would leave rounding noise.
+    centred = _centre(utilities - utilities[available.argmax()], available)
+    variance = jnp.sum(centred**2) / jnp.maximum(available.sum(), 1).astype(centred.dtype)
+    bias = scale * centred * jax.lax.rsqrt(jnp.where(variance > 0, variance, 1))
+    linked = available[:, None] & available[None, :] & ~jnp.eye(len(matrix), dtype=bool)
+    marginals = ising.exact if exact else ising.mean_field
+    log_odds = jnp.where(available, marginals(bias, jnp.where(linked, weight * matrix, 0)), -jnp.inf)
+    return jnp.where(available.any(), log_odds.argmax(), -1), jnp.tanh(log_odds / 2)
+
+
+def _centre(
+    values: Float[Array, "*events peers"], counted: Bool[Array, "*events peers"]
+) -> Float[Array, "*events peers"]:
+    count = jnp.maximum(counted.sum(-1, keepdims=True), 1).astype(values.dtype)
+    return jnp.where(counted, values - values.sum(-1, keepdims=True, where=counted) / count, 0)
