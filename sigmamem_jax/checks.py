@@ -19,7 +19,9 @@ def count(name: str, value: object, low: int = 1, high: float = math.inf) -> Non
 def shape(name: str, value: ArrayLike, **axes: int | None) -> None:
     """The array has these axes; a size of None allows any."""
     found, sizes = np.shape(value), axes.values()
-    if len(found) != len(axes) or any(s not in (None, f) for s, f in zip(sizes, found, strict=True)):
+    if len(found) != len(axes) or any(
+        s not in (None, f) for s, f in zip(sizes, found, strict=True)
+    ):
         wanted = ", ".join(axis if s is None else f"{axis}={s}" for axis, s in axes.items())
         raise InputError(f"{name} has shape {found}. Give an array of shape [{wanted}].")
 

@@ -134,7 +134,9 @@ def rebase(state: Competence, transform: Float[ArrayLike, "new_rank rank"]) -> C
     """M ← RMRᵀ: the state as if every past direction φ had been Rφ."""
     checks.shape("transform", transform, new_rank=None, rank=state.rank)
     transform = jnp.asarray(transform, state.packed.dtype)
-    return Competence(packing.pack(contract("ai,pij,bj->pab", transform, matrices(state), transform)))
+    return Competence(
+        packing.pack(contract("ai,pij,bj->pab", transform, matrices(state), transform))
+    )
 
 
 _read, _write, _unpack = jax.jit(recurrent.read), jax.jit(recurrent.write), jax.jit(packing.unpack)

@@ -124,7 +124,9 @@ def _select(
     bias = scale * centred * jax.lax.rsqrt(jnp.where(variance > 0, variance, 1))
     linked = available[:, None] & available[None, :] & ~jnp.eye(len(matrix), dtype=bool)
     marginals = ising.exact if exact else ising.mean_field
-    log_odds = jnp.where(available, marginals(bias, jnp.where(linked, weight * matrix, 0)), -jnp.inf)
+    log_odds = jnp.where(
+        available, marginals(bias, jnp.where(linked, weight * matrix, 0)), -jnp.inf
+    )
     return jnp.where(available.any(), log_odds.argmax(), -1), jnp.tanh(log_odds / 2)
 
 

@@ -15,7 +15,9 @@ _STEPS = 60
 _DAMPING = 0.3  # stable while J's eigenvalues are above −5.6; G's are above −4
 
 
-def exact(bias: Float[Array, " peers"], coupling: Float[Array, "peers peers"]) -> Float[Array, " peers"]:
+def exact(
+    bias: Float[Array, " peers"], coupling: Float[Array, "peers peers"]
+) -> Float[Array, " peers"]:
     """By summing over all 2^P configurations."""
     peers = len(bias)
     up = (jnp.arange(2**peers)[:, None] >> jnp.arange(peers)[None, :]) & 1 == 1

@@ -56,7 +56,9 @@ def gradients(
         d_decay += float(np.sum(adjoint * states[t]))
         d_rate += float(outcomes[t] @ pulled @ direction)
         d_outcomes[t] = rate * pulled @ direction
-        d_directions[t] = 2 * (rate * outcomes[t] @ pulled + score_weights[t] @ (states[t] @ direction))
+        d_directions[t] = 2 * (
+            rate * outcomes[t] @ pulled + score_weights[t] @ (states[t] @ direction)
+        )
         read = np.multiply.outer(score_weights[t], np.outer(direction, direction))
         adjoint = decay * adjoint + read
     return Gradients(adjoint, d_directions, d_outcomes, d_decay, d_rate)

@@ -1,0 +1,3 @@
+from sigmamem_jax.cli.app import main
+
+main()

@@ -1,0 +1,38 @@
+"""The entry point."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from sigmamem_jax import __version__
+from sigmamem_jax.cli import demo, evaluate, terminal
+from sigmamem_jax.errors import InputError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(demo.demo)
+app.command()(evaluate.evaluate)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"sigmamem {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version)
+    ] = False,
+) -> None:
+    """A memory of which LLMs, agents or people to trust, and on what."""
+
+
+def main() -> None:
+    terminal.tolerate_any_text()
+    try:
+        app(prog_name="sigmamem")
+    except InputError as error:
+        print(f"sigmamem: {terminal.printable(str(error))}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,72 @@
+"""Reading the arguments that need more than a type."""
+
+import fnmatch
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from sigmamem_jax.errors import InputError, excerpt
+
+
+def feedback(text: str) -> Any:
+    """A fraction as a number. Anything else is left for the library to accept or refuse."""
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
+def lineages(groups: Sequence[str], peers: Sequence[str]) -> dict[str, str]:
+    """Peer → lineage, from lists of names or patterns such as `llama-*,vicuna`."""
+    found: dict[str, str] = {}
+    for group in groups:
+        for pattern in map(str.strip, group.split(",")):
+            matched = [pattern] if pattern in peers else fnmatch.filter(peers, pattern)
+            if not matched:
+                raise InputError(
+                    f"--lineage: no peer matches {excerpt(pattern)}. "
+                    f"The peers are {excerpt(list(peers), 400)}."
+                )
+            for peer in matched:
+                if found.setdefault(peer, group) != group:
+                    raise InputError(f"--lineage: {excerpt(peer)} is in two lineages. Join them.")
+    return found
+
+
+def vectors(path: Path, events: int) -> Any:
+    import numpy as np
+
+    try:
+        array = np.lib.format.open_memmap(path, mode="r")  # which never unpickles
+    except OSError as error:
+        raise InputError(f"{path}: cannot read it ({error.strerror}). Check the path.") from None
+    except ValueError as error:
+        raise InputError(
+            f"{path}: this is no .npy file of numbers ({error}). Write it with numpy.save."
+        ) from None
+    if array.ndim != 2 or len(array) != events:
+        raise InputError(
+            f"{path}: the array has shape {array.shape}, and there are {events:,} events. "
+            "Give one row an event, in the same order."
+        )
+    return array
+
+
+def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:
+    """Refuse now, not after the work, to write over another file of the run or into nowhere."""
+    taken = [path for path in inputs if path]
+    for path in filter(None, outputs):
+        if any(_same_file(path, other) for other in taken):
+            raise InputError(f"{path}: this command also uses that file. Write to another path.")
+        if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+            raise InputError(
+                f"{path}: cannot write a file there. Name one in a folder that exists."
+            )
+        taken.append(path)
+
+
+def _same_file(first: Path, second: Path) -> bool:
+    if first.exists() and second.exists():
+        return first.samefile(second)
+    return first.resolve() == second.resolve()

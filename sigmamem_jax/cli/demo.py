@@ -1,0 +1,52 @@
+"""`sigmamem demo`."""
+
+import json
+from collections import Counter, defaultdict
+from pathlib import Path
+from typing import Annotated
+
+from rich.table import Table
+from typer import Option
+
+from sigmamem_jax.cli import arguments, runtime, tables, terminal
+
+
+def demo(
+    export: Annotated[
+        Path | None, Option(metavar="OUT.jsonl", help="Also write the events, to try evaluate on.")
+    ] = None,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Replay a small bundled stream of real models' answers. Needs no network."""
+    arguments.check_outputs([export], [])
+    runtime.prepare()
+    from sigmamem_jax import evaluation, events
+
+    stream = events.demo_stream()
+    if export:
+        events.write_events(stream, export)
+    with terminal.progress(len(stream)) as progress:
+        result = evaluation.evaluate(stream, progress=progress)
+    if as_json:
+        print(json.dumps(result.summary()))
+        return
+    out = terminal.console()
+    out.print(
+        "Four small open models answered generated tasks, and a program graded them. The memory "
+        "starts empty, reads each task's text, and learns whom to ask. Costs are in GFLOPs.\n"
+    )
+    tables.print_summary(out, result.summary())
+    out.print()
+    out.print(_favourites(stream.domains, result.choices("route")))
+    out.print("\nNext: sigmamem demo --export demo.jsonl, then sigmamem evaluate demo.jsonl")
+
+
+def _favourites(domains: list[str | None], routes: list[str | None]) -> Table:
+    asked: dict[str, Counter[str | None]] = defaultdict(Counter)
+    for domain, peer in zip(domains, routes, strict=True):
+        asked[str(domain)][peer] += 1
+    table = tables.table("never told the domain", "  route mostly asked", "  share")
+    for domain, counts in sorted(asked.items()):
+        [(peer, count)] = counts.most_common(1)
+        table.add_row(domain, peer, f"{count / counts.total():.0%}")
+    return table

@@ -1,0 +1,112 @@
+"""`sigmamem evaluate`."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from sigmamem_jax.cli import arguments, runtime, tables, terminal
+from sigmamem_jax.errors import InputError
+
+_MEMORY, _COST, _OUTPUT = "Memory", "Cost and confidence", "Output"
+
+
+def _option(panel: str, metavar: str | None, text: str, *flags: str) -> Any:
+    return Option(*flags, metavar=metavar, help=text, rich_help_panel=panel)
+
+
+def evaluate(
+    files: Annotated[
+        list[Path], Argument(metavar="FILE...", help="Events as JSON lines, plain or gzip.")
+    ],
+    rules: Annotated[
+        str, _option(_MEMORY, "NAMES", "all, paper, or a list such as route,vote,best_fixed.")
+    ] = "all",
+    encoder: Annotated[
+        str, _option(_MEMORY, "MODEL", "hashed, or a hub name or folder such as all-MiniLM-L6-v2.")
+    ] = "hashed",
+    vectors: Annotated[
+        Path | None, _option(_MEMORY, "FILE.npy", "Your own task vectors, a row an event.")
+    ] = None,
+    feedback: Annotated[
+        str, _option(_MEMORY, "MODE", "The labels seen: full, chosen, or a fraction of events.")
+    ] = "full",
+    seed: Annotated[int, _option(_MEMORY, "N", "For exploring, and which events are graded.")] = 0,
+    decay: Annotated[float, _option(_MEMORY, "X", "Of the published rules, from 0 to 1.")] = 0.877,
+    rank: Annotated[
+        int | None, _option(_MEMORY, "N", "Of every memory. Default: 16 or 32, by rule.")
+    ] = None,
+    lineage: Annotated[
+        list[str] | None,
+        _option(
+            _MEMORY, "PEERS", "Peers that share one vote, such as 'llama-*,vicuna'. Repeatable."
+        ),
+    ] = None,
+    budget: Annotated[
+        float | None, _option(_COST, "COST", "The mean cost of a task that route keeps within.")
+    ] = None,
+    give_up: Annotated[
+        float | None, _option(_COST, "X", "Accuracy to trade for cost: 0.02 is two points.")
+    ] = None,
+    cost_curve: Annotated[
+        bool, _option(_COST, None, "Also show route at a range of budgets.", "--cost-curve")
+    ] = False,
+    abstain_below: Annotated[
+        float | None, _option(_COST, "X", "Withhold decisions of less confidence, from 0 to 1.")
+    ] = None,
+    decisions: Annotated[
+        Path | None, _option(_OUTPUT, "OUT.csv", "Write each event's decisions.")
+    ] = None,
+    estimates: Annotated[
+        Path | None, _option(_OUTPUT, "OUT.csv", "Write each peer's probability on each task.")
+    ] = None,
+    as_json: Annotated[bool, _option(_OUTPUT, None, "Print one JSON object.", "--json")] = False,
+) -> None:
+    """Replay events through the rules and baselines, and print how each did.
+
+    Each rule starts empty, goes in file order, and decides before it learns.
+    """
+    if vectors and encoder != "hashed":
+        raise InputError("--vectors takes the place of --encoder. Give one of them.")
+    arguments.check_outputs([decisions, estimates], [*files, vectors])
+    runtime.prepare()
+    from sigmamem_jax import evaluation, events
+    from sigmamem_jax.cli import sheets
+
+    stream = events.read_events(*files)
+    shared = {
+        "encoder": encoder,
+        "vectors": vectors and arguments.vectors(vectors, len(stream)),
+        "feedback": arguments.feedback(feedback),
+        "seed": seed,
+        "rank": rank,
+    }
+    with terminal.progress(len(stream) * (2 if cost_curve else 1)) as progress:
+        curve = evaluation.cost_curve(stream, progress=progress, **shared) if cost_curve else None
+        result = evaluation.evaluate(
+            stream,
+            rules=rules,
+            decay=decay,
+            budget=budget,
+            give_up=give_up,
+            abstain_below=abstain_below,
+            lineages=arguments.lineages(lineage or [], stream.peers),
+            keep_estimates=estimates is not None,
+            progress=progress,
+            **shared,
+        )
+    if decisions:
+        sheets.write_decisions(result, decisions)
+    if estimates:
+        sheets.write_estimates(result, estimates)
+    summary = result.summary()
+    if curve:
+        summary["cost_curve"] = [
+            {"budget": budget, "cost": cost, "accuracy": accuracy}
+            for budget, cost, accuracy in zip(*curve, strict=True)
+        ]
+    if as_json:
+        print(json.dumps(summary))
+    else:
+        tables.print_summary(terminal.console(), summary)

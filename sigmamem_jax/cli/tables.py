@@ -1,0 +1,106 @@
+"""An evaluation's summary as tables for the terminal."""
+
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+
+from sigmamem_jax.cli.terminal import printable
+
+_MAX_DOMAINS = 40
+_ROUTES = ("route", "paper_route", "beta", "best_fixed", "oracle")
+_VOTES = ("vote", "paper_vote", "majority")
+
+
+def print_summary(out: Console, summary: dict[str, Any]) -> None:
+    out.print(
+        f"{summary['events']:,} events, {summary['peers']:,} peers. Accuracy in percent, with 95% intervals.\n"
+    )
+    out.print(_overall(summary))
+    for title, rules in (("routing", _ROUTES), ("voting", _VOTES)):
+        shown = [rule for rule in rules if rule in summary["accuracy"]]
+        if shown and len(summary.get("by_domain", ())) > 1:
+            out.print()
+            out.print(_by_domain(title, summary["by_domain"], shown))
+    if "cost_curve" in summary:
+        out.print()
+        out.print(_cost_curve(summary["cost_curve"]))
+    if lines := _remarks(summary):
+        out.print()
+    for line in lines:
+        out.print(printable(line), soft_wrap=True)
+
+
+def table(first: str, *others: str) -> Table:
+    """A plain table: text in the first column, and figures in the rest."""
+    made = Table(box=None, pad_edge=False, collapse_padding=True, header_style="bold")
+    made.add_column(first, overflow="fold")
+    for header in others:
+        made.add_column(header, justify="right", no_wrap=True)
+    return made
+
+
+def _overall(summary: dict[str, Any]) -> Table:
+    versus, costs = summary.get("versus_best_fixed"), summary.get("cost")
+    headers = (
+        ["accuracy", "interval"]
+        + ["against best_fixed"] * bool(versus)
+        + ["cost a task"] * bool(costs)
+    )
+    made = table("rule", *(f"  {header}" for header in headers))
+    for name in sorted(summary["accuracy"], key=(*_ROUTES[:3], *_VOTES, *_ROUTES[3:]).index):
+        low, high = summary["interval"][name]
+        row = [
+            name,
+            f"{100 * summary['accuracy'][name]:.1f}",
+            f"  {100 * low:.1f} to {100 * high:.1f}",
+        ]
+        if versus:
+            gap = versus.get(name)
+            row.append(
+                f"{100 * gap['value']:+.1f} ±{50 * (gap['high'] - gap['low']):.1f}" if gap else ""
+            )
+        if costs:
+            row.append(f"{costs[name]:.4g}" if name in costs else "")
+        made.add_row(*row, style="bold" if name in ("route", "vote") else None)
+    return made
+
+
+def _by_domain(title: str, domains: dict[str, Any], rules: list[str]) -> Table:
+    made = table(title, "events", *rules)
+    largest = sorted(domains, key=lambda domain: -domains[domain]["events"])[:_MAX_DOMAINS]
+    for domain in sorted(largest):
+        part = domains[domain]
+        cells = [
+            f"{100 * part['accuracy'][r]:.1f} ±{50 * (part['interval'][r][1] - part['interval'][r][0]):.1f}"
+            for r in rules
+        ]
+        made.add_row(printable(domain), f"{part['events']:,}", *cells)
+    return made
+
+
+def _cost_curve(points: list[dict[str, float]]) -> Table:
+    made = table("route at a budget of", "  cost a task", "  accuracy")
+    for point in points:
+        made.add_row(
+            f"{point['budget']:.4g}", f"{point['cost']:.4g}", f"{100 * point['accuracy']:.1f}"
+        )
+    return made
+
+
+def _remarks(summary: dict[str, Any]) -> list[str]:
+    lines = []
+    if best := summary.get("best_fixed"):
+        lines.append(f"best_fixed is {best['peer']}, chosen in hindsight.")
+    if errors := summary.get("calibration_error"):
+        listed = ", ".join(f"{name.replace('_', ' ')} {e:.3f}" for name, e in errors.items())
+        lines.append(f"Calibration error: {listed}.")
+    for name, part in summary.get("abstention", {}).items():
+        right = part["accuracy_when_decided"]
+        then = "" if right is None else f", and was right on {right:.1%} of those"
+        lines.append(
+            f"{name} decided {part['coverage']:.1%} of events{then}. The rest count as wrong above."
+        )
+    if len(summary.get("by_domain", ())) > _MAX_DOMAINS:
+        lines.append(f"The {_MAX_DOMAINS} largest domains are shown; --json has them all.")
+    return lines + list(summary.get("notes", ()))

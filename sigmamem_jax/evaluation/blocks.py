@@ -1,0 +1,96 @@
+"""A stream as blocks of arrays, with directions fitted on earlier tasks alone."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int, Shaped
+
+from sigmamem_jax.events import Stream, answers
+from sigmamem_jax.events.stream import Table
+from sigmamem_jax.nn import basis
+from sigmamem_jax.policies.rule import PERIOD, Batch
+
+_BLOCK_CELLS = 1 << 20
+_ENCODED_TOGETHER = 2048  # enough for an encoder to find texts of like length
+
+Vectors = Callable[[int, int], Float[np.ndarray, "events width"]]  # of the events in a range
+
+
+class Block(NamedTuple):
+    start: int
+    table: Table  # the real events, with every label
+    batch: Batch  # padded to the common size, with the labels that rules may see
+    change: Float[np.ndarray, "rank rank"] | None  # of the basis, since the block before
+
+
+@dataclass(frozen=True)
+class Blocks:
+    stream: Stream
+    vectors: Vectors
+    rank: int
+    graded: Bool[np.ndarray, " events"]  # whether the event's labels are fed back
+    chance: Float[np.ndarray, " events"]
+
+    def __iter__(self) -> Iterator[Block]:
+        kinds = np.array([*map(answers.kind, self.stream.answers), 0], np.int32)
+        size = basis.LONGEST_WAIT
+        while size > PERIOD and size * len(self.stream.peers) > _BLOCK_CELLS:
+            size //= 2
+        for first, coordinates, change in self._projected():
+            for offset in range(0, len(coordinates), size):
+                start, part = first + offset, coordinates[offset : offset + size]
+                table = self.stream.table(start, start + len(part))
+                batch = self._batch(start, table, part, kinds, size)
+                yield Block(start, table, batch, None if offset else change)
+
+    def _projected(
+        self,
+    ) -> Iterator[
+        tuple[int, Float[np.ndarray, "events rank"], Float[np.ndarray, "rank rank"] | None]
+    ]:
+        fit = change = None
+        for start, vectors in self._spans():
+            fit = fit or basis.init(vectors.shape[1], self.rank)
+            yield start, basis.project(fit, vectors, self.rank), change
+            old, fit = fit, basis.refit(fit, vectors)
+            change = basis.change(old, fit, self.rank)
+
+    def _spans(self) -> Iterator[tuple[int, Float[np.ndarray, "events width"]]]:
+        """The vectors between one refit and the next."""
+        for first in range(0, len(self.stream), _ENCODED_TOGETHER):
+            last = min(first + _ENCODED_TOGETHER, len(self.stream))
+            vectors, start = self.vectors(first, last), first
+            while start < last:
+                stop = basis.next_refit(start)
+                yield start, vectors[start - first : stop - first]
+                start = stop
+
+    def _batch(
+        self,
+        start: int,
+        table: Table,
+        coordinates: Float[np.ndarray, "events rank"],
+        kinds: Int[np.ndarray, " answers"],
+        size: int,
+    ) -> Batch:
+        def padded(
+            values: Shaped[np.ndarray, "events ..."], dtype: type, padding: float = 0
+        ) -> Any:
+            array = np.full((size, *values.shape[1:]), padding, dtype)
+            array[: len(values)] = values
+            return array
+
+        events = np.arange(start, start + len(coordinates))
+        labels = np.where(self.graded[events, None], table.labels, np.nan)
+        return Batch(
+            clock=padded(events, np.int32),
+            coordinates=padded(coordinates, np.float32),
+            present=padded(table.present, bool),
+            labels=padded(labels, np.float32, np.nan),
+            costs=padded(table.costs, np.float32, np.nan),
+            groups=padded(table.groups, np.int32, -1),
+            kinds=padded(kinds[table.answers], np.int32),
+            chance=padded(self.chance[events], np.float32),
+        )

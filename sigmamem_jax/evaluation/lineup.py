@@ -1,0 +1,118 @@
+"""From the user's settings to the rules that will run."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int
+
+from sigmamem_jax import checks
+from sigmamem_jax.errors import InputError, excerpt
+from sigmamem_jax.evaluation import scoring
+from sigmamem_jax.evaluation.scan import is_route
+from sigmamem_jax.events import Stream
+from sigmamem_jax.policies.baselines import Beta, Majority
+from sigmamem_jax.policies.default import Default
+from sigmamem_jax.policies.explorer import Explorer
+from sigmamem_jax.policies.forecast import Forecaster
+from sigmamem_jax.policies.paper import Paper
+from sigmamem_jax.policies.route import Allowance, Budget, GiveUp
+from sigmamem_jax.policies.rule import Rule
+from sigmamem_jax.policies.vote import Voter
+
+NAMES = ("route", "vote", "paper_route", "paper_vote", "majority", "beta", "best_fixed", "oracle")
+PRESETS = {"all": NAMES, "paper": NAMES[2:]}
+MAX_RANK = 256
+
+
+def names(stream: Stream, asked: str | Iterable[str], chosen: bool) -> list[str]:
+    """Those of the rules asked for that can run on this stream."""
+    wanted: set[str] = set()
+    for name in map(str.strip, asked.split(",") if isinstance(asked, str) else asked):
+        if name not in (*NAMES, *PRESETS):
+            options = ", ".join((*NAMES, *PRESETS))
+            raise InputError(f"there is no rule {excerpt(name)}. Choose from {options}.")
+        wanted.update(PRESETS.get(name, [name]))
+    if chosen or not np.any(stream.entries.answer >= 0):
+        wanted = set(filter(is_route, wanted))
+    if scoring.best_fixed_peer(stream) is None:
+        wanted.discard("best_fixed")
+    if not wanted:
+        raise InputError(
+            "none of these rules can run: votes need answers and feedback on all peers, and "
+            "best_fixed needs a peer that saw half the events. Ask for other rules."
+        )
+    return [name for name in NAMES if name in wanted]
+
+
+def rules(
+    wanted: Sequence[str],
+    *,
+    chosen: bool,
+    decay: float = Paper.decay,  # type: ignore[assignment]
+    rank: int | None = None,
+    allowance: Allowance | None = None,
+    lineages: Int[Array, " peers"] | None = None,
+) -> list[Rule]:
+    """The rules that make the decisions of these names."""
+    checks.within("decay", decay, 0, 1)
+    if rank is not None:
+        checks.count("rank", rank, high=MAX_RANK)
+
+    def ranked(part: Any) -> Any:
+        return part if rank is None else replace(part, rank=rank)
+
+    forecaster = ranked(Explorer() if chosen else Forecaster())
+    voter = ranked(Voter()) if "vote" in wanted else None
+    makers: dict[tuple[str, ...], Rule] = {
+        ("route", "vote"): Default(forecaster, voter, allowance, lineages),
+        ("paper_route", "paper_vote"): ranked(Paper(decay=float(decay))),
+        ("majority",): Majority(),
+        ("beta",): Beta(),
+    }
+    return [rule for made, rule in makers.items() if set(made) & set(wanted)]
+
+
+def allowance(stream: Stream, budget: float | None, give_up: float | None) -> Allowance | None:
+    if budget is not None and give_up is not None:
+        raise InputError("a budget and an accuracy to give up were both given. Give one.")
+    if budget is not None:
+        checks.within("budget", budget, 0, math.inf)
+        require_costs(stream)
+        return Budget(min(float(budget), 1e30))
+    if give_up is not None:
+        checks.within("give_up", give_up, 0, 1, ", such as 0.02 for two points")
+        require_costs(stream)
+        return GiveUp(float(give_up))
+    return None
+
+
+def require_costs(stream: Stream) -> None:
+    """A peer with no cost would look free, and take all the traffic."""
+    priced = stream.entries.peer[~np.isnan(stream.entries.cost)]
+    if len(missing := np.setdiff1d(stream.entries.peer, priced)):
+        raise InputError(
+            f"peer {excerpt(stream.peers[missing[0]])} has no cost in any event, and routing by "
+            'cost needs one for every peer. Add "cost" beside "correct"; 0 means free.'
+        )
+
+
+def lineages(stream: Stream, families: Mapping[str, str] | None) -> Int[Array, " peers"] | None:
+    """For each peer, the index of the first peer of its lineage."""
+    if not families:
+        return None
+    if unknown := sorted(set(families) - set(stream.peers)):
+        raise InputError(
+            f"a lineage names {excerpt(unknown[0])}, which is no peer of this stream. "
+            f"The peers are {excerpt(list(stream.peers), 400)}."
+        )
+    roots: dict[str, int] = {}
+    return jnp.array(
+        [
+            roots.setdefault(families[p], i) if p in families else i
+            for i, p in enumerate(stream.peers)
+        ]
+    )

@@ -1,0 +1,76 @@
+"""What each choice earned and cost. Only here are labels read after the fact."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from sigmamem_jax.evaluation.scan import is_route
+from sigmamem_jax.events import Stream
+from sigmamem_jax.events.stream import Table
+from sigmamem_jax.policies.rule import Decisions
+
+
+class Record(NamedTuple):
+    """One rule's decisions, a row an event. A field that the rule has no value for is None."""
+
+    choice: Int[np.ndarray, " events"]  # indexes `stream.peers`, or in a vote `stream.answers`
+    label: Float[np.ndarray, " events"]  # NaN if not graded; 0 if there was nothing to choose
+    cost: Float[np.ndarray, " events"]  # a vote pays for every peer; NaN if not known
+    confidence: Float[np.ndarray, " events"] | None = None
+    evidence: Float[np.ndarray, " events"] | None = None
+    propensity: Float[np.ndarray, " events"] | None = None
+
+
+def score(name: str, decisions: Decisions, table: Table) -> Record:
+    """A choice of −1 stands for none."""
+    peer = np.asarray(decisions.peer)
+    chosen = np.arange(len(peer)), peer
+    label = table.labels[chosen]
+    if is_route(name):
+        choice, cost = peer, table.costs[chosen]
+    else:
+        choice, cost = table.answers[chosen], table.costs.sum(axis=1, where=table.present)
+        # If the speaker was not graded, others who gave its answer may have been.
+        others = (table.groups == peer[:, None]) & ~np.isnan(table.labels)
+        total = table.labels.sum(axis=1, where=others)
+        label = np.where(
+            np.isnan(label) & others.any(axis=1), total / others.sum(axis=1).clip(1), label
+        )
+    evidence = None if decisions.evidence is None else decisions.evidence[chosen]
+    extras = (decisions.confidence, evidence, decisions.propensity)
+    return Record(
+        np.where(peer >= 0, choice, -1),
+        np.where(peer >= 0, label, 0),
+        cost,
+        *(None if values is None else np.asarray(values) for values in extras),
+    )
+
+
+def join(parts: list[Record]) -> Record:
+    columns = zip(*parts, strict=True)
+    return Record(*(None if c[0] is None else np.concatenate(c) for c in columns))  # type: ignore[arg-type]
+
+
+def best_fixed_peer(stream: Stream) -> int | None:
+    """The peer with the most credit among those that saw at least half the events."""
+    peer, count = stream.entries.peer, len(stream.peers)
+    regular = 2 * np.bincount(peer, minlength=count) >= len(stream)
+    credit = np.bincount(peer, np.nan_to_num(stream.entries.label), count)
+    return int(np.where(regular, credit, -1).argmax()) if regular.any() else None
+
+
+def fixed(peer: int, table: Table) -> Record:
+    """Always this peer. Its absence is wrong, and costs nothing."""
+    there = table.present[:, peer]
+    label, cost = (np.where(there, column[:, peer], 0) for column in (table.labels, table.costs))
+    return Record(np.where(there, peer, -1), label, cost)
+
+
+def oracle(table: Table) -> Record:
+    """The peer with the top label, known after the fact; of several, the cheapest."""
+    labels = np.where(table.present, np.nan_to_num(table.labels, nan=-1), -2)
+    top = labels == labels.max(axis=1, keepdims=True)
+    peer = np.where(top, np.nan_to_num(table.costs, nan=1e300), np.inf).argmin(axis=1)
+    chosen = np.arange(len(peer)), peer
+    return Record(peer, table.labels[chosen], table.costs[chosen])

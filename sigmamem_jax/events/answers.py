@@ -1,0 +1,47 @@
+"""When two answers are the same answer."""
+
+import re
+import unicodedata
+import zlib
+from decimal import Decimal
+
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {0x2212: "-", 0x3002: "."}
+_CHOICE = re.compile(r"\(([a-z])\)|([a-z])[):]?", re.IGNORECASE | re.ASCII)
+# Leading zeros mark a code (007), and a comma counts only between groups of three digits.
+_NUMBER = re.compile(
+    r"([+-]?)[$€£¥]? ?([+-]?)((?:0|[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d*)(?:\.\d*)?|\.\d+)(e[+-]?\d{1,3})?",
+    re.IGNORECASE | re.ASCII,
+)
+
+
+def canonical(answer: str) -> str | None:
+    """The form under which an answer is counted in a vote; None for a blank one.
+
+    `1,000`, `1000.0` and ` $1000 ` are one answer, and so are `(b)` and `B.`. Other text is
+    compared without regard to case, spacing or a final full stop, except that text with quotation
+    marks keeps its case, since `'abc'` and `'ABC'` are different values.
+    """
+    # Not NFKC, which would turn 2² into 22.
+    text = " ".join(unicodedata.normalize("NFC", answer).translate(_FULL_WIDTH).split())
+    text = text.removesuffix(".").rstrip() or text
+    if choice := _CHOICE.fullmatch(text):
+        return (choice[1] or choice[2]).upper()
+    if (number := _NUMBER.fullmatch(text)) and not (number[1] and number[2]):
+        value = Decimal(number[1] + number[2] + number[3].replace(",", "") + (number[4] or ""))
+        digits = f"{value:f}" if value else "0"
+        return digits.rstrip("0").rstrip(".") if "." in digits else digits
+    quoted = text.count("'") > 1 or text.count('"') > 1
+    return (text if quoted else text.casefold()) or None
+
+
+def kind(answer: str) -> int:
+    """A hash of what kind of answer this is, so that a vote can learn how often such are right.
+
+    Words and single signs stand for themselves. Anything else stands for its shape: `-12.5` and
+    `-3.75` are both `-9.9`.
+    """
+    text = canonical(answer) or ""
+    if len(text) > 1 and not text.replace(" ", "").isalpha():
+        letters = re.sub(r"[^\W\d]+", "a", text)
+        text = "#" + re.sub(r"\d+", "9", letters)[:6]
+    return zlib.crc32(text.encode(errors="surrogatepass")) >> 1

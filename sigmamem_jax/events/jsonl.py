@@ -1,0 +1,119 @@
+"""The event format on disk: one JSON object a line, plain or gzip."""
+
+import codecs
+import gzip
+import io
+import json
+import os
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from sigmamem_jax.errors import InputError, excerpt
+from sigmamem_jax.events.records import from_placed_records, to_records
+from sigmamem_jax.events.stream import Stream
+
+MAX_LINE_CHARACTERS = 64_000_000
+MAX_NESTING = 100
+
+_ONE_A_LINE = "Write each event as one JSON object on a line of its own."
+
+
+def read_events(*paths: str | os.PathLike[str]) -> Stream:
+    """The events of these files, one file after another. Raises `InputError` at a bad line."""
+    return from_placed_records(placed for path in paths for placed in _records(Path(path)))
+
+
+def write_events(stream: Stream, path: str | os.PathLike[str]) -> None:
+    """Write the event format, compressed if the name ends in `.gz`."""
+    opener = gzip.open if Path(path).suffix == ".gz" else open
+    with opener(path, "wt", encoding="utf-8") as file:
+        file.writelines(json.dumps(record) + "\n" for record in to_records(stream))
+
+
+def _records(path: Path) -> Iterator[tuple[str, object]]:
+    number, empty = 0, True
+    try:
+        for number, line in enumerate(_lines(path), 1):
+            # Files joined with cat keep a byte-order mark at each seam.
+            if len(line) > MAX_LINE_CHARACTERS or (line := line.lstrip("\ufeff").strip()):
+                empty = False
+                yield f"{path}, line {number}", _parse(line)
+    except InputError as error:
+        raise InputError(f"{path}, line {number}: {error}") from None
+    except (EOFError, zlib.error, gzip.BadGzipFile, UnicodeError) as error:
+        raise InputError(
+            f"{path}, after line {number}: the file is cut short or damaged ({error}). "
+            "Copy or write it again."
+        ) from None
+    except OSError as error:
+        raise InputError(f"{path}: cannot read it ({error.strerror}). Check the path.") from None
+    if empty:
+        raise InputError(f"{path}: the file has no events. {_ONE_A_LINE}")
+
+
+def _lines(path: Path) -> Iterator[str]:
+    """Compression and encoding are told from the first bytes, not from the name."""
+    with ExitStack() as stack:
+        raw: Any = stack.enter_context(path.open("rb"))
+        if raw.peek(2).startswith(b"\x1f\x8b"):
+            raw = stack.enter_context(gzip.open(raw))
+        wide = raw.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        # Bad bytes are let through as surrogates, so that the error can name their line.
+        text = io.TextIOWrapper(raw, "utf-16" if wide else "utf-8", errors="surrogateescape")
+        while line := text.readline(MAX_LINE_CHARACTERS + 1):
+            yield line
+
+
+def _parse(line: str) -> object:
+    if len(line) > MAX_LINE_CHARACTERS:
+        raise InputError(f"the line is over {MAX_LINE_CHARACTERS:,} characters. {_ONE_A_LINE}")
+    too_deep = f"the JSON is nested over {MAX_NESTING} levels deep. Flatten or remove that field."
+    try:
+        line.encode()
+        record = json.loads(line)
+        if not _is_flat(line, record):
+            record = json.loads(line, object_pairs_hook=_without_repeats)
+            if _depth(record) > MAX_NESTING:
+                raise InputError(too_deep)
+    except UnicodeEncodeError as error:
+        raise InputError(
+            f"the byte at column {error.start + 1} is not UTF-8. Save the file as UTF-8 JSON lines."
+        ) from None
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{excerpt(line, 40)} is not valid JSON ({error.msg.removesuffix(' at')} at column "
+            f"{error.colno}). {_ONE_A_LINE}"
+        ) from None
+    except RecursionError:
+        raise InputError(too_deep) from None
+    except InputError:
+        raise
+    except ValueError:  # Python refuses integers of over 4,300 digits
+        raise InputError("a number has too many digits. Put it in quotation marks.") from None
+    return record
+
+
+def _is_flat(line: str, record: Any) -> bool:
+    """Whether the line's brackets alone rule out a repeated peer and deep nesting."""
+    peers = record.get("peers") if type(record) is dict else None
+    return type(peers) is dict and line.count("{") == len(peers) + 2 and line.count("[") < 50
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise InputError(f"{excerpt(key)} appears twice in one object. Keep one, or rename one.")
+    return found
+
+
+def _depth(record: object) -> int:
+    depth, level = 0, [record]
+    while level := [value for value in level if isinstance(value, dict | list)]:
+        depth += 1
+        level = [v for value in level for v in (value.values() if type(value) is dict else value)]
+    return depth

@@ -1,0 +1,100 @@
+"""A stream of events in columns. Its size follows the entries present, not events × peers."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Bool, Float, Int, Shaped
+
+
+class Entries(NamedTuple):
+    """One row for each peer that took part in an event; by event, then by peer."""
+
+    peer: Int[np.ndarray, " entries"]
+    label: Float[np.ndarray, " entries"]  # credit from 0 to 1; NaN if not graded
+    answer: Int[np.ndarray, " entries"]  # an index into `Stream.answers`; -1 if none
+    cost: Float[np.ndarray, " entries"]  # NaN if not given
+    response: Shaped[np.ndarray, " entries"]  # text or None
+
+
+class Table(NamedTuple):
+    """Consecutive events with a column for every peer."""
+
+    present: Bool[np.ndarray, "events peers"]
+    labels: Float[np.ndarray, "events peers"]  # NaN if absent or not graded
+    answers: Int[np.ndarray, "events peers"]  # an index into `Stream.answers`; -1 if none
+    groups: Int[np.ndarray, "events peers"]  # the peer that speaks for this answer; -1 if none
+    costs: Float[np.ndarray, "events peers"]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Stream:
+    """Events in order. Peers are sorted by name, so their order in a file changes nothing."""
+
+    peers: tuple[str, ...]
+    ids: list[str]
+    tasks: list[str]
+    domains: list[str | None]
+    golds: list[str | None]
+    answers: list[str]  # each distinct answer, as it was written
+    meanings: Int[np.ndarray, " answers"]  # equal for answers with the same canonical form
+    offsets: Int[np.ndarray, " bounds"]  # event t has the entries offsets[t]:offsets[t + 1]
+    entries: Entries
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __repr__(self) -> str:
+        return f"Stream({len(self):,} events, {len(self.peers):,} peers)"
+
+    def event_of_entries(self) -> Int[np.ndarray, " entries"]:
+        return np.repeat(np.arange(len(self)), np.diff(self.offsets))
+
+    def table(self, start: int = 0, stop: int | None = None) -> Table:
+        """The events from `start` up to `stop` as dense arrays."""
+        offsets = self.offsets[start : (len(self) if stop is None else stop) + 1]
+        peer, label, answer, cost, _ = (c[offsets[0] : offsets[-1]] for c in self.entries)
+        event = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+        cells = event * len(self.peers) + peer
+
+        def spread(
+            values: Shaped[np.ndarray, " entries"], absent: Any
+        ) -> Shaped[np.ndarray, "t p"]:
+            dense = np.full((len(offsets) - 1, len(self.peers)), absent, values.dtype)
+            dense.ravel()[cells] = values
+            return dense
+
+        return Table(
+            present=spread(np.ones(len(peer), bool), False),
+            labels=spread(label, np.nan),
+            answers=spread(answer, -1),
+            groups=spread(np.where(answer < 0, -1, peer[self._speakers(event, answer)]), -1),
+            costs=spread(cost, np.nan),
+        )
+
+    def _speakers(
+        self, event: Int[np.ndarray, " entries"], answer: Int[np.ndarray, " entries"]
+    ) -> Int[np.ndarray, " entries"]:
+        """For each entry, the first one of its event to give its answer's commonest spelling."""
+        base = event * (len(self.answers) + 1)
+        _, first, spelling, counts = np.unique(
+            base + answer, return_index=True, return_inverse=True, return_counts=True
+        )
+        meaning = base[first] + np.append(self.meanings, -1)[answer[first]]
+        order = np.lexsort((first, -counts, meaning))
+        return first[order][np.searchsorted(meaning[order], meaning)][spelling]
+
+    def take(self, events: Int[np.ndarray, " taken"]) -> Self:
+        """The stream of these events, in this order, with the same pool of peers."""
+        sizes = np.diff(self.offsets)[events]
+        offsets = np.concatenate([[0], np.cumsum(sizes)])
+        rows = np.arange(offsets[-1]) + np.repeat(self.offsets[events] - offsets[:-1], sizes)
+        return replace(
+            self,
+            ids=[self.ids[t] for t in events],
+            tasks=[self.tasks[t] for t in events],
+            domains=[self.domains[t] for t in events],
+            golds=[self.golds[t] for t in events],
+            offsets=offsets,
+            entries=Entries(*(column[rows] for column in self.entries)),
+        )

@@ -1,0 +1,87 @@
+"""Principal components of the tasks seen so far, refitted as more arrive."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+FIRST_REFIT = 32
+LONGEST_WAIT = 512
+# Older tasks never weigh more than this many new ones, so a late domain still gets a component.
+MAX_PAST_WEIGHT = 8192
+_SPARE = 32  # components tracked beyond those in use, where a new one can grow
+_ITERATIONS = 2
+
+
+class Basis(NamedTuple):
+    mean: Float[np.ndarray, " width"]
+    components: Float[np.ndarray, "tracked width"]  # orthonormal rows, largest variance first
+    variances: Float[np.ndarray, " tracked"]
+    count: int  # the tasks that it was fitted on
+
+
+def init(width: int, rank: int) -> Basis:
+    """A fixed random projection, which serves until there are tasks to fit."""
+    random = np.random.default_rng(0).standard_normal((width, min(rank + _SPARE, width)))
+    components = np.linalg.qr(random)[0].T.astype(np.float32)
+    return Basis(np.zeros(width, np.float32), components, np.zeros(len(components), np.float32), 0)
+
+
+def next_refit(count: int) -> int:
+    """The event count of the next refit: 32, 64, 128, 256, 512, and then every 512."""
+    if count >= LONGEST_WAIT:
+        return count - count % LONGEST_WAIT + LONGEST_WAIT
+    return max(FIRST_REFIT, 1 << count.bit_length())
+
+
+def refit(basis: Basis, vectors: Float[np.ndarray, "tasks width"]) -> Basis:
+    """Take in the tasks since the last fit. The cost does not depend on how many came before."""
+    vectors = vectors[vectors.any(axis=1)]  # an empty task says nothing about the others
+    if not len(vectors):
+        return basis
+    past, new = min(basis.count, MAX_PAST_WEIGHT), len(vectors)
+    new_mean = vectors.mean(axis=0)
+    shift = new_mean - basis.mean
+    # The scatter matrix of all the tasks is rowsᵀ rows, up to the components not tracked.
+    rows = np.concatenate(
+        [
+            np.sqrt(past * basis.variances)[:, None] * basis.components,
+            (past * new / (past + new)) ** 0.5 * shift[None],
+            vectors - new_mean,
+        ]
+    )
+    components, scatter = _top_components(rows, basis.components)
+    mean = basis.mean + shift * (new / (past + new))
+    return Basis(mean, components, scatter / (past + new), basis.count + new)
+
+
+def project(
+    basis: Basis, vectors: Float[np.ndarray, "tasks width"], rank: int
+) -> Float[np.ndarray, "tasks rank"]:
+    """Centred coordinates on the first `rank` components. An empty task's are all 0."""
+    components = basis.components[:rank]
+    coordinates = vectors @ components.T - basis.mean @ components.T
+    coordinates[~vectors.any(axis=1)] = 0
+    return np.pad(coordinates, ((0, 0), (0, rank - len(components))))
+
+
+def change(old: Basis, new: Basis, rank: int) -> Float[np.ndarray, "rank rank"]:
+    """R, which takes old coordinates to new ones, and drops what the new basis lacks."""
+    overlap = new.components[:rank] @ old.components[:rank].T
+    return np.pad(overlap, (0, rank - len(overlap)))
+
+
+def _top_components(
+    rows: Float[np.ndarray, "rows width"], start: Float[np.ndarray, "tracked width"]
+) -> tuple[Float[np.ndarray, "tracked width"], Float[np.ndarray, " tracked"]]:
+    """Subspace iteration from the last fit, with QR on the short side, where it is cheap."""
+    loadings = rows @ start.T
+    for _ in range(_ITERATIONS):
+        summary = np.linalg.qr(loadings)[0].T @ rows
+        loadings = rows @ summary.T
+    summary = summary.astype(np.float64)
+    scatter, rotation = np.linalg.eigh(summary @ summary.T)
+    scatter, rotation = scatter[::-1].clip(0), rotation[:, ::-1]
+    real = scatter > 1e-10 * scatter[0] + 1e-12
+    components = (rotation * np.where(real, scatter + ~real, np.inf) ** -0.5).T @ summary
+    return components.astype(np.float32), (scatter * real).astype(np.float32)

@@ -1,0 +1,44 @@
+"""Rules that do not look at the task."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from sigmamem_jax.policies import choice
+from sigmamem_jax.policies.rule import Batch, Decisions, Rule
+
+Counts = Float[Array, "2 peers"]  # α and β
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Majority(Rule):
+    """The commonest answer."""
+
+    def step(self, state: tuple[()], batch: Batch) -> tuple[tuple[()], dict[str, Decisions]]:
+        peer = choice.weighted_vote(jnp.ones_like(batch.labels), batch.groups, batch.clock)
+        return state, {"majority": Decisions(peer)}
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Beta(Rule):
+    """α ← 0.9 α + y and β ← 0.9 β + 1 − y, from (1, 1); route to the top α / (α + β).
+
+    A peer that is not graded keeps its counts: decaying them alone would end in 0 / 0.
+    """
+
+    decay: ArrayLike = 0.9
+
+    def init(self, peers: int) -> Counts:
+        return jnp.ones((2, peers), jnp.float32)
+
+    def step(self, state: Counts, batch: Batch) -> tuple[Counts, dict[str, Decisions]]:
+        def count(counts: Counts, labels: Float[Array, " peers"]) -> tuple[Counts, Array]:
+            updated = self.decay * counts + jnp.stack([labels, 1 - labels])
+            return jnp.where(jnp.isnan(updated), counts, updated), counts[0] / counts.sum(axis=0)
+
+        state, means = jax.lax.scan(count, state, batch.labels)
+        return state, {"beta": Decisions(choice.best(means, batch.present, batch.clock))}

@@ -1,0 +1,49 @@
+"""The default `route` and `vote`: one forecast, and the two decisions made from it."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import jax
+from jaxtyping import Array, Float, Int
+
+from sigmamem_jax.policies import route
+from sigmamem_jax.policies.forecast import Forecaster, Memory
+from sigmamem_jax.policies.rule import Batch, Decisions, Rule
+from sigmamem_jax.policies.vote import Ballot, Voter
+
+
+class State(NamedTuple):
+    memory: Memory
+    ledger: route.Ledger
+    ballot: Ballot | None
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Default(Rule):
+    """With `voter=None` it only routes. `lineages` gives each peer the index of its root."""
+
+    forecaster: Forecaster = field(default=Forecaster(), metadata={"static": True})
+    voter: Voter | None = field(default=Voter(), metadata={"static": True})
+    allowance: route.Allowance | None = None
+    lineages: Int[Array, " peers"] | None = None
+
+    def init(self, peers: int) -> State:
+        ballot = self.voter.init(peers) if self.voter else None
+        return State(self.forecaster.init(peers), route.init(peers), ballot)
+
+    def step(self, state: State, batch: Batch) -> tuple[State, dict[str, Decisions]]:
+        memory, forecast = self.forecaster.step(state.memory, batch)
+        ledger, routed = route.step(state.ledger, forecast, batch, self.allowance)
+        if not (self.voter and state.ballot):
+            return State(memory, ledger, None), {"route": routed}
+        ballot, voted = self.voter.step(state.ballot, forecast.log_odds, batch, self.lineages)
+        return State(memory, ledger, ballot), {"route": routed, "vote": voted}
+
+    def refresh(self, state: State) -> State:
+        ballot = self.voter.refresh(state.ballot) if self.voter and state.ballot else None
+        return State(self.forecaster.refresh(state.memory), state.ledger, ballot)
+
+    def rebase(self, state: State, change: Float[Array, "components components"]) -> State:
+        ballot = self.voter.rebase(state.ballot, change) if self.voter and state.ballot else None
+        return State(self.forecaster.rebase(state.memory, change), state.ledger, ballot)

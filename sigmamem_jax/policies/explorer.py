@@ -1,0 +1,67 @@
+"""The forecast for chosen-peer feedback, with a bonus for peers that are worth trying."""
+
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from sigmamem_jax.policies import mixture, posterior
+from sigmamem_jax.policies.forecast import Forecast, Forecaster, Memory
+from sigmamem_jax.policies.rule import Batch
+
+
+@dataclass(frozen=True)
+class Explorer(Forecaster):
+    """For the chosen peer's label only, one event at a time. It adds a bonus for doubt."""
+
+    rank: int = 16
+    task_decays: tuple[float, ...] = (1.0,)  # one horizon, whose decay `_decays` sets
+    anchor: float = posterior.ANCHOR
+    events_per_peer: float = 500.0
+    level_bonus: float = 0.4
+    task_bonus: float = 0.2
+
+    def init(self, peers: int) -> Memory:
+        state = super().init(peers)
+        return state._replace(posterior=posterior.init(state.tasks))
+
+    def step(self, state: Memory, batch: Batch) -> tuple[Memory, Forecast]:
+        assert state.posterior is not None
+        assert len(batch.clock) == 1, "a choice must see the label before it"
+        belief = posterior.read(state.posterior, state.tasks, batch.directions(self.rank))
+        tasks, similar = self._replay_tasks(state, batch)
+        blind, _, recent = self._replay_blind(state, batch)
+        # Near an even chance, the log-odds are twice the expected outcome.
+        signals = jnp.concatenate([2 * belief.outcome[None], recent])
+        mixed, log_odds = mixture.step(state.mixture, signals, batch)
+
+        # As in MOSS, the bonus falls away for a peer that has had more than its share of trials.
+        fair = belief.labels.sum(where=batch.present[0]) / _pool_size(batch)
+        level_doubt = jnp.sqrt(jnp.log1p(fair / belief.labels) / belief.labels)
+        bonus = self.level_bonus * level_doubt[None] + self.task_bonus * belief.task_doubt
+        state = Memory(tasks, blind, mixed, state.posterior)
+        return state, Forecast(log_odds, similar.labels[0], bonus)
+
+    def refresh(self, state: Memory) -> Memory:
+        assert state.posterior is not None
+        return (
+            super()
+            .refresh(state)
+            ._replace(posterior=posterior.refresh(state.posterior, state.tasks))
+        )
+
+    def rebase(self, state: Memory, change: Float[Array, "components components"]) -> Memory:
+        assert state.posterior is not None
+        state = super().rebase(state, change)
+        return state._replace(posterior=posterior.refresh(state.posterior, state.tasks))
+
+    def _prior(self) -> Float[Array, " signals"]:
+        return jnp.array([1] + [0] * len(self.recent_decays), jnp.float32)
+
+    def _decays(self, batch: Batch) -> Float[Array, " horizons"]:
+        """Forgetting is what makes a peer worth trying again, so a larger pool forgets slower."""
+        return 1 - 1 / (self.events_per_peer * _pool_size(batch)[None])
+
+
+def _pool_size(batch: Batch) -> Float[Array, ""]:
+    return jnp.maximum(batch.present.sum(axis=1).max(), 1).astype(jnp.float32)

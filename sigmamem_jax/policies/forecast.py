@@ -1,0 +1,101 @@
+"""The probability that each peer is right on a task, from several horizons mixed online.
+
+A forecaster turns tallies into signals in log-odds, and `mixture` learns how to weigh them.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax.scipy.special import logit
+from jaxtyping import Array, Float
+
+from sigmamem_jax.policies import mixture, tally
+from sigmamem_jax.policies.mixture import Mixture
+from sigmamem_jax.policies.posterior import Posterior
+from sigmamem_jax.policies.rule import Batch
+
+# Strengths of priors, in labels: a peer's record starts from the pool's, and the rest from that.
+_RECORD_PRIOR, _TASK_PRIOR, _RECENT_PRIOR = 8.0, 2.0, 16.0
+
+
+class Memory(NamedTuple):
+    tasks: tally.Tally  # conditioned on the task
+    blind: tally.Tally  # of rank 1: the long record first, then the recent horizons
+    mixture: Mixture
+    posterior: Posterior | None = None
+
+
+class Forecast(NamedTuple):
+    log_odds: Float[Array, "events peers"]
+    evidence: Float[Array, "events peers"]  # past labels, weighted by likeness and age
+    bonus: Float[Array, "events peers"] | None = None  # optimism, added to the probability
+
+
+@dataclass(frozen=True)
+class Forecaster:
+    """For labels that do not depend on the choice. Settings other than `rank` are for ablations."""
+
+    rank: int = 32
+    # Not 1: in float32, a count that never decays stops growing.
+    task_decays: tuple[float, ...] = (0.99995, 0.995)
+    recent_decays: tuple[float, ...] = (0.998, 0.99, 0.9)
+    anchor: float = 0.4
+    mixture_ridge: float = 10.0
+
+    def init(self, peers: int) -> Memory:
+        return Memory(
+            tally.init(len(self.task_decays), peers, self.rank + 1),
+            tally.init(1 + len(self.recent_decays), peers, 1),
+            mixture.init(self._prior()),
+        )
+
+    def step(self, state: Memory, batch: Batch) -> tuple[Memory, Forecast]:
+        tasks, similar = self._replay_tasks(state, batch)
+        blind, record, recent = self._replay_blind(state, batch)
+        on_task = _shift(similar.rates(record, _TASK_PRIOR), record)
+        signals = jnp.concatenate([_log_odds(record)[None], on_task, recent])
+        mixed, log_odds = mixture.step(state.mixture, signals, batch)
+        return Memory(tasks, blind, mixed), Forecast(log_odds, similar.labels[0])
+
+    def refresh(self, state: Memory) -> Memory:
+        return state._replace(
+            mixture=mixture.refresh(state.mixture, self._prior(), self.mixture_ridge)
+        )
+
+    def rebase(self, state: Memory, change: Float[Array, "components components"]) -> Memory:
+        return state._replace(tasks=tally.rebase_anchored(state.tasks, change))
+
+    def _prior(self) -> Float[Array, " signals"]:
+        """Until it learns otherwise, the mixture is the long task-conditioned rate."""
+        others = len(self.task_decays) - 1 + len(self.recent_decays)
+        return jnp.array([1, 1] + [0] * others, jnp.float32)
+
+    def _decays(self, batch: Batch) -> Float[Array, " horizons"]:
+        return jnp.array(self.task_decays, jnp.float32)
+
+    def _replay_tasks(self, state: Memory, batch: Batch) -> tuple[tally.Tally, tally.Sums]:
+        directions = tally.anchored(batch.directions(self.rank), self.anchor)
+        return tally.replay(state.tasks, directions, batch, self._decays(batch))
+
+    def _replay_blind(
+        self, state: Memory, batch: Batch
+    ) -> tuple[tally.Tally, Float[Array, "events peers"], Float[Array, "recent events peers"]]:
+        """Each peer's long record, and how far each recent horizon departs from it."""
+        decays = jnp.append(self._decays(batch)[0], jnp.array(self.recent_decays, jnp.float32))
+        blind, sums = tally.replay(state.blind, jnp.ones_like(batch.labels[:, :1]), batch, decays)
+        pooled = tally.Sums(*(s[:1].sum(axis=2, keepdims=True) for s in sums))
+        pool = pooled.rates(jnp.full_like(pooled.labels[0], 0.5), 2.0)[0]
+        record = sums.rates(jnp.broadcast_to(pool, batch.labels.shape), _RECORD_PRIOR)[0]
+        return blind, record, _shift(sums.rates(record, _RECENT_PRIOR)[1:], record)
+
+
+def _log_odds(rates: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    # Squeezed, not clipped, so that two nearly perfect peers keep their order.
+    return logit(0.005 + 0.99 * jnp.clip(rates, 0, 1))
+
+
+def _shift(
+    rates: Float[Array, "horizons events peers"], record: Float[Array, "events peers"]
+) -> Float[Array, "horizons events peers"]:
+    return _log_odds(rates) - _log_odds(record)[None]

@@ -1,0 +1,40 @@
+"""Σ-Mem's route and vote, exactly as published."""
+
+from dataclasses import dataclass, field
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from sigmamem_jax import competence
+from sigmamem_jax.competence import Competence
+from sigmamem_jax.policies import choice
+from sigmamem_jax.policies.rule import Batch, Decisions, Rule
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Paper(Rule):
+    """Route to the top score; vote by the sum of signed scores. The defaults are the learned values."""
+
+    decay: ArrayLike = 0.877
+    rate: ArrayLike = 0.42
+    rank: int = field(default=16, metadata={"static": True})
+
+    def init(self, peers: int) -> Competence:
+        return competence.init(peers, self.rank)
+
+    def step(self, state: Competence, batch: Batch) -> tuple[Competence, dict[str, Decisions]]:
+        directions = batch.directions(self.rank)
+        # The rule needs a unit direction, so all empty tasks share the first axis.
+        directions = directions.at[:, 0].add(jnp.where(directions.any(axis=1), 0.0, 1.0))
+        state, scores = competence.replay(state, directions, batch.outcomes, self.decay, self.rate)
+        return state, {
+            "paper_route": Decisions(choice.best(scores, batch.present, batch.clock)),
+            "paper_vote": Decisions(choice.weighted_vote(scores, batch.groups, batch.clock)),
+        }
+
+    def rebase(
+        self, state: Competence, change: Float[Array, "components components"]
+    ) -> Competence:
+        return competence.rebase(state, change[: self.rank, : self.rank])

@@ -1,0 +1,113 @@
+"""Choosing a peer from a forecast: exploring, and trading accuracy against cost.
+
+The choice is the top of  probability + bonus − price × expected cost.  An allowance sets the
+price. Each event adds it to a balance and takes off what was spent (money, or expected accuracy),
+and the price moves exponentially with that balance. The price starts at the safe extreme, so the
+allowance has to be saved before it is spent, and the long-run mean stays within it.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from sigmamem_jax.policies import choice
+from sigmamem_jax.policies.forecast import Forecast
+from sigmamem_jax.policies.rule import Batch, Decisions
+
+_TEMPERATURE = 0.005  # peers this close in probability share the traffic
+_FLOOR = 0.005  # the share of choices made uniformly, which bounds every inverse propensity
+_COST_MEMORY = 500  # a peer's expected cost is the mean of about this many of its last costs
+_PRICE_RANGE = 10.0  # in e-folds
+_PACE = 4.0  # the price moves by one e-fold for this many typical swings of the balance
+
+
+class Budget(NamedTuple):
+    """The mean cost of a task, in the units of the events' costs."""
+
+    amount: ArrayLike
+
+
+class GiveUp(NamedTuple):
+    """The accuracy to give up for the sake of cost, as a fraction: 0.02 is two points."""
+
+    amount: ArrayLike
+
+
+Allowance = Budget | GiveUp
+
+
+class Ledger(NamedTuple):
+    costs: Float[Array, " peers"]  # expected; 0 until one is seen, so a new peer gets tried
+    counts: Float[Array, " peers"]
+    balance: Float[Array, ""]
+
+
+def init(peers: int) -> Ledger:
+    return Ledger(jnp.zeros(peers, jnp.float32), jnp.zeros(peers, jnp.float32), jnp.float32(0))
+
+
+def step(
+    ledger: Ledger, forecast: Forecast, batch: Batch, allowance: Allowance | None
+) -> tuple[Ledger, Decisions]:
+    if allowance is None:
+        return ledger, _choose(forecast, batch, None)
+
+    def one(ledger: Ledger, event: tuple[Forecast, Batch]) -> tuple[Ledger, Decisions]:
+        forecast, batch = jax.tree.map(lambda x: x[None], event)
+        decisions = _choose(forecast, batch, _charges(ledger, batch, allowance))
+        ledger = _settle(ledger, decisions, batch, allowance)
+        return ledger, jax.tree.map(lambda x: x[0], decisions)
+
+    return jax.lax.scan(one, ledger, (forecast, batch))
+
+
+def _choose(forecast: Forecast, batch: Batch, charges: Float[Array, " peers"] | None) -> Decisions:
+    probabilities = jax.nn.sigmoid(forecast.log_odds)
+    index = probabilities if charges is None else probabilities - charges[None]
+    if forecast.bonus is None:
+        peer, propensity = choice.best(index, batch.present, batch.clock), None
+    else:
+        greedy = jax.nn.softmax((index + forecast.bonus) / _TEMPERATURE, where=batch.present)
+        uniform = jax.nn.softmax(jnp.zeros_like(index), where=batch.present)
+        propensities = (1 - _FLOOR) * greedy + _FLOOR * uniform
+        peer = choice.draw(propensities, batch.chance)
+        propensity = choice.of_peer(propensities, peer)
+    confidence = choice.of_peer(probabilities, peer)
+    return Decisions(peer, confidence, propensity, probabilities, forecast.evidence)
+
+
+def _charges(ledger: Ledger, event: Batch, allowance: Allowance) -> Float[Array, " peers"]:
+    """Price × expected cost, over that of the cheapest peer present."""
+    present = event.present[0]
+    extra = jnp.where(present, ledger.costs - ledger.costs.min(where=present, initial=1e30), 0)
+    saved = ledger.balance / _balance_unit(ledger, allowance)
+    if isinstance(allowance, Budget):  # at first, the whole budget is worth all the accuracy
+        return extra / jnp.maximum(allowance.amount, 1e-30) * jnp.exp(1 - jnp.maximum(saved, -20))
+    dearest = jnp.maximum(extra.max(), 1e-30)
+    return extra / dearest * jnp.exp(saved + 4 - _PRICE_RANGE)
+
+
+def _balance_unit(ledger: Ledger, allowance: Allowance) -> Float[Array, ""]:
+    """Spending of mean m, in lumps of up to L, swings by about √(mL) an event."""
+    lump = ledger.costs.max() if isinstance(allowance, Budget) else 0.25
+    return _PACE * jnp.maximum(jnp.sqrt(allowance.amount) * jnp.sqrt(lump), 1e-30)
+
+
+def _settle(ledger: Ledger, decisions: Decisions, event: Batch, allowance: Allowance) -> Ledger:
+    seen = ~jnp.isnan(event.costs[0])
+    costs = jnp.where(seen, event.costs[0], ledger.costs)
+    counts = jnp.minimum(ledger.counts + jnp.where(seen, 1.0, 0.0), _COST_MEMORY)
+    ledger = Ledger(
+        ledger.costs + (costs - ledger.costs) / jnp.maximum(counts, 1), counts, ledger.balance
+    )
+    if isinstance(allowance, Budget):
+        spent = costs[decisions.peer[0]]
+    else:
+        assert decisions.probabilities is not None
+        chances = decisions.probabilities[0]
+        spent = chances.max(where=event.present[0], initial=0) - chances[decisions.peer[0]]
+    # Savings are capped, so that a long cheap spell does not pay for a spree.
+    cap = _PRICE_RANGE * _balance_unit(ledger, allowance)
+    return ledger._replace(balance=jnp.minimum(ledger.balance + allowance.amount - spent, cap))

@@ -1,0 +1,80 @@
+"""What every rule takes, gives and offers."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+PERIOD = 32  # events between two calls of `Rule.refresh`
+
+
+class Batch(NamedTuple):
+    """Consecutive events. A row with no peer present is padding."""
+
+    clock: Int[Array, " events"]  # how many events came before
+    coordinates: Float[Array, "events components"]  # the task, centred and projected
+    present: Bool[Array, "events peers"]
+    labels: Float[Array, "events peers"]  # credit from 0 to 1; NaN if not graded
+    costs: Float[Array, "events peers"]  # NaN if not known
+    groups: Int[Array, "events peers"]  # the peer that speaks for this one's answer; -1 if none
+    kinds: Int[Array, "events peers"]  # a hash of what kind of answer it is
+    chance: Float[Array, " events"]  # uniform on [0, 1), for rules that explore
+
+    @property
+    def graded(self) -> Bool[Array, "events peers"]:
+        return ~jnp.isnan(self.labels)
+
+    @property
+    def outcomes(self) -> Float[Array, "events peers"]:
+        """From −1 for wrong to 1 for right; 0 if not graded."""
+        return jnp.where(self.graded, 2 * self.labels - 1, 0)
+
+    def directions(self, rank: int) -> Float[Array, "events rank"]:
+        """Unit rows, or zeros for a task of which nothing is known."""
+        leading = self.coordinates[:, :rank]
+        squared = jnp.sum(leading**2, axis=1, keepdims=True)
+        return jnp.where(squared > 1e-12, leading / jnp.sqrt(jnp.maximum(squared, 1e-12)), 0)
+
+    def seen_by(self, chosen: Int[Array, " events"]) -> "Batch":
+        """What is learned by asking the chosen peer alone."""
+        asked = jnp.arange(self.present.shape[1])[None, :] == chosen[:, None]
+        return self._replace(
+            labels=jnp.where(asked, self.labels, jnp.nan),
+            costs=jnp.where(asked, self.costs, jnp.nan),
+        )
+
+
+class Decisions(NamedTuple):
+    """A choice for each event. A rule leaves out the fields that it has no value for."""
+
+    peer: Int[Array, " events"]  # in a vote, the peer that speaks for the answer; -1 if none
+    confidence: Float[Array, " events"] | None = None  # the probability of being right
+    propensity: Float[Array, " events"] | None = None  # the probability of this choice
+    probabilities: Float[Array, "events peers"] | None = None
+    evidence: Float[Array, "events peers"] | None = None
+
+
+class Rule:
+    """A way of deciding and learning. Subclasses are frozen dataclasses registered as pytrees.
+
+    Only `step` has to be overridden.
+    """
+
+    def init(self, peers: int) -> Any:
+        """The state before any event."""
+        return ()
+
+    def step(self, state: Any, batch: Batch) -> tuple[Any, dict[str, Decisions]]:
+        """Decide on each event and then learn from it. The batch lies within one period.
+
+        Any way of cutting a period into batches gives the same result, up to rounding.
+        """
+        raise NotImplementedError
+
+    def refresh(self, state: Any) -> Any:
+        """Solve again for whatever is held fixed within a period."""
+        return state
+
+    def rebase(self, state: Any, change: Float[Array, "components components"]) -> Any:
+        """Carry the state into new coordinates, where `change` takes old ones to new ones."""
+        return state

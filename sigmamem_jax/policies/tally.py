@@ -1,0 +1,64 @@
+"""Competence states at several horizons, each with a twin that counts the evidence behind it."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from sigmamem_jax import competence
+from sigmamem_jax.competence import Competence
+from sigmamem_jax.policies.rule import Batch
+
+# A state for each horizon. Peer p has two columns: 2p sums outcomes, and 2p + 1 counts labels.
+Tally = Competence
+
+
+class Sums(NamedTuple):
+    """Past labels, each weighted by its age and by how like this task its own was."""
+
+    outcomes: Float[Array, "horizons events peers"]
+    labels: Float[Array, "horizons events peers"]
+
+    def rates(
+        self, prior: Float[Array, "events peers"], strength: float
+    ) -> Float[Array, "horizons events peers"]:
+        """The share of right answers, as if `strength` more labels had averaged `prior`."""
+        right = (self.outcomes + self.labels) / 2
+        return (right + strength * prior[None]) / (self.labels + strength)
+
+
+def init(horizons: int, peers: int, rank: int) -> Tally:
+    return Competence(jnp.tile(competence.init(2 * peers, rank).packed, (horizons, 1, 1)))
+
+
+def replay(
+    tally: Tally,
+    directions: Float[Array, "events rank"],
+    batch: Batch,
+    decays: Float[Array, " horizons"],
+) -> tuple[Tally, Sums]:
+    written = jnp.stack([batch.outcomes, jnp.where(batch.graded, 1.0, 0.0)], axis=2)
+    written = written.reshape(len(directions), -1)
+    tally, scores = jax.vmap(lambda s, d: competence.replay(s, directions, written, d))(
+        tally, decays
+    )
+    return tally, Sums(scores[:, :, 0::2], jnp.maximum(scores[:, :, 1::2], 0))
+
+
+def anchored(
+    directions: Float[Array, "events rank"], anchor: float
+) -> Float[Array, "events anchored"]:
+    """Directions with a constant first coordinate.
+
+    A score cannot tell φ from −φ, though after centring those are the least alike of tasks. The
+    constant parts them, and keeps an empty task from having no direction at all.
+    """
+    constant = jnp.full((len(directions), 1), anchor, directions.dtype)
+    return jnp.concatenate([constant, directions], axis=1) / (1 + anchor**2) ** 0.5
+
+
+def rebase_anchored(tally: Tally, change: Float[Array, "components components"]) -> Tally:
+    rank = tally.rank - 1
+    transform = jnp.eye(rank + 1, dtype=change.dtype).at[1:, 1:].set(change[:rank, :rank])
+    return jax.vmap(lambda state: competence.rebase(state, transform))(tally)

@@ -1,0 +1,44 @@
+import functools
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+# One scratch cache for the run, shared with its workers and subprocesses, so a rule compiles once.
+if "PYTEST_XDIST_WORKER" not in os.environ:
+    _scratch = tempfile.TemporaryDirectory(prefix="sigmamem-tests-")
+    os.environ["SIGMAMEM_CACHE"] = _scratch.name
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", f"{_scratch.name}/compiled")
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
+
+
+def pytest_configure():
+    import jax
+
+    # jaxtyping's plugin may have imported jax before the variables above were set.
+    jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+@pytest.fixture(scope="session")
+def real_stream():
+    from sigmamem_jax.events import read_events
+
+    @functools.cache
+    def read(name):
+        path = Path(os.environ.get("SIGMAMEM_DATA", ""), "streams", f"{name}.jsonl.gz")
+        if not path.is_file():
+            pytest.skip("set SIGMAMEM_DATA to a folder that holds the public streams in streams/")
+        return read_events(path)
+
+    return read
+
+
+@pytest.fixture
+def strict():
+    """No silent broadcast over a missing axis, and no silent change of dtype."""
+    import jax
+
+    with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
+        yield
