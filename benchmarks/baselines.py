@@ -1,4 +1,4 @@
-"""The competence rule as others would write it: a plain `lax.scan`, and two parallel Numba loops."""
+"""The competence rule as others would write it: a plain `lax.scan`, and two Numba loops."""
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +19,7 @@ def plain_scan(matrices, directions, outcomes, decay, rate):
     return jax.lax.scan(step, matrices, (directions, outcomes))
 
 
-@numba.njit(parallel=True, fastmath=True, cache=False)
+@numba.njit(parallel=True, fastmath=True)
 def plain_numba(matrices, directions, outcomes, decay, rate):
     """Event by event over full matrices. Each thread takes whole peers, so none waits."""
     (events, peers), rank = outcomes.shape, directions.shape[1]
@@ -39,7 +39,7 @@ def plain_numba(matrices, directions, outcomes, decay, rate):
     return matrices, scores
 
 
-@numba.njit(parallel=True, fastmath=True, cache=False)
+@numba.njit(parallel=True, fastmath=True)
 def tuned_numba(packed, directions, outcomes, decay, rate):
     """Packed state; peers in blocks that stay in cache; four events for each pass over a peer."""
     (events, peers), rank, size = outcomes.shape, directions.shape[1], packed.shape[1]
@@ -47,8 +47,7 @@ def tuned_numba(packed, directions, outcomes, decay, rate):
     scores = np.empty((events, peers), np.float32)
     threads = numba.get_num_threads()
     block = max(1, min(CACHE_BLOCK_BYTES // (4 * size), -(-peers // threads)))
-    tile = 64
-    outers = np.empty((16 * tile, size), np.float32)
+    outers = np.empty((1024, size), np.float32)
     for first in range(0, events, len(outers)):
         count = min(len(outers), events - first)
         for t in numba.prange(count):

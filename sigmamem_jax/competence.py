@@ -8,6 +8,7 @@ function is pure and compiled, and works under `jit`, `vmap` and `grad`.
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -139,7 +140,9 @@ def rebase(state: Competence, transform: Float[ArrayLike, "new_rank rank"]) -> C
     )
 
 
-_read, _write, _unpack = jax.jit(recurrent.read), jax.jit(recurrent.write), jax.jit(packing.unpack)
+_read: Callable[..., Array] = jax.jit(recurrent.read)
+_write: Callable[..., Array] = jax.jit(recurrent.write)
+_unpack: Callable[..., Array] = jax.jit(packing.unpack)
 
 
 def _directions(state: Competence, values: ArrayLike, **leading: int | None) -> Array:

@@ -13,9 +13,8 @@ _VOTES = ("vote", "paper_vote", "majority")
 
 
 def print_summary(out: Console, summary: dict[str, Any]) -> None:
-    out.print(
-        f"{summary['events']:,} events, {summary['peers']:,} peers. Accuracy in percent, with 95% intervals.\n"
-    )
+    size = f"{summary['events']:,} events, {summary['peers']:,} peers"
+    out.print(f"{size}. Accuracy in percent, with 95% intervals.\n")
     out.print(_overall(summary))
     for title, rules in (("routing", _ROUTES), ("voting", _VOTES)):
         shown = [rule for rule in rules if rule in summary["accuracy"]]
@@ -71,10 +70,8 @@ def _by_domain(title: str, domains: dict[str, Any], rules: list[str]) -> Table:
     largest = sorted(domains, key=lambda domain: -domains[domain]["events"])[:_MAX_DOMAINS]
     for domain in sorted(largest):
         part = domains[domain]
-        cells = [
-            f"{100 * part['accuracy'][r]:.1f} ±{50 * (part['interval'][r][1] - part['interval'][r][0]):.1f}"
-            for r in rules
-        ]
+        margins = {rule: 50 * (high - low) for rule, (low, high) in part["interval"].items()}
+        cells = [f"{100 * part['accuracy'][rule]:.1f} ±{margins[rule]:.1f}" for rule in rules]
         made.add_row(printable(domain), f"{part['events']:,}", *cells)
     return made
 

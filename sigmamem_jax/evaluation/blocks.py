@@ -78,7 +78,7 @@ class Blocks:
         def padded(
             values: Shaped[np.ndarray, "events ..."], dtype: type, padding: float = 0
         ) -> Any:
-            array = np.full((size, *values.shape[1:]), padding, dtype)
+            array: Any = np.full((size, *values.shape[1:]), padding, dtype)
             array[: len(values)] = values
             return array
 

@@ -9,7 +9,8 @@ _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {0x2212:
 _CHOICE = re.compile(r"\(([a-z])\)|([a-z])[):]?", re.IGNORECASE | re.ASCII)
 # Leading zeros mark a code (007), and a comma counts only between groups of three digits.
 _NUMBER = re.compile(
-    r"([+-]?)[$€£¥]? ?([+-]?)((?:0|[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d*)(?:\.\d*)?|\.\d+)(e[+-]?\d{1,3})?",
+    r"([+-]?)[$€£¥]? ?([+-]?)"
+    r"((?:0|[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d*)(?:\.\d*)?|\.\d+)(e[+-]?\d{1,3})?",
     re.IGNORECASE | re.ASCII,
 )
 

@@ -1,4 +1,4 @@
-"""The paper's CF@r streams, in which each domain's best peer is made wrong on a share r of tasks."""
+"""The paper's CF@r streams, where each domain's best peer is made wrong on a share r of tasks."""
 
 from dataclasses import replace
 

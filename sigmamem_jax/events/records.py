@@ -149,7 +149,7 @@ class _Columns:
 def _label(value: Any) -> float:
     if value is None:
         return math.nan
-    if isinstance(value, Real | np.bool_) and not (value < 0 or value > 1):  # NaN passes
+    if _is_within(value, 1):
         return float(value)
     raise InputError(
         f'"correct" is {excerpt(value)}. Write true, false, partial credit from 0 to 1, '
@@ -158,9 +158,16 @@ def _label(value: Any) -> float:
 
 
 def _cost(value: Any) -> float:
-    if isinstance(value, Real) and type(value) is not bool and not (value < 0 or value > _MAX_COST):
+    if _is_within(value, _MAX_COST) and not isinstance(value, bool):
         return float(value)
     raise InputError(f'"cost" is {excerpt(value)}. Write a number from 0 to 1e30, or null.')
+
+
+def _is_within(value: Any, high: float) -> bool:
+    """Whether it is a number from 0 to `high`, or NaN, which stands for a missing one."""
+    return isinstance(value, float | int | np.floating | np.integer | np.bool_) and not (
+        value < 0 or value > high
+    )
 
 
 def _text(record: Mapping[str, Any], field: str) -> str | None:

@@ -82,7 +82,8 @@ class Stream:
         )
         meaning = base[first] + np.append(self.meanings, -1)[answer[first]]
         order = np.lexsort((first, -counts, meaning))
-        return first[order][np.searchsorted(meaning[order], meaning)][spelling]
+        leaders = first[order][np.searchsorted(meaning[order], meaning)]
+        return np.take(leaders, spelling)
 
     def take(self, events: Int[np.ndarray, " taken"]) -> Self:
         """The stream of these events, in this order, with the same pool of peers."""

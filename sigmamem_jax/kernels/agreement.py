@@ -25,9 +25,9 @@ class Case(NamedTuple):
 def errors(
     case: Case, form: schedule.Form | None, chunk_size: int | None = None
 ) -> dict[str, float]:
-    """The largest error in the scores, the final state and each gradient, over its largest entry."""
+    """The largest error in the scores, the state and each gradient, over its largest entry."""
     inputs, weights = _draw(case)
-    loop = (*inputs[:3], float(inputs[3]), float(inputs[4]))
+    loop = inputs[0], inputs[1], inputs[2], float(inputs[3]), float(inputs[4])
     matrices, scores = reference.replay(*loop)
     gradients = reference.gradients(*loop, *weights)
     expected = {"state": matrices, "scores": scores}

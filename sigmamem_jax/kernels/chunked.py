@@ -30,6 +30,6 @@ def _step(
     from_state = contract("cd,dp->cp", (outers * chunk.since_start[None]).T, state)
     from_chunk = contract("ij,jp->ip", overlaps * chunk.between, chunk.outcomes)
     # The barrier stops XLA folding a transpose into the product, which has no fast CPU kernel.
-    weighted = jax.lax.optimization_barrier(outers * chunk.until_end[None])
+    weighted = jax.lax.optimization_barrier(outers * chunk.until_end[None])  # type: ignore[no-untyped-call]
     written = contract("dc,cp->dp", weighted, chunk.outcomes)
     return chunk.across * state + written, from_state + from_chunk

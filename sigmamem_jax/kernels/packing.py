@@ -7,6 +7,7 @@ packing copies whole rows and every product has the peers or the events innermos
 
 import math
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
@@ -36,7 +37,7 @@ def pack(matrices: Float[Array, "peers rank rank"]) -> Float[Array, "packed peer
     """The symmetric part of each matrix."""
     rows, columns, scale = _layout(matrices.shape[1])
     entries = matrices.transpose(1, 2, 0)
-    return (entries[rows, columns] + entries[columns, rows]) * (scale / 2)
+    return jnp.multiply(entries[rows, columns] + entries[columns, rows], scale / 2)
 
 
 def unpack(packed: Float[Array, "packed peers"]) -> Float[Array, "peers rank rank"]:

@@ -17,7 +17,7 @@ class Basis(NamedTuple):
     mean: Float[np.ndarray, " width"]
     components: Float[np.ndarray, "tracked width"]  # orthonormal rows, largest variance first
     variances: Float[np.ndarray, " tracked"]
-    count: int  # the tasks that it was fitted on
+    tasks: int  # how many it was fitted on
 
 
 def init(width: int, rank: int) -> Basis:
@@ -39,7 +39,7 @@ def refit(basis: Basis, vectors: Float[np.ndarray, "tasks width"]) -> Basis:
     vectors = vectors[vectors.any(axis=1)]  # an empty task says nothing about the others
     if not len(vectors):
         return basis
-    past, new = min(basis.count, MAX_PAST_WEIGHT), len(vectors)
+    past, new = min(basis.tasks, MAX_PAST_WEIGHT), len(vectors)
     new_mean = vectors.mean(axis=0)
     shift = new_mean - basis.mean
     # The scatter matrix of all the tasks is rowsᵀ rows, up to the components not tracked.
@@ -52,7 +52,7 @@ def refit(basis: Basis, vectors: Float[np.ndarray, "tasks width"]) -> Basis:
     )
     components, scatter = _top_components(rows, basis.components)
     mean = basis.mean + shift * (new / (past + new))
-    return Basis(mean, components, scatter / (past + new), basis.count + new)
+    return Basis(mean, components, scatter / (past + new), basis.tasks + new)
 
 
 def project(

@@ -55,7 +55,7 @@ class Block(nnx.Module):
         inner = self.up(hidden)
         # The exact GELU. jax.nn.gelu computes it through erfc, which is slower on a CPU.
         inner = 0.5 * inner * (1 + jax.lax.erf(inner * 0.5**0.5))
-        return self.output_norm(hidden + self.down(inner))
+        return self.output_norm(hidden + self.down(inner))  # type: ignore[no-any-return]
 
 
 class Bert(nnx.Module):
@@ -70,7 +70,7 @@ class Bert(nnx.Module):
         self, ids: Int[Array, "texts tokens"], real: Bool[Array, "texts tokens"]
     ) -> Float[Array, "texts tokens width"]:
         places = self.positions(jnp.arange(ids.shape[1])[None]) + self.segments.embedding[:1][None]
-        hidden = self.norm((self.words(ids) + places).reshape(ids.size, -1))
+        hidden: Array = self.norm((self.words(ids) + places).reshape(ids.size, -1))
         for block in self.blocks:
             hidden = block(hidden, real)
         return hidden.reshape(*ids.shape, -1)

@@ -17,9 +17,11 @@ class Explorer(Forecaster):
     rank: int = 16
     task_decays: tuple[float, ...] = (1.0,)  # one horizon, whose decay `_decays` sets
     anchor: float = posterior.ANCHOR
-    events_per_peer: float = 500.0
-    level_bonus: float = 0.4
-    task_bonus: float = 0.2
+    mixture_ridge: float = (
+        300.0  # one label an event, and from a peer that was chosen for its score
+    )
+    level_bonus: float = 0.35
+    task_bonus: float = 0.15
 
     def init(self, peers: int) -> Memory:
         state = super().init(peers)
@@ -43,24 +45,23 @@ class Explorer(Forecaster):
         return state, Forecast(log_odds, similar.labels[0], bonus)
 
     def refresh(self, state: Memory) -> Memory:
-        assert state.posterior is not None
-        return (
-            super()
-            .refresh(state)
-            ._replace(posterior=posterior.refresh(state.posterior, state.tasks))
-        )
+        return _solved(super().refresh(state))
 
     def rebase(self, state: Memory, change: Float[Array, "components components"]) -> Memory:
-        assert state.posterior is not None
-        state = super().rebase(state, change)
-        return state._replace(posterior=posterior.refresh(state.posterior, state.tasks))
+        return _solved(super().rebase(state, change))
 
     def _prior(self) -> Float[Array, " signals"]:
-        return jnp.array([1] + [0] * len(self.recent_decays), jnp.float32)
+        return jnp.array([1] + [0.1] * len(self.recent_decays), jnp.float32)
 
     def _decays(self, batch: Batch) -> Float[Array, " horizons"]:
-        """Forgetting is what makes a peer worth trying again, so a larger pool forgets slower."""
-        return 1 - 1 / (self.events_per_peer * _pool_size(batch)[None])
+        """Forgetting a peer means trying it again, which a larger pool can afford less often."""
+        horizon = jnp.minimum(300 * _pool_size(batch) ** 1.5, 1e6)
+        return 1 - 1 / horizon[None]
+
+
+def _solved(state: Memory) -> Memory:
+    assert state.posterior is not None
+    return state._replace(posterior=posterior.refresh(state.posterior, state.tasks))
 
 
 def _pool_size(batch: Batch) -> Float[Array, ""]:

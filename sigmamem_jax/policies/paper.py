@@ -15,7 +15,7 @@ from sigmamem_jax.policies.rule import Batch, Decisions, Rule
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Paper(Rule):
-    """Route to the top score; vote by the sum of signed scores. The defaults are the learned values."""
+    """Route to the top score, and vote by signed scores, with the paper's learned values."""
 
     decay: ArrayLike = 0.877
     rate: ArrayLike = 0.42

@@ -23,7 +23,7 @@ ANCHOR = 1.0
 _SCALE = 1 + ANCHOR**2  # undoes the scaling of anchored directions to unit length
 
 # Ridge strengths, in labels.
-_LEVEL_RIDGE, _POOL_LEVEL_RIDGE, _POOL_SLOPE_RIDGE, _FIRST_SLOPE_RIDGE = 1.0, 1.0, 4.0, 64.0
+_LEVEL_RIDGE, _POOL_LEVEL_RIDGE, _POOL_SLOPE_RIDGE, _FIRST_SLOPE_RIDGE = 1.0, 1.0, 6.0, 64.0
 _NOISE_VARIANCE = 0.7
 _SLOPE_RIDGE_INERTIA = 8.0
 

@@ -1,5 +1,6 @@
 """Competence states at several horizons, each with a twin that counts the evidence behind it."""
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -55,7 +56,7 @@ def anchored(
     constant parts them, and keeps an empty task from having no direction at all.
     """
     constant = jnp.full((len(directions), 1), anchor, directions.dtype)
-    return jnp.concatenate([constant, directions], axis=1) / (1 + anchor**2) ** 0.5
+    return jnp.concatenate([constant, directions], axis=1) / math.hypot(1, anchor)
 
 
 def rebase_anchored(tally: Tally, change: Float[Array, "components components"]) -> Tally:

@@ -1,0 +1,65 @@
+"""The whole `sigmamem evaluate` command, beside importing jax and parsing the same file's JSON."""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import measure
+import numpy as np
+
+FLOOR = """
+import gzip, json, sys
+import jax
+for line in (gzip.open if sys.argv[1].endswith(".gz") else open)(sys.argv[1], "rb"):
+    json.loads(line)
+"""
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("file")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--json", type=Path, default=Path("build/command.json"))
+    args = parser.parse_args()
+    evaluate = [sys.executable, "-m", "sigmamem_jax", "evaluate", args.file]
+    commands = {
+        "import jax, parse JSON": [sys.executable, "-c", FLOOR, args.file],
+        "evaluate --rules paper": [*evaluate, "--rules", "paper"],
+        "evaluate": evaluate,
+    }
+    peaks = {}
+
+    def run(name, cache):
+        environment = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
+        environment["SIGMAMEM_CACHE"] = cache
+        with subprocess.Popen(commands[name], stdout=subprocess.DEVNULL, env=environment) as child:
+            _, status, usage = os.wait4(child.pid, 0)
+        if status:
+            sys.exit(f"{name} failed.")
+        peaks[name] = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+
+    with tempfile.TemporaryDirectory() as cache:
+        calls = {name: partial(run, name, f"{cache}/{i}") for i, name in enumerate(commands)}
+        cold = measure.interleaved(calls, 1)
+        warm = measure.interleaved(calls, args.rounds)
+    results = {
+        name: {
+            "first run, s": cold[name][0],
+            "warm cache, s": np.median(times),
+            "× the first row": np.median(times / warm["import jax, parse JSON"]),
+            "× the second row": np.median(times / warm["evaluate --rules paper"]),
+            "peak MB": peaks[name],
+        }
+        for name, times in warm.items()
+    }
+    rows = [[name, *(f"{v:.3g}" for v in found.values())] for name, found in results.items()]
+    measure.print_table(["", *results["evaluate"]], rows)
+    measure.write_json(args.json, results)
+
+
+if __name__ == "__main__":
+    main()

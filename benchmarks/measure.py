@@ -1,0 +1,49 @@
+"""Timing contenders side by side, and printing the result."""
+
+import json
+import os
+import platform
+import time
+from pathlib import Path
+
+import jax
+import numpy as np
+
+
+def seconds(call):
+    start = time.perf_counter()
+    jax.block_until_ready(call())
+    return time.perf_counter() - start
+
+
+def interleaved(calls, rounds):
+    """Each call's time in each round. Taking turns spreads a noisy spell over all of them."""
+    times = {name: [] for name in calls}
+    for _ in range(rounds):
+        for name, call in calls.items():
+            time.sleep(0.15)  # the last contender's threads spin for a while before they sleep
+            times[name].append(seconds(call))
+    return {name: np.array(values) for name, values in times.items()}
+
+
+def machine():
+    return {
+        "device": jax.devices()[0].device_kind,
+        "cores": os.cpu_count(),
+        "python": platform.python_version(),
+        "jax": jax.__version__,
+    }
+
+
+def print_table(header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    widths = [max(len(str(line[i])) for line in lines) for i in range(len(header))]
+    for line in lines:
+        print("| " + " | ".join(f"{c!s:>{w}}" for c, w in zip(line, widths, strict=True)) + " |")
+    print()
+
+
+def write_json(path: Path, results):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps({"machine": machine(), "results": results}, indent=1) + "\n")
+    print(f"{machine()}\nWrote {path}")

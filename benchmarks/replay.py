@@ -1,0 +1,170 @@
+"""Replay's throughput beside a plain scan, two Numba loops and the machine's matrix products."""
+
+import argparse
+import itertools
+import tracemalloc
+from functools import partial
+from pathlib import Path
+
+import baselines
+import jax
+import measure
+import numpy as np
+from rich.console import Console
+from rich.progress import track
+
+from sigmamem_jax import competence
+from sigmamem_jax.kernels import packing
+
+DECAY, RATE = np.float32(0.99), np.float32(1)
+LONGEST_CALL = 1.5  # seconds; a slower contender replays a prefix of the events
+PRODUCT_SIZE = 2048
+OTHERS = ["plain scan", "plain Numba", "tuned Numba"]
+
+
+def draw_events(peers, rank):
+    flops = 4 * packing.packed_size(rank) * peers
+    events = min(1 << int(np.log2(1.5e11 / flops)), (1 << 24) // peers, 1 << 16)
+    rng = np.random.default_rng(0)
+    directions = rng.standard_normal((events, rank), np.float32)
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+    return directions, np.sign(rng.standard_normal((events, peers), np.float32))
+
+
+def prefix(function, state, directions, outcomes):
+    """As many of the events as fit in the longest call."""
+    count = 16
+    function(state, directions[:count], outcomes[:count], DECAY, RATE)
+    probe = measure.seconds(
+        lambda: function(state, directions[:count], outcomes[:count], DECAY, RATE)
+    )
+    empty = measure.seconds(lambda: state.copy())
+    count = max(int(count * LONGEST_CALL / max(probe - empty, probe / 4)), count)
+    return state, directions[:count], outcomes[:count], DECAY, RATE
+
+
+def jax_costs(function, arguments):
+    """Seconds to compile, and the bytes of inputs, outputs and temporaries."""
+    jax.clear_caches()
+    compiled = []
+    seconds = measure.seconds(
+        lambda: compiled.append(jax.jit(function).lower(*arguments).compile())
+    )
+    sizes = compiled[0].memory_analysis()
+    return (
+        seconds,
+        sizes.argument_size_in_bytes + sizes.output_size_in_bytes + sizes.temp_size_in_bytes,
+    )
+
+
+def numba_costs(function, arguments):
+    """The same. Numba compiles once for all sizes."""
+    tracemalloc.start()
+    function(*arguments)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    timers = function.get_metadata(function.signatures[0])["timers"]
+    return timers["compiler_lock"], peak + sum(argument.nbytes for argument in arguments)
+
+
+def products():
+    square = np.random.default_rng(0).random((PRODUCT_SIZE,) * 2, np.float32)
+    on_device = jax.device_put(square)
+    product = jax.jit(partial(jax.numpy.matmul, precision="highest"))
+    # A copy, because NumPy halves the work of some products of an array with itself.
+    return {
+        "BLAS": partial(np.matmul, square, square.copy()),
+        "XLA": partial(product, on_device, on_device),
+    }
+
+
+def run(peers, rank, rounds):
+    host = draw_events(peers, rank)
+    device = jax.device_put(host)
+    full, empty = np.zeros((peers, rank, rank), np.float32), competence.init(peers, rank)
+    packed = np.zeros((peers, packing.packed_size(rank)), np.float32)
+    contenders = {
+        "sigmamem": (competence.replay, (empty, *device, DECAY, RATE), jax_costs),
+        "plain scan": (
+            f := baselines.plain_scan,
+            prefix(f, jax.device_put(full), *device),
+            jax_costs,
+        ),
+        "plain Numba": (f := baselines.plain_numba, prefix(f, full, *host), numba_costs),
+        "tuned Numba": (f := baselines.tuned_numba, prefix(f, packed, *host), numba_costs),
+    }
+    costs = {name: cost(f, arguments) for name, (f, arguments, cost) in contenders.items()}
+    calls = {name: partial(f, *arguments) for name, (f, arguments, _) in contenders.items()}
+    scores = {name: np.asarray(call()[1]) for name, call in calls.items()}
+    for name, found in scores.items():
+        np.testing.assert_allclose(found, scores["sigmamem"][: len(found)], atol=1e-4, err_msg=name)
+
+    multiply = products()
+    measure.interleaved(multiply, 1)
+    times = measure.interleaved(calls | multiply, rounds)
+    rates = {name: len(scores[name]) / times[name] for name in calls}
+    product_rate = max(2 * PRODUCT_SIZE**3 / np.median(times[name]) for name in multiply)
+    flops = 4 * packing.packed_size(rank) * peers * np.median(rates["sigmamem"])
+    return {
+        "peers": peers,
+        "rank": rank,
+        "product_gflops": product_rate / 1e9,
+        "share_of_product_rate": flops / product_rate,
+        "contenders": {
+            name: {
+                "events": len(scores[name]),
+                "events_per_second": np.median(rates[name]),
+                "sigmamem_speedup": np.median(rates["sigmamem"] / rates[name]),
+                "sigmamem_speedup_by_round": (rates["sigmamem"] / rates[name]).tolist(),
+                "compile_seconds": costs[name][0],
+                "peak_megabytes": costs[name][1] / 1e6,
+            }
+            for name in calls
+        },
+    }
+
+
+def print_results(results):
+    speed, costs = [], []
+    for result in results:
+        size, found = [f"{result['peers']:,}", result["rank"]], result["contenders"]
+        speed.append(
+            [
+                *size,
+                f"{found['sigmamem']['events_per_second']:,.0f}",
+                *(f"{found[name]['sigmamem_speedup']:.2f}" for name in OTHERS),
+                f"{result['share_of_product_rate']:.0%} of {result['product_gflops']:.0f} GFLOP/s",
+            ]
+        )
+        costs.append(
+            size
+            + [
+                f"{c['compile_seconds']:.1f} s, {c['peak_megabytes']:.0f} MB"
+                for c in found.values()
+            ]
+        )
+    measure.print_table(
+        ["peers", "rank", "events/s", *(f"× {name}" for name in OTHERS), "product rate"], speed
+    )
+    print("Compile time and peak memory:\n")
+    measure.print_table(["peers", "rank", "sigmamem", *OTHERS], costs)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peers", type=int, nargs="+", default=[3, 64, 1024, 4096])
+    parser.add_argument("--ranks", type=int, nargs="+", default=[16, 64])
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--json", type=Path, default=Path("build/replay.json"))
+    args = parser.parse_args()
+    jax.config.update("jax_enable_compilation_cache", False)
+    sizes = list(itertools.product(args.peers, args.ranks))
+    # No refresh thread, which would take time from the contenders.
+    sizes = track(sizes, "sizes", auto_refresh=False, console=Console(stderr=True), transient=True)
+    results = [run(peers, rank, args.rounds) for peers, rank in sizes]
+    print_results(results)
+    measure.write_json(args.json, results)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,90 @@
+"""The default rules with one part taken out at a time."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import publish
+
+from sigmamem_jax.evaluation import scoring
+from sigmamem_jax.evaluation.blocks import Blocks
+from sigmamem_jax.evaluation.replay import replay
+from sigmamem_jax.nn import basis
+from sigmamem_jax.policies.default import Default
+from sigmamem_jax.policies.explorer import Explorer
+from sigmamem_jax.policies.forecast import Forecaster
+from sigmamem_jax.policies.vote import Voter
+
+ROUTES = {
+    "route": Forecaster(),
+    "no short task-conditioned horizon": Forecaster(task_decays=Forecaster.task_decays[:1]),
+    "no recent task-blind horizons": Forecaster(recent_decays=()),
+    "no anchor": Forecaster(anchor=0.0),
+    "mixture not learned": Forecaster(mixture_ridge=1e12),
+}
+EXPLORERS = {
+    "route": Explorer(),
+    "no bonus for few trials": Explorer(level_bonus=0.0),
+    "no bonus for an unfamiliar task": Explorer(task_bonus=0.0),
+    "no recent task-blind horizons": Explorer(recent_decays=()),
+}
+VOTERS = {
+    "vote": Voter(),
+    "no discount for erring together": Voter(discount=False),
+    "no weights for each peer": Voter(peer_rate=0.0),
+    "no prior on the kind of answer": Voter(kind_rate=0.0),
+}
+
+
+class FixedBasis(Blocks):
+    """Projects on the first 32 coordinates of its vectors, and never refits."""
+
+    def _projected(self):
+        yield 0, self.vectors(0, len(self.stream))[:, : self.rank], None
+
+
+def credits(rules, name, blocks, chosen=False):
+    parts = [
+        [np.nan_to_num(scoring.score(name, made[name], block.table).label) for made in decided]
+        for block, decided in replay(list(rules.values()), blocks, chosen)
+    ]
+    return dict(zip(rules, np.concatenate(parts, axis=1), strict=True))
+
+
+def routing(case, _):
+    rules = {label: Default(forecaster, None) for label, forecaster in ROUTES.items()}
+    found = credits(rules, "route", case.blocks())
+    start = basis.init(case.vectors.shape[1], 32)
+    hindsight = basis.refit(basis.refit(start, case.vectors), case.vectors)
+    for label, vectors in {
+        "task-blind": np.zeros((len(case.stream), 32), np.float32),
+        "a random projection": basis.project(start, case.vectors, 32),
+        "components of all tasks, in hindsight": basis.project(hindsight, case.vectors, 32),
+    }.items():
+        blocks = FixedBasis(**vars(replace(case, vectors=vectors).blocks()))
+        found |= credits({label: rules["route"]}, "route", blocks)
+    return found
+
+
+def exploring(case, seed):
+    rules = {label: Default(explorer, None) for label, explorer in EXPLORERS.items()}
+    return credits(rules, "route", case.blocks(seed=seed), chosen=True)
+
+
+def voting(case, _):
+    return credits({k: Default(voter=v) for k, v in VOTERS.items()}, "vote", case.blocks())
+
+
+def main():
+    args = publish.options(__doc__, orders=3)
+    column = partial(publish.over_orders, orders=args.orders)
+    for name, run, labels in [
+        ("ablate-route", routing, "llmrouter;mmlu_pro;llmrouter, blocked;llmrouter, shifted"),
+        ("ablate-chosen", exploring, "llmrouter;mmlu_pro;llmrouter, blocked;llmrouter, shifted"),
+        ("ablate-vote", voting, "mmlu_pro;zeroeval;zeroeval, copies;crowd_reading"),
+    ]:
+        publish.paired(name, {label: column(label, run) for label in labels.split(";")}, args)
+
+
+if __name__ == "__main__":
+    main()
