@@ -16,7 +16,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from sigmamem_jax import checks
 from sigmamem_jax.errors import InputError
-from sigmamem_jax.kernels import ising
+from sigmamem_jax.kernels import chunks, ising
 from sigmamem_jax.kernels.precision import contract
 
 __all__ = ["Relations", "Selection", "init", "replay", "select", "write"]
@@ -104,9 +104,10 @@ def _replay(
     rate: Float[Array, ""],
 ) -> Float[Array, "peers peers"]:
     centred = _centre(outcomes, outcomes != 0)
-    weights = rate * decay ** jnp.arange(len(outcomes))[::-1]
+    powers = chunks.decay_powers(decay, len(outcomes))
+    weights = rate * powers[:-1][::-1]
     written = contract("tp,tq->pq", centred * weights[:, None], centred)
-    return decay ** len(outcomes) * matrix + (written + written.T) / 2
+    return powers[-1] * matrix + (written + written.T) / 2
 
 
 @partial(jax.jit, static_argnames="exact")
@@ -127,7 +128,10 @@ def _select(
     log_odds = jnp.where(
         available, marginals(bias, jnp.where(linked, weight * matrix, 0)), -jnp.inf
     )
-    return jnp.where(available.any(), log_odds.argmax(), -1), jnp.tanh(log_odds / 2)
+    # Tightly coupled peers move as one, and their odds tie within rounding: the judge decides.
+    top = available & jnp.isclose(log_odds, log_odds.max(), rtol=1e-6, atol=1e-6)
+    peer = jnp.where(top, bias, -jnp.inf).argmax()
+    return jnp.where(available.any(), peer, -1), jnp.tanh(log_odds / 2)
 
 
 def _centre(

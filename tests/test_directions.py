@@ -68,6 +68,12 @@ def test_tasks_that_are_all_alike_give_zeros_and_later_ones_are_still_fitted(val
     assert abs(basis.refit(fit, varied).components[0, 7]) == pytest.approx(1, abs=1e-4)
 
 
+def test_every_tracked_component_fills_although_the_first_fit_has_too_few_tasks():
+    vectors = np.random.default_rng(0).standard_normal((128, 100)).astype(np.float32)
+    components = fitted(vectors, 32).components
+    np.testing.assert_allclose(components @ components.T, np.eye(64), atol=1e-4)
+
+
 def test_the_schedule():
     counts = [0, 31, 32, 100, 511, 512, 1024, 1600]
     assert [basis.next_refit(n) for n in counts] == [32, 32, 64, 128, 512, 1024, 1536, 2048]

@@ -69,9 +69,7 @@ def test_a_batch_equals_its_events_one_by_one():
         for t in range(32):
             state, one = step(state, jax.tree.map(lambda x, t=t: x[t : t + 1], batch))
             for name in ["route", "vote"]:
-                assert one[name].confidence[0] == pytest.approx(
-                    decided[name].confidence[t], abs=1e-4
-                )
+                assert abs(one[name].confidence[0] - decided[name].confidence[t]) < 1e-4
         for a, b in zip(jax.tree.leaves(state), jax.tree.leaves(together), strict=True):
             np.testing.assert_allclose(a, b, atol=1e-3, rtol=1e-3)
         state = jax.jit(rule.refresh)(state)

@@ -65,7 +65,6 @@ def test_mean_field_is_near_the_exact_answer(weight, error, regret):
         errors.append(np.abs(np.asarray(found.expectations) - exact).mean())
         regrets.append(exact.max() - exact[found.peer])
         regrets_without.append(exact.max() - exact[utilities.argmax()])
-    print(np.mean(errors), np.mean(regrets), np.mean(regrets_without))
     assert np.mean(errors) < error
     assert np.mean(regrets) < min(regret, np.mean(regrets_without) / 2)
 
@@ -91,7 +90,7 @@ def test_selection_works_under_jit_vmap_and_grad_even_when_utilities_tie(exact):
     assert np.isfinite(gradients).all()
     step = 0.01 * np.eye(6, dtype=np.float32)[2]
     slope = (first(utilities[1] + step) - first(utilities[1] - step)) / 0.02
-    assert gradients[1, 2] == pytest.approx(slope, abs=1e-3)
+    assert abs(gradients[1, 2] - slope) < 1e-3
 
 
 def test_limits_are_named():

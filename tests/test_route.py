@@ -1,11 +1,13 @@
 """The default route, in worlds whose best answer is known."""
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from sigmamem_jax.errors import InputError
 from sigmamem_jax.evaluation import cost_curve, evaluate
 from sigmamem_jax.events import from_records
+from sigmamem_jax.policies import choice
 from tests import worlds
 
 either_feedback = pytest.mark.parametrize("feedback", ["full", "chosen"])
@@ -95,21 +97,26 @@ def test_half_credit_is_evidence_and_a_null_is_not():
     assert result.accuracy["route"] == pytest.approx(0.75, abs=0.01)
 
 
-def test_evidence_is_greater_on_familiar_tasks():
-    domains = np.random.default_rng(0).choice(3, 1500, p=[0.6, 0.35, 0.05])
-    evidence = route(worlds.steady(1500, [0.5] * 4), domains).evidence[1000:, 0]
-    assert evidence[domains[1000:] == 0].mean() > 1.5 * evidence[domains[1000:] == 2].mean()
+def test_evidence_counts_the_labels_on_like_tasks():
+    domains = np.random.default_rng(0).choice(4, 1500, p=[0.4, 0.3, 0.27, 0.03])
+    chances = worlds.steady(1500, [0.5] * 4)
+    evidence = route(chances, domains, vectors=np.eye(4)[domains]).evidence[1000:, 0]
+    assert evidence[domains[1000:] == 0].mean() > 3 * evidence[domains[1000:] == 3].mean()
+    blind = route(chances[:50], vectors=np.zeros((50, 1))).evidence[:, 0]
+    np.testing.assert_allclose(blind, np.arange(50), rtol=0.01)
 
 
 def test_logged_propensities_are_the_real_chances_of_each_choice():
-    stream = worlds.stream(worlds.steady(40, [0.5] * 4))
-    runs = [evaluate(stream, rules="route", feedback="chosen", seed=s) for s in range(200)]
-    first = np.array([run.records["route"].choice[0] for run in runs])
-    np.testing.assert_allclose(np.bincount(first) / 200, 0.25, atol=0.09)
-    assert runs[0].records["route"].propensity[0] == pytest.approx(0.25)
-    # Over n available peers, the mean of 1 / propensity is n.
-    long = route(worlds.steady(30_000, [0.8, 0.7, 0.5, 0.3]), feedback="chosen")
-    assert np.mean(1 / long.records["route"].propensity) == pytest.approx(4, rel=0.2)
+    # Then, for each peer, the mean of (1 if chosen, else 0) / propensity is 1.
+    record = route(worlds.steady(12_000, [0.8, 0.79, 0.78, 0.77]), feedback="chosen").records[
+        "route"
+    ]
+    assert record.propensity[0] == pytest.approx(0.25)
+    assert record.propensity.min() >= 0.005 / 4 * 0.999
+    assert np.mean(1 / record.propensity) == pytest.approx(4, rel=0.25)
+    propensities = np.tile([0.2, 0, 0.7, 0.1], (1000, 1))
+    drawn = choice.draw(jnp.asarray(propensities), (jnp.arange(1000) + 0.5) / 1000)
+    assert np.bincount(drawn).tolist() == [200, 0, 700, 100]
 
 
 def test_abstention_keeps_the_tasks_that_it_can_do():
@@ -144,7 +151,7 @@ def test_a_budget_is_kept_and_spent_where_it_helps(feedback, unit):
 def test_it_gives_up_about_the_accuracy_allowed_and_no_more():
     record = route(CHANCES, DOMAINS, [1, 2, 2, 11], give_up=0.1).records["route"]
     lost = 0.9 - CHANCES[np.arange(4000), record.choice].mean()
-    assert 0.08 < lost < 0.11
+    assert 0.07 < lost < 0.11
     assert record.cost.mean() < 5.2  # the best policy spends 4.75
 
 

@@ -23,6 +23,12 @@ class Chunk(NamedTuple):
     across: Float[Array, ""]  # γ^n
 
 
+def decay_powers(decay: Float[Array, ""], highest: int) -> Float[Array, " powers"]:
+    """γ⁰ to γ^highest. γ⁰ is a constant, or its gradient would be NaN at γ = 0."""
+    powers = decay ** jnp.arange(1, highest + 1, dtype=decay.dtype)
+    return jnp.pad(powers, (1, 0), constant_values=1)
+
+
 def scan(
     step: Callable[[Array, Chunk], tuple[Array, Array]],
     state: Float[Array, "rows columns"],
@@ -38,7 +44,7 @@ def scan(
     real = np.minimum(events - size * np.arange(count), size)
     lag = index[:, None] - index[None, :] - 1
 
-    powers = decay ** jnp.arange(size + 1)
+    powers = decay_powers(decay, size)
     between = jnp.where(lag >= 0, rate * powers[lag.clip(0)], 0)
     until_end = rate * powers[(real[:, None] - 1 - index).clip(0)]
 

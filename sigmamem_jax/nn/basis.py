@@ -22,8 +22,7 @@ class Basis(NamedTuple):
 
 def init(width: int, rank: int) -> Basis:
     """A fixed random projection, which serves until there are tasks to fit."""
-    random = np.random.default_rng(0).standard_normal((width, min(rank + _SPARE, width)))
-    components = np.linalg.qr(random)[0].T.astype(np.float32)
+    components = np.linalg.qr(_random_rows(min(rank + _SPARE, width), width).T)[0].T
     return Basis(np.zeros(width, np.float32), components, np.zeros(len(components), np.float32), 0)
 
 
@@ -50,7 +49,11 @@ def refit(basis: Basis, vectors: Float[np.ndarray, "tasks width"]) -> Basis:
             vectors - new_mean,
         ]
     )
-    components, scatter = _top_components(rows, basis.components)
+    # A component with no variance yet is all zeros, and could never grow from there.
+    start = basis.components
+    if not basis.variances.all():
+        start = np.where(basis.variances[:, None] > 0, start, _random_rows(*start.shape))
+    components, scatter = _top_components(rows, start)
     mean = basis.mean + shift * (new / (past + new))
     return Basis(mean, components, scatter / (past + new), basis.tasks + new)
 
@@ -69,6 +72,10 @@ def change(old: Basis, new: Basis, rank: int) -> Float[np.ndarray, "rank rank"]:
     """R, which takes old coordinates to new ones, and drops what the new basis lacks."""
     overlap = new.components[:rank] @ old.components[:rank].T
     return np.pad(overlap, (0, rank - len(overlap)))
+
+
+def _random_rows(count: int, width: int) -> Float[np.ndarray, "count width"]:
+    return np.random.default_rng(0).standard_normal((count, width), np.float32)
 
 
 def _top_components(

@@ -31,7 +31,7 @@ class Explorer(Forecaster):
         assert state.posterior is not None
         assert len(batch.clock) == 1, "a choice must see the label before it"
         belief = posterior.read(state.posterior, state.tasks, batch.directions(self.rank))
-        tasks, similar = self._replay_tasks(state, batch)
+        tasks, _, evidence = self._replay_tasks(state, batch)
         blind, _, recent = self._replay_blind(state, batch)
         # Near an even chance, the log-odds are twice the expected outcome.
         signals = jnp.concatenate([2 * belief.outcome[None], recent])
@@ -42,7 +42,7 @@ class Explorer(Forecaster):
         level_doubt = jnp.sqrt(jnp.log1p(fair / belief.labels) / belief.labels)
         bonus = self.level_bonus * level_doubt[None] + self.task_bonus * belief.task_doubt
         state = Memory(tasks, blind, mixed, state.posterior)
-        return state, Forecast(log_odds, similar.labels[0], bonus)
+        return state, Forecast(log_odds, evidence, bonus)
 
     def refresh(self, state: Memory) -> Memory:
         return _solved(super().refresh(state))

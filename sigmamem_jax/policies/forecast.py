@@ -51,12 +51,12 @@ class Forecaster:
         )
 
     def step(self, state: Memory, batch: Batch) -> tuple[Memory, Forecast]:
-        tasks, similar = self._replay_tasks(state, batch)
+        tasks, similar, evidence = self._replay_tasks(state, batch)
         blind, record, recent = self._replay_blind(state, batch)
         on_task = _shift(similar.rates(record, _TASK_PRIOR), record)
         signals = jnp.concatenate([_log_odds(record)[None], on_task, recent])
         mixed, log_odds = mixture.step(state.mixture, signals, batch)
-        return Memory(tasks, blind, mixed), Forecast(log_odds, similar.labels[0])
+        return Memory(tasks, blind, mixed), Forecast(log_odds, evidence)
 
     def refresh(self, state: Memory) -> Memory:
         return state._replace(
@@ -74,9 +74,14 @@ class Forecaster:
     def _decays(self, batch: Batch) -> Float[Array, " horizons"]:
         return jnp.array(self.task_decays, jnp.float32)
 
-    def _replay_tasks(self, state: Memory, batch: Batch) -> tuple[tally.Tally, tally.Sums]:
+    def _replay_tasks(
+        self, state: Memory, batch: Batch
+    ) -> tuple[tally.Tally, tally.Sums, Float[Array, "events peers"]]:
+        """Also the evidence, scaled so that a fresh label on this very task would count 1."""
         directions = tally.anchored(batch.directions(self.rank), self.anchor)
-        return tally.replay(state.tasks, directions, batch, self._decays(batch))
+        tasks, sums = tally.replay(state.tasks, directions, batch, self._decays(batch))
+        likeness_to_itself = jnp.sum(directions**2, axis=1, keepdims=True) ** 2
+        return tasks, sums, sums.labels[0] / jnp.maximum(likeness_to_itself, 1e-12)
 
     def _replay_blind(
         self, state: Memory, batch: Batch

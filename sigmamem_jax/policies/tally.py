@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 
 from sigmamem_jax import competence
 from sigmamem_jax.competence import Competence
+from sigmamem_jax.kernels.schedule import Form
 from sigmamem_jax.policies.rule import Batch
 
 # A state for each horizon. Peer p has two columns: 2p sums outcomes, and 2p + 1 counts labels.
@@ -41,7 +42,9 @@ def replay(
 ) -> tuple[Tally, Sums]:
     written = jnp.stack([batch.outcomes, jnp.where(batch.graded, 1.0, 0.0)], axis=2)
     written = written.reshape(len(directions), -1)
-    tally, scores = jax.vmap(lambda s, d: competence.replay(s, directions, written, d))(
+    # The form for tiny pools would take longer to compile than it saves on a period.
+    form: Form = "chunked" if len(directions) > 1 else "recurrent"
+    tally, scores = jax.vmap(lambda s, d: competence.replay(s, directions, written, d, form=form))(
         tally, decays
     )
     return tally, Sums(scores[:, :, 0::2], jnp.maximum(scores[:, :, 1::2], 0))
