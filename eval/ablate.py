@@ -7,12 +7,13 @@ import numpy as np
 import publish
 
 from sigmamem_jax.evaluation import scoring
-from sigmamem_jax.evaluation.blocks import Blocks
+from sigmamem_jax.evaluation.blocks import Blocks, Span
 from sigmamem_jax.evaluation.replay import replay
 from sigmamem_jax.nn import basis
 from sigmamem_jax.policies.default import Default
 from sigmamem_jax.policies.explorer import Explorer
 from sigmamem_jax.policies.forecast import Forecaster
+from sigmamem_jax.policies.posterior import RIDGES
 from sigmamem_jax.policies.vote import Voter
 
 ROUTES = {
@@ -20,6 +21,7 @@ ROUTES = {
     "no short task-conditioned horizon": Forecaster(task_decays=Forecaster.task_decays[:1]),
     "no recent task-blind horizons": Forecaster(recent_decays=()),
     "no anchor": Forecaster(anchor=0.0),
+    "no whitening": Forecaster(whitening=0.0),
     "mixture not learned": Forecaster(mixture_ridge=1e12),
 }
 EXPLORERS = {
@@ -27,20 +29,24 @@ EXPLORERS = {
     "no bonus for few trials": Explorer(level_bonus=0.0),
     "no bonus for an unfamiliar task": Explorer(task_bonus=0.0),
     "no recent task-blind horizons": Explorer(recent_decays=()),
+    "no slopes shared by the pool": Explorer(ridges=RIDGES._replace(pool=1e9)),
+    "ridge not learned": Explorer(ridges=RIDGES._replace(inertia=1e9)),
 }
 VOTERS = {
     "vote": Voter(),
     "no discount for erring together": Voter(discount=False),
+    "shared weights not learned": Voter(shared_ridge=1e12),
     "no weights for each peer": Voter(peer_rate=0.0),
     "no prior on the kind of answer": Voter(kind_rate=0.0),
 }
 
 
 class FixedBasis(Blocks):
-    """Projects on the first 32 coordinates of its vectors, and never refits."""
+    """Takes its vectors for coordinates, and never refits."""
 
     def _projected(self):
-        yield 0, self.vectors(0, len(self.stream))[:, : self.rank], None
+        vectors = self.vectors(0, len(self.stream))
+        yield Span(0, vectors, vectors.var(axis=0), None)
 
 
 def credits(rules, name, blocks, chosen=False):
@@ -79,8 +85,8 @@ def main():
     args = publish.options(__doc__, orders=3)
     column = partial(publish.over_orders, orders=args.orders)
     for name, run, labels in [
-        ("ablate-route", routing, "llmrouter;mmlu_pro;llmrouter, blocked;llmrouter, shifted"),
-        ("ablate-chosen", exploring, "llmrouter;mmlu_pro;llmrouter, blocked;llmrouter, shifted"),
+        ("ablate-route", routing, "llmrouter;mmlu_pro;llmrouter, recurring;llmrouter, shifted"),
+        ("ablate-chosen", exploring, "llmrouter;mmlu_pro;llmrouter, recurring;llmrouter, shifted"),
         ("ablate-vote", voting, "mmlu_pro;zeroeval;zeroeval, copies;crowd_reading"),
     ]:
         publish.paired(name, {label: column(label, run) for label in labels.split(";")}, args)

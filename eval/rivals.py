@@ -19,9 +19,9 @@ def features(case):
     turn, parts = np.eye(32), []
     for block in case.blocks():
         if block.change is not None:
-            left, _, right = np.linalg.svd(block.change @ turn)
+            left, _, right = np.linalg.svd(block.change.rotation @ turn)
             turn = left @ right
-        parts.append(block.batch.coordinates[: len(block.table.present)] @ turn)
+        parts.append(block.batch.tasks.coordinates[: len(block.table.present)] @ turn)
     rows = np.concatenate(parts).astype(np.float32)
     return rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-9)
 

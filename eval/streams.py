@@ -63,6 +63,12 @@ def blocked(case):
     return case.take(np.argsort(case.stream.domains, kind="stable"))
 
 
+def recurring(case):
+    """Each half of the stream is sorted by domain, so every domain leaves and comes back."""
+    half = 2 * np.arange(len(case.stream)) // len(case.stream)
+    return case.take(np.lexsort((case.stream.domains, half)))
+
+
 def shifted(case):
     """In quarter q, peer i takes the results of peer (i − q) mod P."""
     stream, event = case.stream, case.stream.event_of_entries()
@@ -81,4 +87,4 @@ def copies(case):
     return replace(case, stream=events.from_records(records))
 
 
-CHANGES = {"blocked": blocked, "shifted": shifted, "copies": copies}
+CHANGES = {"blocked": blocked, "recurring": recurring, "shifted": shifted, "copies": copies}

@@ -4,8 +4,9 @@ import math
 from numbers import Integral
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import ArrayLike
+from jaxtyping import Array, ArrayLike
 
 from sigmamem_jax.errors import InputError, excerpt
 
@@ -24,6 +25,19 @@ def shape(name: str, value: ArrayLike, **axes: int | None) -> None:
     ):
         wanted = ", ".join(axis if s is None else f"{axis}={s}" for axis, s in axes.items())
         raise InputError(f"{name} has shape {found}. Give an array of shape [{wanted}].")
+
+
+def outcomes(values: ArrayLike, **axes: int | None) -> Array:
+    """Outcomes as an array with these axes."""
+    array = jnp.asarray(values)
+    if array.dtype == bool:
+        raise InputError(
+            "outcomes are true and false, and false would be read as 0, not observed. "
+            "Give 2 * right - 1."
+        )
+    shape("outcomes", array, **axes)
+    within("outcomes", array, -1, 1, ", with 0 for not observed")
+    return array
 
 
 def within(name: str, value: ArrayLike, low: float, high: float, advice: str = "") -> None:

@@ -156,10 +156,7 @@ def _directions(state: Competence, values: ArrayLike, **leading: int | None) -> 
 
 
 def _outcomes(state: Competence, values: ArrayLike, **leading: int | None) -> Array:
-    array = jnp.asarray(values, state.packed.dtype)
-    checks.shape("outcomes", array, **leading, peers=state.peers)
-    checks.within("outcomes", array, -1, 1, ", with 0 for not observed")
-    return array
+    return checks.outcomes(values, **leading, peers=state.peers).astype(state.packed.dtype)
 
 
 def _decay_and_rate(state: Competence, decay: ArrayLike, rate: ArrayLike) -> tuple[Array, Array]:

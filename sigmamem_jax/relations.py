@@ -61,9 +61,8 @@ def replay(
     rate: Float[ArrayLike, ""] = 0.1,
 ) -> Relations:
     """The state after these events, in one matrix product."""
-    outcomes = jnp.asarray(outcomes, state.matrix.dtype)
-    checks.shape("outcomes", outcomes, events=None, peers=len(state.matrix))
-    checks.within("outcomes", outcomes, -1, 1, ", with 0 for not observed")
+    checked = checks.outcomes(outcomes, events=None, peers=len(state.matrix))
+    outcomes = checked.astype(state.matrix.dtype)
     checks.within("decay", decay, 0, 1)
     checks.within("rate", rate, -math.inf, math.inf)
     return Relations(_replay(state.matrix, outcomes, jnp.asarray(decay, outcomes.dtype), rate))

@@ -55,8 +55,10 @@ def test_refits_match_one_svd_of_all_the_tasks():
 def test_the_change_of_basis_takes_old_coordinates_to_new_ones():
     vectors = np.random.default_rng(0).standard_normal((64, 3)).astype(np.float32)
     old, new = fitted(vectors[:32], 5), fitted(vectors, 5)
-    before, after = (np.diff(basis.project(b, vectors, 5), axis=0) for b in (old, new))
-    np.testing.assert_allclose(before @ basis.change(old, new, 5).T, after, atol=1e-5)
+    before, after = (basis.project(b, vectors, 5) for b in (old, new))
+    rotation, shift = basis.change(old, new, 5)
+    np.testing.assert_allclose(before @ rotation.T + shift, after, atol=1e-5)
+    np.testing.assert_allclose(basis.variances(old, 5), before[:32].var(axis=0), atol=1e-5)
 
 
 @pytest.mark.parametrize("value", [0, 1])

@@ -148,6 +148,8 @@ def test_70_000_peers():
         ({"seed": -1}, "seed is -1"),
         ({"budget": 1, "give_up": 0.1}, "Give one"),
         ({"budget": 1, "rules": "paper"}, "belong to route"),
+        ({"abstain_below": 0.5, "rules": "paper"}, "only route and vote"),
+        ({"lineages": {"a": "x"}, "feedback": "chosen"}, "lineages are for vote"),
         ({"give_up": 2}, "0.02 for two points"),
         ({"abstain_below": 70}, "0.7 for 70%"),
         ({"lineages": {"z": "x"}}, "'z', which is no peer"),

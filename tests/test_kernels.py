@@ -150,6 +150,7 @@ def test_bfloat16_inputs_are_summed_in_float32():
         ({"outcomes": np.ones((39, 3))}, "events=40, peers=3"),
         ({"outcomes": np.full((40, 3), 7)}, r"outcomes\[0, 0\] is 7"),
         ({"outcomes": np.full((40, 3), np.nan)}, "0 for not observed"),
+        ({"outcomes": np.ones((40, 3), bool)}, r"Give 2 \* right - 1"),
         ({"decay": 1.5}, "decay is 1.5"),
         ({"rate": np.inf}, "rate is inf"),
         ({"form": "fast"}, "Choose from recurrent"),

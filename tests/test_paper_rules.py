@@ -32,9 +32,10 @@ def test_they_match_float64_loops(feedback):
     matrices, counts, compared = np.zeros((4, 16, 16)), np.ones((4, 2)), defaultdict(int)
     for block in inputs.blocks(stream):
         if block.change is not None:
-            matrices = block.change[:16, :16] @ matrices @ block.change[:16, :16].T
+            turn = block.change.rotation[:16, :16]
+            matrices = turn @ matrices @ turn.T
         for t, coordinates in enumerate(
-            block.batch.coordinates[: len(block.table.labels)], block.start
+            block.batch.tasks.coordinates[: len(block.table.labels)], block.start
         ):
             direction = coordinates[:16] / np.linalg.norm(coordinates[:16])
             entries = records[t]["peers"]

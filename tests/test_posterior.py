@@ -6,6 +6,7 @@ import numpy as np
 from scipy import optimize, special
 
 from sigmamem_jax.policies import mixture, posterior, tally
+from sigmamem_jax.policies.directions import Tasks, anchored
 from sigmamem_jax.policies.rule import Batch
 from tests.worlds import unit_rows
 
@@ -13,7 +14,9 @@ from tests.worlds import unit_rows
 def batch_of(labels):
     labels, events = jnp.asarray(labels, jnp.float32), jnp.arange(len(labels))
     nothing = jnp.zeros(labels.shape, int)
-    return Batch(events, labels, nothing == 0, labels, labels, nothing, nothing, labels[:, 0])
+    return Batch(
+        events, Tasks(labels, labels), nothing == 0, labels, labels, nothing, nothing, labels[:, 0]
+    )
 
 
 def test_the_posterior_is_one_joint_ridge_regression():
@@ -21,9 +24,11 @@ def test_the_posterior_is_one_joint_ridge_regression():
     directions, asked = unit_rows(rng, 300, 4), rng.integers(3, size=300)
     y = rng.random(300) < 0.5 + 0.1 * asked + 0.3 * directions[:, 0]
     batch = batch_of(np.where(asked[:, None] == np.arange(4), y[:, None], np.nan))
-    anchored = tally.anchored(jnp.asarray(directions), posterior.ANCHOR)
-    sums, _ = tally.replay(tally.init(1, 4, 5), anchored, batch, jnp.ones(1))
-    found = posterior.read(posterior.init(sums), sums, jnp.asarray(directions[:9])).outcome
+    written = anchored(jnp.asarray(directions), posterior.ANCHOR)
+    sums, _ = tally.replay(tally.init(1, 4, 5), written, batch, jnp.ones(1))
+    found = posterior.read(
+        posterior.init(sums, posterior.RIDGES), sums, jnp.asarray(directions[:9])
+    ).outcome
 
     inputs = np.hstack([np.ones((300, 1)), directions])
     design = np.hstack([inputs] + [inputs * (asked == p)[:, None] for p in range(4)])
@@ -39,7 +44,8 @@ def test_the_mixture_ends_near_the_batch_logistic_regression():
     prior = jnp.array([1.0, 0.0])
     state, step = mixture.init(prior), jax.jit(mixture.step)
     for start in range(0, 1600, 32):
-        state, _ = step(state, signals[:, start : start + 32], batch_of(labels[start : start + 32]))
+        period = jnp.asarray(labels[start : start + 32], jnp.float32)
+        state, _ = step(state, signals[:, start : start + 32], period, period >= 0)
         state = mixture.refresh(state, prior, 1.0)
 
     mean = np.broadcast_to(signals.mean(axis=2, keepdims=True), signals.shape)

@@ -65,6 +65,13 @@ def test_a_domain_that_first_appears_late_is_learned():
     assert np.mean(chosen[domains[21_200:] < 40] == 0) > 0.9
 
 
+def test_a_domain_that_returns_is_remembered_though_the_mean_has_moved():
+    domains = np.repeat([0, 1, 2], [500, 1500, 1000])
+    domains = np.append(domains, np.random.default_rng(0).integers(3, size=60))
+    chosen = route(np.where(domains[:, None] == np.arange(4), 0.9, 0.3), domains).records["route"]
+    assert np.mean(chosen.choice[3000:] == domains[3000:]) > 0.8
+
+
 @either_feedback
 def test_peers_join_and_leave(feedback):
     chances = worlds.steady(1500, [0.6, 0.4, 0.3, 0.95])
@@ -158,6 +165,17 @@ def test_it_gives_up_about_the_accuracy_allowed_and_no_more():
 def test_the_dear_peer_is_still_tried():
     result = route(worlds.steady(100, [0.5] * 4), costs=[1, 1, 1, 100], budget=2, feedback="chosen")
     assert "d" in result.choices("route")
+
+
+def test_exploring_does_not_break_a_budget_beside_a_very_dear_peer():
+    result = route(CHANCES, DOMAINS, [1, 1, 1, 2000], budget=2, feedback="chosen")
+    assert result.records["route"].cost.mean() <= 2
+
+
+def test_a_peer_that_gives_no_cost_is_not_taken_for_free():
+    records = worlds.records(worlds.steady(300, [0.5, 0.5, 0.5, 0.9]), costs=[1, 2, 10, None])
+    records[-1]["peers"]["d"]["cost"] = 10
+    assert share(evaluate(from_records(records), rules="route", budget=2), "d", 0) < 0.2
 
 
 def test_an_impossible_budget_takes_the_cheapest_peer_and_says_so():

@@ -59,6 +59,19 @@ def test_it_learns_that_a_kind_of_answer_is_never_right():
     assert evaluate(from_records(records)).choices("vote")[750:].count("I cannot say") < 25
 
 
+def test_its_confidence_holds_when_several_different_answers_are_right():
+    rng = np.random.default_rng(0)
+    stream = from_records(
+        {
+            "peers": {
+                p: {"correct": y, "answer": f"proof {p}"} for p, y in zip("abcd", row, strict=True)
+            }
+        }
+        for row in rng.random((1500, 4)) < 0.9
+    )
+    assert evaluate(stream).records["vote"].confidence[500:].mean() == pytest.approx(0.9, abs=0.03)
+
+
 def test_an_ungraded_speaker_earns_the_label_of_those_who_agree():
     peers = {"a": {"answer": "1,000"}, "d": {"answer": "7", "correct": False}}
     peers |= {p: {"answer": "1,000", "correct": True} for p in "bc"}

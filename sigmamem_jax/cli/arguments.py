@@ -59,7 +59,8 @@ def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None])
     for path in filter(None, outputs):
         if any(_same_file(path, other) for other in taken):
             raise InputError(f"{path}: this command also uses that file. Write to another path.")
-        if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        writable = os.access(path if path.exists() else path.parent, os.W_OK)
+        if path.is_dir() or not path.parent.is_dir() or not writable:
             raise InputError(
                 f"{path}: cannot write a file there. Name one in a folder that exists."
             )

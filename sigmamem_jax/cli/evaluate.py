@@ -73,8 +73,11 @@ def evaluate(
     runtime.prepare()
     from sigmamem_jax import evaluation, events
     from sigmamem_jax.cli import sheets
+    from sigmamem_jax.evaluation import lineup
 
     stream = events.read_events(*files)
+    if cost_curve:
+        lineup.require_costs(stream)  # now, and not after the first pass
     shared = {
         "encoder": encoder,
         "vectors": vectors and arguments.vectors(vectors, len(stream)),
@@ -83,7 +86,6 @@ def evaluate(
         "rank": rank,
     }
     with terminal.progress(len(stream) * (2 if cost_curve else 1)) as progress:
-        curve = evaluation.cost_curve(stream, progress=progress, **shared) if cost_curve else None
         result = evaluation.evaluate(
             stream,
             rules=rules,
@@ -96,6 +98,7 @@ def evaluate(
             progress=progress,
             **shared,
         )
+        curve = evaluation.cost_curve(stream, progress=progress, **shared) if cost_curve else None
     if decisions:
         sheets.write_decisions(result, decisions)
     if estimates:

@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float, Int, Shaped
 from sigmamem_jax.events import Stream, answers
 from sigmamem_jax.events.stream import Table
 from sigmamem_jax.nn import basis
+from sigmamem_jax.policies.directions import Change, Tasks
 from sigmamem_jax.policies.rule import PERIOD, Batch
 
 _BLOCK_CELLS = 1 << 20
@@ -22,7 +23,16 @@ class Block(NamedTuple):
     start: int
     table: Table  # the real events, with every label
     batch: Batch  # padded to the common size, with the labels that rules may see
-    change: Float[np.ndarray, "rank rank"] | None  # of the basis, since the block before
+    change: Change | None  # of the basis, since the block before
+
+
+class Span(NamedTuple):
+    """Consecutive tasks, in one basis."""
+
+    start: int
+    coordinates: Float[np.ndarray, "events rank"]
+    variances: Float[np.ndarray, " rank"]
+    change: Change | None
 
 
 @dataclass(frozen=True)
@@ -38,27 +48,25 @@ class Blocks:
         size = basis.LONGEST_WAIT
         while size > PERIOD and size * len(self.stream.peers) > _BLOCK_CELLS:
             size //= 2
-        for first, coordinates, change in self._projected():
-            for offset in range(0, len(coordinates), size):
-                start, part = first + offset, coordinates[offset : offset + size]
-                table = self.stream.table(start, start + len(part))
-                batch = self._batch(start, table, part, kinds, size)
-                yield Block(start, table, batch, None if offset else change)
+        for span in self._projected():
+            for offset in range(0, len(span.coordinates), size):
+                start = span.start + offset
+                part = span._replace(start=start, coordinates=span.coordinates[offset:][:size])
+                table = self.stream.table(start, start + len(part.coordinates))
+                batch = self._batch(part, table, kinds, size)
+                yield Block(start, table, batch, None if offset else span.change)
 
-    def _projected(
-        self,
-    ) -> Iterator[
-        tuple[int, Float[np.ndarray, "events rank"], Float[np.ndarray, "rank rank"] | None]
-    ]:
+    def _projected(self) -> Iterator[Span]:
         fit = change = None
-        for start, vectors in self._spans():
+        for start, vectors in self._vectors_between_refits():
             fit = fit or basis.init(vectors.shape[1], self.rank)
-            yield start, basis.project(fit, vectors, self.rank), change
+            variances = basis.variances(fit, self.rank)
+            yield Span(start, basis.project(fit, vectors, self.rank), variances, change)
             old, fit = fit, basis.refit(fit, vectors)
-            change = basis.change(old, fit, self.rank)
+            rotation, shift = basis.change(old, fit, self.rank)
+            change = Change(rotation, shift, variances, basis.variances(fit, self.rank))
 
-    def _spans(self) -> Iterator[tuple[int, Float[np.ndarray, "events width"]]]:
-        """The vectors between one refit and the next."""
+    def _vectors_between_refits(self) -> Iterator[tuple[int, Float[np.ndarray, "events width"]]]:
         for first in range(0, len(self.stream), _ENCODED_TOGETHER):
             last = min(first + _ENCODED_TOGETHER, len(self.stream))
             vectors, start = self.vectors(first, last), first
@@ -68,12 +76,7 @@ class Blocks:
                 start = stop
 
     def _batch(
-        self,
-        start: int,
-        table: Table,
-        coordinates: Float[np.ndarray, "events rank"],
-        kinds: Int[np.ndarray, " answers"],
-        size: int,
+        self, span: Span, table: Table, kinds: Int[np.ndarray, " answers"], size: int
     ) -> Batch:
         def padded(
             values: Shaped[np.ndarray, "events ..."], dtype: type, padding: float = 0
@@ -82,11 +85,14 @@ class Blocks:
             array[: len(values)] = values
             return array
 
-        events = np.arange(start, start + len(coordinates))
+        events = span.start + np.arange(len(span.coordinates))
         labels = np.where(self.graded[events, None], table.labels, np.nan)
         return Batch(
             clock=padded(events, np.int32),
-            coordinates=padded(coordinates, np.float32),
+            tasks=Tasks(
+                padded(span.coordinates, np.float32),
+                padded(np.tile(span.variances, (size, 1)), np.float32),
+            ),
             present=padded(table.present, bool),
             labels=padded(labels, np.float32, np.nan),
             costs=padded(table.costs, np.float32, np.nan),

@@ -64,6 +64,13 @@ def evaluate(
     names = lineup.names(stream, rules, chosen)
     if "route" not in names and (keep_estimates or budget is not None or give_up is not None):
         raise InputError("estimates and routing by cost belong to route. Add it to the rules.")
+    if abstain_below is not None and not {"route", "vote"} & set(names):
+        raise InputError("only route and vote can abstain. Add one of them to the rules.")
+    if lineages and "vote" not in names:
+        raise InputError(
+            "lineages are for vote, which is not running: it needs answers, feedback on all peers "
+            "and a place among the rules. Leave the lineages out."
+        )
     running = lineup.rules(
         names,
         chosen=chosen,

@@ -6,8 +6,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
 
+from sigmamem_jax.policies.directions import Change
 from sigmamem_jax.policies.rule import PERIOD, Batch, Decisions, Rule
 
 Decided = dict[str, Decisions]
@@ -38,7 +38,7 @@ def run(rule: Rule, state: Any, block: Batch, chosen: bool) -> tuple[Any, Decide
 
 
 @jax.jit
-def rebase(rule: Rule, state: Any, change: Float[Array, "components components"]) -> Any:
+def rebase(rule: Rule, state: Any, change: Change) -> Any:
     return rule.rebase(state, change)
 
 

@@ -6,6 +6,7 @@ import zlib
 from decimal import Decimal
 
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {0x2212: "-", 0x3002: "."}
+_WORD = re.compile(r"[^\W\d_]+")
 _CHOICE = re.compile(r"\(([a-z])\)|([a-z])[):]?", re.IGNORECASE | re.ASCII)
 # Leading zeros mark a code (007), and a comma counts only between groups of three digits.
 _NUMBER = re.compile(
@@ -19,8 +20,8 @@ def canonical(answer: str) -> str | None:
     """The form under which an answer is counted in a vote; None for a blank one.
 
     `1,000`, `1000.0` and ` $1000 ` are one answer, and so are `(b)` and `B.`. Other text is
-    compared without regard to case, spacing or a final full stop, except that text with quotation
-    marks keeps its case, since `'abc'` and `'ABC'` are different values.
+    compared without regard to case, spacing or a final full stop. Case is kept where it looks
+    meant: between quotation marks, and in a word such as `mRNA` or `qoZx`.
     """
     # Not NFKC, which would turn 2² into 22.
     text = " ".join(unicodedata.normalize("NFC", answer).translate(_FULL_WIDTH).split())
@@ -31,8 +32,13 @@ def canonical(answer: str) -> str | None:
         value = Decimal(number[1] + number[2] + number[3].replace(",", "") + (number[4] or ""))
         digits = f"{value:f}" if value else "0"
         return digits.rstrip("0").rstrip(".") if "." in digits else digits
-    quoted = text.count("'") > 1 or text.count('"') > 1
-    return (text if quoted else text.casefold()) or None
+    if text.count("'") > 1 or text.count('"') > 1:
+        return text
+    return _WORD.sub(lambda word: _folded(word[0]), text) or None
+
+
+def _folded(word: str) -> str:
+    return word.casefold() if word.isupper() or word.istitle() or word.islower() else word
 
 
 def kind(answer: str) -> int:

@@ -15,10 +15,10 @@ _ELIGIBLE_TENTHS = 9
 def counterfactual(stream: Stream, ratio: float, seed: int = 0) -> Stream:
     """CF@r, with `ratio` = r from 0 to 0.9.
 
-    In each domain, an event is eligible when the most accurate peer is right and another is
-    wrong. Events are dropped until 90% are eligible. On a share `ratio` of those kept, the best
-    peer's response, answer and label are swapped with those of the wrong peer that has been used
-    least. The domains are then shuffled together.
+    In each domain, an event is eligible when the best peer (with the most credit) is right and
+    another is wrong. Events are dropped until 90% are eligible. On a share `ratio` of those kept,
+    the best peer's response, answer and label are swapped with those of the wrong peer that has
+    been used least. The domains are then shuffled together.
 
     For one seed, every ratio has the same events in the same order, and the swaps are nested.
     """

@@ -68,10 +68,23 @@ def project(
     return np.pad(coordinates, ((0, 0), (0, rank - len(components))))
 
 
-def change(old: Basis, new: Basis, rank: int) -> Float[np.ndarray, "rank rank"]:
-    """R, which takes old coordinates to new ones, and drops what the new basis lacks."""
-    overlap = new.components[:rank] @ old.components[:rank].T
-    return np.pad(overlap, (0, rank - len(overlap)))
+def variances(basis: Basis, rank: int) -> Float[np.ndarray, " rank"]:
+    """Of the coordinates that `project` gives; 0 before the first fit."""
+    return np.pad(basis.variances, (0, rank))[:rank]
+
+
+def change(
+    old: Basis, new: Basis, rank: int
+) -> tuple[Float[np.ndarray, "rank rank"], Float[np.ndarray, " rank"]]:
+    """R and d, where R·old + d is a task's new coordinates.
+
+    What the new basis has and the old one lacked cannot be recovered, and is left at 0.
+    """
+    components = new.components[:rank]
+    missing = (0, rank - len(components))
+    rotation = np.pad(components @ old.components[:rank].T, missing)
+    shift = np.pad(components @ (old.mean - new.mean), missing)
+    return rotation, shift
 
 
 def _random_rows(count: int, width: int) -> Float[np.ndarray, "count width"]:

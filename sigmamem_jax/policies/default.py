@@ -4,9 +4,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import jax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Int
 
 from sigmamem_jax.policies import route
+from sigmamem_jax.policies.directions import Change
 from sigmamem_jax.policies.forecast import Forecaster, Memory
 from sigmamem_jax.policies.rule import Batch, Decisions, Rule
 from sigmamem_jax.policies.vote import Ballot, Voter
@@ -44,6 +45,6 @@ class Default(Rule):
         ballot = self.voter.refresh(state.ballot) if self.voter and state.ballot else None
         return State(self.forecaster.refresh(state.memory), state.ledger, ballot)
 
-    def rebase(self, state: State, change: Float[Array, "components components"]) -> State:
+    def rebase(self, state: State, change: Change) -> State:
         ballot = self.voter.rebase(state.ballot, change) if self.voter and state.ballot else None
         return State(self.forecaster.rebase(state.memory, change), state.ledger, ballot)

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from sigmamem_jax.policies import mixture, posterior
+from sigmamem_jax.policies.directions import Change
 from sigmamem_jax.policies.forecast import Forecast, Forecaster, Memory
 from sigmamem_jax.policies.rule import Batch
 
@@ -20,22 +21,26 @@ class Explorer(Forecaster):
     mixture_ridge: float = (
         300.0  # one label an event, and from a peer that was chosen for its score
     )
+    whitening: float = 0.0
+    ridges: posterior.Ridges = posterior.RIDGES
     level_bonus: float = 0.35
     task_bonus: float = 0.15
 
     def init(self, peers: int) -> Memory:
         state = super().init(peers)
-        return state._replace(posterior=posterior.init(state.tasks))
+        return state._replace(posterior=posterior.init(state.tasks, self.ridges))
 
     def step(self, state: Memory, batch: Batch) -> tuple[Memory, Forecast]:
         assert state.posterior is not None
         assert len(batch.clock) == 1, "a choice must see the label before it"
-        belief = posterior.read(state.posterior, state.tasks, batch.directions(self.rank))
+        belief = posterior.read(
+            state.posterior, state.tasks, batch.tasks.directions(self.rank, self.whitening)
+        )
         tasks, _, evidence = self._replay_tasks(state, batch)
         blind, _, recent = self._replay_blind(state, batch)
         # Near an even chance, the log-odds are twice the expected outcome.
         signals = jnp.concatenate([2 * belief.outcome[None], recent])
-        mixed, log_odds = mixture.step(state.mixture, signals, batch)
+        mixed, log_odds = mixture.step(state.mixture, signals, batch.labels, batch.present)
 
         # As in MOSS, the bonus falls away for a peer that has had more than its share of trials.
         fair = belief.labels.sum(where=batch.present[0]) / _pool_size(batch)
@@ -45,10 +50,16 @@ class Explorer(Forecaster):
         return state, Forecast(log_odds, evidence, bonus)
 
     def refresh(self, state: Memory) -> Memory:
-        return _solved(super().refresh(state))
+        return self._solved(super().refresh(state))
 
-    def rebase(self, state: Memory, change: Float[Array, "components components"]) -> Memory:
-        return _solved(super().rebase(state, change))
+    def rebase(self, state: Memory, change: Change) -> Memory:
+        return self._solved(super().rebase(state, change))
+
+    def _solved(self, state: Memory) -> Memory:
+        assert state.posterior is not None
+        return state._replace(
+            posterior=posterior.refresh(state.posterior, state.tasks, self.ridges)
+        )
 
     def _prior(self) -> Float[Array, " signals"]:
         return jnp.array([1] + [0.1] * len(self.recent_decays), jnp.float32)
@@ -57,11 +68,6 @@ class Explorer(Forecaster):
         """Forgetting a peer means trying it again, which a larger pool can afford less often."""
         horizon = jnp.minimum(300 * _pool_size(batch) ** 1.5, 1e6)
         return 1 - 1 / horizon[None]
-
-
-def _solved(state: Memory) -> Memory:
-    assert state.posterior is not None
-    return state._replace(posterior=posterior.refresh(state.posterior, state.tasks))
 
 
 def _pool_size(batch: Batch) -> Float[Array, ""]:

@@ -11,6 +11,7 @@ from jax.scipy.special import logit
 from jaxtyping import Array, Float
 
 from sigmamem_jax.policies import mixture, tally
+from sigmamem_jax.policies.directions import Change, anchored
 from sigmamem_jax.policies.mixture import Mixture
 from sigmamem_jax.policies.posterior import Posterior
 from sigmamem_jax.policies.rule import Batch
@@ -40,7 +41,8 @@ class Forecaster:
     # Not 1: in float32, a count that never decays stops growing.
     task_decays: tuple[float, ...] = (0.99995, 0.995)
     recent_decays: tuple[float, ...] = (0.998, 0.99, 0.9)
-    anchor: float = 0.4
+    anchor: float = 0.3
+    whitening: float = 0.5
     mixture_ridge: float = 10.0
 
     def init(self, peers: int) -> Memory:
@@ -55,7 +57,7 @@ class Forecaster:
         blind, record, recent = self._replay_blind(state, batch)
         on_task = _shift(similar.rates(record, _TASK_PRIOR), record)
         signals = jnp.concatenate([_log_odds(record)[None], on_task, recent])
-        mixed, log_odds = mixture.step(state.mixture, signals, batch)
+        mixed, log_odds = mixture.step(state.mixture, signals, batch.labels, batch.present)
         return Memory(tasks, blind, mixed), Forecast(log_odds, evidence)
 
     def refresh(self, state: Memory) -> Memory:
@@ -63,8 +65,9 @@ class Forecaster:
             mixture=mixture.refresh(state.mixture, self._prior(), self.mixture_ridge)
         )
 
-    def rebase(self, state: Memory, change: Float[Array, "components components"]) -> Memory:
-        return state._replace(tasks=tally.rebase_anchored(state.tasks, change))
+    def rebase(self, state: Memory, change: Change) -> Memory:
+        transform = change.of_anchored(self.rank, self.anchor, self.whitening)
+        return state._replace(tasks=tally.rebase(state.tasks, transform))
 
     def _prior(self) -> Float[Array, " signals"]:
         """Until it learns otherwise, the mixture is the long task-conditioned rate."""
@@ -78,7 +81,7 @@ class Forecaster:
         self, state: Memory, batch: Batch
     ) -> tuple[tally.Tally, tally.Sums, Float[Array, "events peers"]]:
         """Also the evidence, scaled so that a fresh label on this very task would count 1."""
-        directions = tally.anchored(batch.directions(self.rank), self.anchor)
+        directions = anchored(batch.tasks.directions(self.rank, self.whitening), self.anchor)
         tasks, sums = tally.replay(state.tasks, directions, batch, self._decays(batch))
         likeness_to_itself = jnp.sum(directions**2, axis=1, keepdims=True) ** 2
         return tasks, sums, sums.labels[0] / jnp.maximum(likeness_to_itself, 1e-12)

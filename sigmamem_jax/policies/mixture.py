@@ -1,4 +1,4 @@
-"""A small logistic regression, shared by all peers, that learns which horizons to believe."""
+"""A small online logistic regression, shared by all peers, that learns how to weigh signals."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from sigmamem_jax.kernels.precision import contract
-from sigmamem_jax.policies.rule import PERIOD, Batch
+from sigmamem_jax.policies.rule import PERIOD
 
 FORGETTING = 0.9995**PERIOD
 _MIN_VARIANCE = 0.02  # bounds the step that one surprising label can cause
@@ -28,14 +28,17 @@ def init(prior: Float[Array, " signals"]) -> Mixture:
 
 
 def step(
-    state: Mixture, signals: Float[Array, "signals events peers"], batch: Batch
+    state: Mixture,
+    signals: Float[Array, "signals events peers"],
+    labels: Float[Array, "events peers"],
+    present: Bool[Array, "events peers"],
 ) -> tuple[Mixture, Float[Array, "events peers"]]:
     """The log-odds of each peer being right. Labels are gathered, and take effect at `refresh`."""
-    features = _features(signals, batch.present)
+    features, graded = _features(signals, present), ~jnp.isnan(labels)
     log_odds = jnp.sum(features * state.weights[:, None, None], axis=0)
     predicted = jax.nn.sigmoid(log_odds)
-    variance = jnp.where(batch.graded, jnp.maximum(predicted * (1 - predicted), _MIN_VARIANCE), 0)
-    target = variance * log_odds + jnp.where(batch.graded, batch.labels - predicted, 0)
+    variance = jnp.where(graded, jnp.maximum(predicted * (1 - predicted), _MIN_VARIANCE), 0)
+    target = variance * log_odds + jnp.where(graded, labels - predicted, 0)
     curvature = state.curvature + contract("ftp,gtp->fg", features * variance[None], features)
     moment = state.moment + contract("ftp,tp->f", features, target)
     return Mixture(state.weights, curvature, moment), log_odds

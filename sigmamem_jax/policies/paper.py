@@ -4,11 +4,12 @@ from dataclasses import dataclass, field
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import ArrayLike
 
 from sigmamem_jax import competence
 from sigmamem_jax.competence import Competence
 from sigmamem_jax.policies import choice
+from sigmamem_jax.policies.directions import Change
 from sigmamem_jax.policies.rule import Batch, Decisions, Rule
 
 
@@ -25,7 +26,7 @@ class Paper(Rule):
         return competence.init(peers, self.rank)
 
     def step(self, state: Competence, batch: Batch) -> tuple[Competence, dict[str, Decisions]]:
-        directions = batch.directions(self.rank)
+        directions = batch.tasks.directions(self.rank)
         # The rule needs a unit direction, so all empty tasks share the first axis.
         directions = directions.at[:, 0].add(jnp.where(directions.any(axis=1), 0.0, 1.0))
         state, scores = competence.replay(state, directions, batch.outcomes, self.decay, self.rate)
@@ -34,7 +35,5 @@ class Paper(Rule):
             "paper_vote": Decisions(choice.weighted_vote(scores, batch.groups, batch.clock)),
         }
 
-    def rebase(
-        self, state: Competence, change: Float[Array, "components components"]
-    ) -> Competence:
-        return competence.rebase(state, change[: self.rank, : self.rank])
+    def rebase(self, state: Competence, change: Change) -> Competence:
+        return competence.rebase(state, change.turn(self.rank))

@@ -22,10 +22,19 @@ from sigmamem_jax.policies.tally import Tally
 ANCHOR = 1.0
 _SCALE = 1 + ANCHOR**2  # undoes the scaling of anchored directions to unit length
 
-# Ridge strengths, in labels.
-_LEVEL_RIDGE, _POOL_LEVEL_RIDGE, _POOL_SLOPE_RIDGE, _FIRST_SLOPE_RIDGE = 1.0, 1.0, 6.0, 64.0
+_LEVEL_RIDGE = 1.0  # for a peer and for the pool
 _NOISE_VARIANCE = 0.7
-_SLOPE_RIDGE_INERTIA = 8.0
+
+
+class Ridges(NamedTuple):
+    """How strongly slopes are drawn toward their prior, in labels."""
+
+    pool: float
+    peers: float  # at first; then it is learned
+    inertia: float  # how slowly
+
+
+RIDGES = Ridges(pool=6.0, peers=64.0, inertia=8.0)
 
 
 class Posterior(NamedTuple):
@@ -43,12 +52,12 @@ class Belief(NamedTuple):
     task_doubt: Float[Array, "events peers"]  # the posterior deviation, in units of the noise
 
 
-def init(tally: Tally) -> Posterior:
-    return _solve(tally, jnp.float32(_FIRST_SLOPE_RIDGE))
+def init(tally: Tally, ridges: Ridges) -> Posterior:
+    return _solve(tally, jnp.float32(ridges.peers), ridges)
 
 
-def refresh(state: Posterior, tally: Tally) -> Posterior:
-    return _solve(tally, state.slope_ridge)
+def refresh(state: Posterior, tally: Tally, ridges: Ridges) -> Posterior:
+    return _solve(tally, state.slope_ridge, ridges)
 
 
 def read(state: Posterior, tally: Tally, directions: Float[Array, "events rank"]) -> Belief:
@@ -63,7 +72,7 @@ def read(state: Posterior, tally: Tally, directions: Float[Array, "events rank"]
     return Belief(outcome, labels, jnp.sqrt(jnp.maximum(variance, 0)))
 
 
-def _solve(tally: Tally, slope_ridge: Float[Array, ""]) -> Posterior:
+def _solve(tally: Tally, slope_ridge: Float[Array, ""], ridges: Ridges) -> Posterior:
     sums = _SCALE * competence.matrices(Competence(tally.packed[0]))
     moment, gram = sums[0::2, 0], sums[1::2]
     is_level = jnp.arange(tally.rank) == 0
@@ -74,7 +83,7 @@ def _solve(tally: Tally, slope_ridge: Float[Array, ""]) -> Posterior:
     # How far the data, and not the prior, set each peer's coefficients: 0 for a peer never graded.
     determined = contract("pij,pjk->pik", covariance, gram)
     alone = contract("pij,pj->pi", covariance, moment)
-    pool_ridge = jnp.where(is_level, _POOL_LEVEL_RIDGE, _POOL_SLOPE_RIDGE)
+    pool_ridge = jnp.where(is_level, _LEVEL_RIDGE, ridges.pool)
     pool = jnp.linalg.solve(
         ridge[:, None] * determined.sum(axis=0) + jnp.diag(pool_ridge), ridge * alone.sum(axis=0)
     )
@@ -83,7 +92,5 @@ def _solve(tally: Tally, slope_ridge: Float[Array, ""]) -> Posterior:
     # MacKay's evidence update, one step a period.
     freedom = jnp.trace(determined[:, 1:, 1:], axis1=1, axis2=2).sum()
     spread = jnp.sum(own[:, 1:] ** 2) / _NOISE_VARIANCE
-    learned = (freedom + _SLOPE_RIDGE_INERTIA) / (
-        spread + _SLOPE_RIDGE_INERTIA / _FIRST_SLOPE_RIDGE
-    )
+    learned = (freedom + ridges.inertia) / (spread + ridges.inertia / ridges.peers)
     return Posterior((own + pool[None])[:, 1:], covariance, pool[0], jnp.maximum(learned, 1))

@@ -17,7 +17,8 @@ from sigmamem_jax.policies.forecast import Forecast
 from sigmamem_jax.policies.rule import Batch, Decisions
 
 _TEMPERATURE = 0.005  # peers this close in probability share the traffic
-_FLOOR = 0.005  # the share of choices made uniformly, which bounds every inverse propensity
+_FLOOR = 0.005  # the share of choices made blindly, which bounds every inverse propensity
+_FLOOR_BUDGET = 0.1  # the most of a budget that those may spend
 _COST_MEMORY = 500  # a peer's expected cost is the mean of about this many of its last costs
 _PRICE_RANGE = 10.0  # in e-folds
 _PACE = 4.0  # the price moves by one e-fold for this many typical swings of the balance
@@ -52,41 +53,53 @@ def step(
     ledger: Ledger, forecast: Forecast, batch: Batch, allowance: Allowance | None
 ) -> tuple[Ledger, Decisions]:
     if allowance is None:
-        return ledger, _choose(forecast, batch, None)
+        return ledger, _choose(forecast, batch, *[jnp.zeros_like(ledger.costs)] * 2)
 
     def one(ledger: Ledger, event: tuple[Forecast, Batch]) -> tuple[Ledger, Decisions]:
         forecast, batch = jax.tree.map(lambda x: x[None], event)
-        decisions = _choose(forecast, batch, _charges(ledger, batch, allowance))
+        decisions = _choose(forecast, batch, *_charges(ledger, batch, allowance))
         ledger = _settle(ledger, decisions, batch, allowance)
         return ledger, jax.tree.map(lambda x: x[0], decisions)
 
     return jax.lax.scan(one, ledger, (forecast, batch))
 
 
-def _choose(forecast: Forecast, batch: Batch, charges: Float[Array, " peers"] | None) -> Decisions:
+def _choose(
+    forecast: Forecast,
+    batch: Batch,
+    charges: Float[Array, " peers"],
+    restraint: Float[Array, " peers"],
+) -> Decisions:
     probabilities = jax.nn.sigmoid(forecast.log_odds)
-    index = probabilities if charges is None else probabilities - charges[None]
+    index = probabilities - charges[None]
     if forecast.bonus is None:
         peer, propensity = choice.best(index, batch.present, batch.clock), None
     else:
         greedy = jax.nn.softmax((index + forecast.bonus) / _TEMPERATURE, where=batch.present)
-        uniform = jax.nn.softmax(jnp.zeros_like(index), where=batch.present)
-        propensities = (1 - _FLOOR) * greedy + _FLOOR * uniform
+        blind = jax.nn.softmax(jnp.zeros_like(index) - restraint[None], where=batch.present)
+        propensities = (1 - _FLOOR) * greedy + _FLOOR * blind
         peer = choice.draw(propensities, batch.chance)
         propensity = choice.of_peer(propensities, peer)
     confidence = choice.of_peer(probabilities, peer)
     return Decisions(peer, confidence, propensity, probabilities, forecast.evidence)
 
 
-def _charges(ledger: Ledger, event: Batch, allowance: Allowance) -> Float[Array, " peers"]:
-    """Price × expected cost, over that of the cheapest peer present."""
+def _charges(
+    ledger: Ledger, event: Batch, allowance: Allowance
+) -> tuple[Float[Array, " peers"], Float[Array, " peers"]]:
+    """Price × expected cost, and the log of how much less often each peer is tried blindly."""
     present = event.present[0]
     extra = jnp.where(present, ledger.costs - ledger.costs.min(where=present, initial=1e30), 0)
     saved = ledger.balance / _balance_unit(ledger, allowance)
-    if isinstance(allowance, Budget):  # at first, the whole budget is worth all the accuracy
-        return extra / jnp.maximum(allowance.amount, 1e-30) * jnp.exp(1 - jnp.maximum(saved, -20))
-    dearest = jnp.maximum(extra.max(), 1e-30)
-    return extra / dearest * jnp.exp(saved + 4 - _PRICE_RANGE)
+    if isinstance(allowance, GiveUp):
+        relative = extra / jnp.maximum(extra.max(), 1e-30)
+        return relative * jnp.exp(saved + 4 - _PRICE_RANGE), jnp.zeros_like(extra)
+    # At first, one budget is worth more than all the accuracy.
+    relative = jnp.minimum(extra / jnp.maximum(allowance.amount, 1e-30), 1e12)
+    restraint = jnp.log(
+        jnp.maximum(relative * present.sum(dtype=extra.dtype) * _FLOOR / _FLOOR_BUDGET, 1)
+    )
+    return relative * jnp.exp(1 - jnp.maximum(saved, -20)), restraint
 
 
 def _balance_unit(ledger: Ledger, allowance: Allowance) -> Float[Array, ""]:
@@ -97,7 +110,9 @@ def _balance_unit(ledger: Ledger, allowance: Allowance) -> Float[Array, ""]:
 
 def _settle(ledger: Ledger, decisions: Decisions, event: Batch, allowance: Allowance) -> Ledger:
     seen = ~jnp.isnan(event.costs[0])
-    costs = jnp.where(seen, event.costs[0], ledger.costs)
+    # A peer that has been asked and has never given a cost must not go on looking free.
+    silent = (jnp.arange(len(seen)) == decisions.peer[0]) & (ledger.counts == 0)
+    costs = jnp.where(seen, event.costs[0], jnp.where(silent, ledger.costs.max(), ledger.costs))
     counts = jnp.minimum(ledger.counts + jnp.where(seen, 1.0, 0.0), _COST_MEMORY)
     ledger = Ledger(
         ledger.costs + (costs - ledger.costs) / jnp.maximum(counts, 1), counts, ledger.balance

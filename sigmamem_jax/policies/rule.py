@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from sigmamem_jax.policies.directions import Change, Tasks
+
 PERIOD = 32  # events between two calls of `Rule.refresh`
 
 
@@ -12,7 +14,7 @@ class Batch(NamedTuple):
     """Consecutive events. A row with no peer present is padding."""
 
     clock: Int[Array, " events"]  # how many events came before
-    coordinates: Float[Array, "events components"]  # the task, centred and projected
+    tasks: Tasks
     present: Bool[Array, "events peers"]
     labels: Float[Array, "events peers"]  # credit from 0 to 1; NaN if not graded
     costs: Float[Array, "events peers"]  # NaN if not known
@@ -28,12 +30,6 @@ class Batch(NamedTuple):
     def outcomes(self) -> Float[Array, "events peers"]:
         """From −1 for wrong to 1 for right; 0 if not graded."""
         return jnp.where(self.graded, 2 * self.labels - 1, 0)
-
-    def directions(self, rank: int) -> Float[Array, "events rank"]:
-        """Unit rows, or zeros for a task of which nothing is known."""
-        leading = self.coordinates[:, :rank]
-        squared = jnp.sum(leading**2, axis=1, keepdims=True)
-        return jnp.where(squared > 1e-12, leading / jnp.sqrt(jnp.maximum(squared, 1e-12)), 0)
 
     def seen_by(self, chosen: Int[Array, " events"]) -> "Batch":
         """What is learned by asking the chosen peer alone."""
@@ -75,6 +71,6 @@ class Rule:
         """Solve again for whatever is held fixed within a period."""
         return state
 
-    def rebase(self, state: Any, change: Float[Array, "components components"]) -> Any:
-        """Carry the state into new coordinates, where `change` takes old ones to new ones."""
+    def rebase(self, state: Any, change: Change) -> Any:
+        """Carry the state into new coordinates."""
         return state

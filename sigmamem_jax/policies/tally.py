@@ -1,6 +1,5 @@
 """Competence states at several horizons, each with a twin that counts the evidence behind it."""
 
-import math
 from typing import NamedTuple
 
 import jax
@@ -50,19 +49,5 @@ def replay(
     return tally, Sums(scores[:, :, 0::2], jnp.maximum(scores[:, :, 1::2], 0))
 
 
-def anchored(
-    directions: Float[Array, "events rank"], anchor: float
-) -> Float[Array, "events anchored"]:
-    """Directions with a constant first coordinate.
-
-    A score cannot tell φ from −φ, though after centring those are the least alike of tasks. The
-    constant parts them, and keeps an empty task from having no direction at all.
-    """
-    constant = jnp.full((len(directions), 1), anchor, directions.dtype)
-    return jnp.concatenate([constant, directions], axis=1) / math.hypot(1, anchor)
-
-
-def rebase_anchored(tally: Tally, change: Float[Array, "components components"]) -> Tally:
-    rank = tally.rank - 1
-    transform = jnp.eye(rank + 1, dtype=change.dtype).at[1:, 1:].set(change[:rank, :rank])
+def rebase(tally: Tally, transform: Float[Array, "rank rank"]) -> Tally:
     return jax.vmap(lambda state: competence.rebase(state, transform))(tally)

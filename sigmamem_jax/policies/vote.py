@@ -1,7 +1,7 @@
 """A vote that learns what an answer's support is worth, and discounts peers who err together.
 
 Each distinct answer gets a logit, and so does "none of these", at 0. The softmax is trained on
-past labels, so its top probability is a confidence. A logit has three parts:
+past labels. A logit has three parts:
 
 - features of the answer's support, from the forecast, under weights shared by all peers;
 - a weight for each supporter, linear in the task's direction;
@@ -16,18 +16,20 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.scipy.special import logit
 from jaxtyping import Array, Bool, Float, Int
 
 from sigmamem_jax.kernels.precision import contract
-from sigmamem_jax.policies import choice, tally
-from sigmamem_jax.policies.mixture import FORGETTING
+from sigmamem_jax.policies import choice, mixture, tally
+from sigmamem_jax.policies.directions import Change
+from sigmamem_jax.policies.mixture import FORGETTING, Mixture
 from sigmamem_jax.policies.rule import PERIOD, Batch, Decisions
 
 KINDS = 4096
 _SLOW_DECAY = 0.9998
 _SHARPNESS = 3.0  # a peer's say in the first feature is its odds of being right, to this power
 _FIRST_SHARED = (0.7, 0.7, 0.0, 0.5)
-_SHARED_RIDGE = 3.0
+_FIRST_CALIBRATION, _CALIBRATION_RIDGE = (1.0, 0.0), 10.0
 _PEER_INERTIA = 100.0  # AdaGrad's first sum of squares: short records move a weight little
 
 
@@ -44,6 +46,7 @@ class Ballot(NamedTuple):
     shared_squares: Float[Array, "features features"]
     peers: Adagrad
     kinds: Adagrad
+    calibration: Mixture
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,7 @@ class Voter:
     """Settings other than `rank` are for ablations."""
 
     rank: int = 32
+    shared_ridge: float = 3.0
     peer_rate: float = 0.5
     kind_rate: float = 0.3
     discount: bool = True
@@ -64,6 +68,7 @@ class Voter:
             jnp.zeros(shared.shape * 2, jnp.float32),
             _adagrad(peers, 1 + self.rank),
             _adagrad(KINDS, 1),
+            mixture.init(jnp.array(_FIRST_CALIBRATION)),
         )
 
     def step(
@@ -78,17 +83,18 @@ class Voter:
         errors, originality = _originality(state.errors, votes, batch)
         shares = votes * originality if self.discount else votes
         features = _features(log_odds, shares, batch.groups)
-        inputs = jnp.pad(batch.directions(self.rank), ((0, 0), (1, 0)), constant_values=0.7)
+        inputs = jnp.pad(batch.tasks.directions(self.rank), ((0, 0), (1, 0)), constant_values=0.7)
         speakers, kinds = choice.speakers(batch.groups), batch.kinds % KINDS
 
         own = shares * contract("tr,pr->tp", inputs, state.peers.weights)
         logits = jnp.sum(features * state.shared[:, None, None], axis=0)
         logits += choice.by_answer(own, batch.groups) + state.kinds.weights[kinds, 0]
         winner = choice.best(logits, speakers, batch.clock)
-        confidence = choice.of_peer(_softmax_with_none(logits, speakers), winner)
+        calibration, confidence = _confidence(state.calibration, logits, log_odds, winner, batch)
 
         error = _error(logits, speakers, batch)
         by_event = jnp.sum(features * error[None], axis=2)
+        # Without the factor `shares`, which AdaGrad's scaling would cancel anyway.
         by_peer = choice.of_answer(error, batch.groups)
         peers = state.peers._replace(
             gradient=state.peers.gradient + contract("tp,tr->pr", by_peer, inputs),
@@ -100,12 +106,12 @@ class Voter:
         )
         gradient = state.shared_gradient + by_event.sum(axis=1)
         squares = state.shared_squares + contract("ft,gt->fg", by_event, by_event)
-        state = Ballot(errors, state.shared, gradient, squares, peers, by_kind)
+        state = Ballot(errors, state.shared, gradient, squares, peers, by_kind, calibration)
         return state, Decisions(winner, confidence)
 
     def refresh(self, state: Ballot) -> Ballot:
         """An online Newton step for the shared weights, and an AdaGrad step for the rest."""
-        ridge = _SHARED_RIDGE * jnp.eye(len(state.shared), dtype=state.shared.dtype)
+        ridge = self.shared_ridge * jnp.eye(len(state.shared), dtype=state.shared.dtype)
         return Ballot(
             state.errors,
             state.shared + jnp.linalg.solve(state.shared_squares + ridge, state.shared_gradient),
@@ -113,11 +119,12 @@ class Voter:
             FORGETTING * state.shared_squares,
             _descend(state.peers, self.peer_rate, _PEER_INERTIA),
             _descend(state.kinds, self.kind_rate, 1.0),
+            mixture.refresh(state.calibration, jnp.array(_FIRST_CALIBRATION), _CALIBRATION_RIDGE),
         )
 
-    def rebase(self, state: Ballot, change: Float[Array, "components components"]) -> Ballot:
+    def rebase(self, state: Ballot, change: Change) -> Ballot:
         weights = state.peers.weights
-        slopes = contract("ab,pb->pa", change[: self.rank, : self.rank], weights[:, 1:])
+        slopes = contract("ab,pb->pa", change.turn(self.rank), weights[:, 1:])
         return state._replace(peers=state.peers._replace(weights=weights.at[:, 1:].set(slopes)))
 
 
@@ -159,6 +166,25 @@ def _features(
             jnp.ones_like(say),
         ]
     )
+
+
+def _confidence(
+    state: Mixture,
+    logits: Float[Array, "events peers"],
+    log_odds: Float[Array, "events peers"],
+    winner: Int[Array, " events"],
+    batch: Batch,
+) -> tuple[Mixture, Float[Array, " events"]]:
+    """The chance that the winner is right, from its softmax share and its speaker's forecast.
+
+    The share alone would be too low where several different answers can all be right.
+    """
+    share = choice.of_peer(_softmax_with_none(logits, choice.speakers(batch.groups)), winner)
+    signals = jnp.stack([logit(jnp.clip(share, 1e-4, 1 - 1e-4)), choice.of_peer(log_odds, winner)])
+    there = (winner >= 0)[:, None]
+    label = jnp.where(there, choice.of_peer(batch.labels, winner)[:, None], jnp.nan)
+    state, calibrated = mixture.step(state, signals[:, :, None], label, there)
+    return state, jnp.where(there, jax.nn.sigmoid(calibrated), 0)[:, 0]
 
 
 def _softmax_with_none(
