@@ -18,6 +18,8 @@ from sigmamem_jax.kernels import packing
 
 DECAY, RATE = np.float32(0.99), np.float32(1)
 LONGEST_CALL = 1.5  # seconds; a slower contender replays a prefix of the events
+FEWEST_EVENTS = 64  # so that copying the state once does not count against it
+COSTED_EVENTS = 512  # compile time and memory are for this many, the same for all
 PRODUCT_SIZE = 2048
 OTHERS = ["plain scan", "plain Numba", "tuned Numba"]
 
@@ -39,7 +41,7 @@ def prefix(function, state, directions, outcomes):
         lambda: function(state, directions[:count], outcomes[:count], DECAY, RATE)
     )
     empty = measure.seconds(lambda: state.copy())
-    count = max(int(count * LONGEST_CALL / max(probe - empty, probe / 4)), count)
+    count = max(int(count * LONGEST_CALL / max(probe - empty, probe / 4)), FEWEST_EVENTS)
     return state, directions[:count], outcomes[:count], DECAY, RATE
 
 
@@ -93,7 +95,11 @@ def run(peers, rank, rounds):
         "plain Numba": (f := baselines.plain_numba, prefix(f, full, *host), numba_costs),
         "tuned Numba": (f := baselines.tuned_numba, prefix(f, packed, *host), numba_costs),
     }
-    costs = {name: cost(f, arguments) for name, (f, arguments, cost) in contenders.items()}
+    sample = {jax_costs: device, numba_costs: host}
+    costs = {
+        name: cost(f, (state, *(x[:COSTED_EVENTS] for x in sample[cost]), DECAY, RATE))
+        for name, (f, (state, *_), cost) in contenders.items()
+    }
     calls = {name: partial(f, *arguments) for name, (f, arguments, _) in contenders.items()}
     scores = {name: np.asarray(call()[1]) for name, call in calls.items()}
     for name, found in scores.items():
@@ -146,7 +152,7 @@ def print_results(results):
     measure.print_table(
         ["peers", "rank", "events/s", *(f"× {name}" for name in OTHERS), "product rate"], speed
     )
-    print("Compile time and peak memory:\n")
+    print(f"Compile time and peak memory, for {COSTED_EVENTS} events:\n")
     measure.print_table(["peers", "rank", "sigmamem", *OTHERS], costs)
 
 

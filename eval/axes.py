@@ -15,17 +15,17 @@ RATIOS, SHARES = [0, 0.5, 0.7, 0.9], [0.05, 0.1, 0.25, 0.5, 1.0]
 
 
 def counterfactual(name, ratio, orders):
-    """The seed decides which events are kept, so pairs are matched within one seed's stream."""
-    case, totals = streams.load(name), {}
+    """The seed decides which events are kept."""
+    case, credits = streams.load(name), {}
     row = {event: t for t, event in enumerate(case.stream.ids)}
     for seed in range(orders):
         stream = events.counterfactual(case.stream, ratio, seed)
         source = np.array([row[event] for event in stream.ids])
-        found = streams.Case(stream, case.vectors[source], source).credits(RULES)
-        for rule, credit in (found | {"kept": 1}).items():
-            totals.setdefault(rule, np.zeros(len(row)))[source] += credit
-    kept = totals.pop("kept")
-    return {rule: total[kept > 0] / kept[kept > 0] for rule, total in totals.items()}
+        for rule, credit in (
+            streams.Case(stream, case.vectors[source], source).credits(RULES).items()
+        ):
+            credits.setdefault(rule, np.full((orders, len(row)), np.nan))[seed, source] = credit
+    return credits
 
 
 def sparse(name, share, orders):
@@ -70,7 +70,7 @@ def plot(by_ratio, by_share):
         ]
         for axes, (columns, xs, label) in zip(row, panels, strict=True):
             for rule in RULES.split(","):
-                ys = [100 * column[rule].mean() for column in columns.values()]
+                ys = [100 * np.nanmean(column[rule]) for column in columns.values()]
                 axes.plot(100 * np.array(xs), ys, "o-", label=rule)
             axes.set(title=name, xlabel=label, ylabel="accuracy, %", xticks=100 * np.array(xs))
             axes.grid(alpha=0.3)

@@ -4,6 +4,8 @@ import publish
 import rivals
 import streams
 
+from sigmamem_jax.evaluation import evaluate
+
 STEADY = ["llmrouter", "mmlu_pro", "zeroeval"]
 CHANGING = [f"{name}, {change}" for change in ("blocked", "shifted") for name in STEADY[:2]]
 
@@ -11,6 +13,7 @@ CHANGING = [f"{name}, {change}" for change in ("blocked", "shifted") for name in
 def routing(case, _):
     table, directions = case.stream.table(), rivals.features(case)
     return case.credits("route,paper_route,beta,best_fixed") | {
+        "route, hashed encoder": evaluate(case.stream, rules="route").credit("route"),
         "paper_route, decay 1": case.credits("paper_route", decay=1, rank=32)["paper_route"],
         "100 nearest neighbours": rivals.nearest_neighbours(table, directions),
         "32 k-means clusters": rivals.k_means(table, directions),

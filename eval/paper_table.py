@@ -2,30 +2,17 @@
 
 import numpy as np
 import publish
+from paper_pool import simulate
 
 from sigmamem_jax import events
 from sigmamem_jax.evaluation import evaluate
 
-DOMAINS = {
-    "maths": (1216, [0.9153, 0.1842, 0.5181]),
-    "retrieval": (1075, [0.2698, 0.9321, 0.3721]),
-    "code": (394, [0.2335, 0.0863, 0.6853]),
-}
 RATIOS = [0, 0.5, 0.7, 0.9]
 PUBLISHED = {
     "Beta": [51.43, 58.18, 67.26, 75.23],
     "best fixed peer": [55.68, 62.91, 69.65, 75.79],
     "route, mean of five centre models": [69.64, 57.21, 66.63, 75.91],
 }
-
-
-def simulate(seed):
-    rng = np.random.default_rng(seed)
-    return events.from_records(
-        {"domain": domain, "peers": {f"peer{p}": {"correct": y} for p, y in enumerate(row)}}
-        for domain, (count, chances) in DOMAINS.items()
-        for row in rng.random((count, 3)) < chances
-    )
 
 
 def accuracies(source, ratio, seed):

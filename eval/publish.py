@@ -8,8 +8,6 @@ from pathlib import Path
 import numpy as np
 import streams
 
-from sigmamem_jax.evaluation import metrics
-
 DOCS = Path(__file__).parents[1] / "docs"
 
 
@@ -39,7 +37,7 @@ def figure(name, made, args):
 
 
 def over_orders(label, run, orders):
-    """Each rule's credit on each event, averaged over the orders.
+    """Each rule's credit, [orders, events].
 
     `run(case, order)` gives the credits in one order, with NaN for events that do not count.
     """
@@ -48,8 +46,7 @@ def over_orders(label, run, orders):
         print(f"{label}, order {order}", end="\r", file=sys.stderr)
         case = streams.variant(label, order)
         runs.append({name: case.in_file_order(c) for name, c in run(case, order).items()})
-    stacks = {name: np.array([run[name] for run in runs]) for name in runs[0]}
-    return {name: np.nanmean(s[:, ~np.isnan(s).all(axis=0)], axis=0) for name, s in stacks.items()}
+    return {name: np.array([run[name] for run in runs]) for name in runs[0]}
 
 
 def paired(name, columns, args):
@@ -64,9 +61,13 @@ def paired(name, columns, args):
 def _cell(column, rule, first):
     if rule not in column:
         return ""
-    accuracy = f"{100 * column[rule].mean():.1f}"
+    accuracy = f"{100 * np.nanmean(column[rule]):.1f}"
     if rule == first:
         return accuracy
-    gap = metrics.difference(column[rule], column[first])
-    text = f"{accuracy} ({100 * gap.value:+.1f} ±{50 * (gap.high - gap.low):.1f})"
-    return f"**{text}**" if gap.value > 0 else text
+    gaps = 100 * (column[rule] - column[first])
+    gaps = gaps[:, ~np.isnan(gaps).all(axis=0)]
+    # Both the events and the orders are samples: a rule that explores can lose a whole run.
+    means = [np.nanmean(gaps, axis=axis) for axis in (0, 1)]
+    variance = sum(m.var(ddof=1) / len(m) for m in means if len(m) > 1)
+    text = f"{accuracy} ({np.nanmean(gaps):+.1f} ±{1.96 * variance**0.5:.1f})"
+    return f"**{text}**" if np.nanmean(gaps) >= 0.05 else text

@@ -7,7 +7,7 @@ from crowdkit.aggregation import DawidSkene
 from sklearn.cluster import KMeans
 
 NEIGHBOURS, CLUSTERS = 100, 32
-UCB_WIDTH = 0.5
+PRIOR_LABELS, UCB_WIDTHS = (0.5, 4, 32), (0.25, 0.5, 1.0)
 VW_SETTINGS = "--cb_explore_adf --squarecb --gamma_scale 100 -q sa --quiet"
 
 
@@ -31,11 +31,22 @@ def _sums(table):
     return np.stack([np.nan_to_num(table.labels), ~np.isnan(table.labels)], axis=1).astype("f")
 
 
+def _before(new):
+    return np.cumsum(new, axis=0) - new
+
+
+def _best_of(credits):
+    """A rival gets its best setting on each run, chosen in hindsight."""
+    return max(credits, key=np.mean)
+
+
 def _credit(sums, table):
-    """Route to the top rate, under a uniform prior."""
-    rates = (sums[:, 0] + 1) / (sums[:, 1] + 2)
-    peer = np.where(table.present, rates, -1).argmax(axis=1)
-    return np.nan_to_num(table.labels[np.arange(len(peer)), peer])
+    """Route to the top rate, drawn toward the peer's own record."""
+    totals = _before(_sums(table))
+    record = (totals[:, 0] + 1) / (totals[:, 1] + 2)
+    rates = ((sums[:, 0] + k * record) / (sums[:, 1] + k) for k in PRIOR_LABELS)
+    peers = (np.where(table.present, r, -1).argmax(axis=1) for r in rates)
+    return _best_of(np.nan_to_num(table.labels[np.arange(len(p)), p]) for p in peers)
 
 
 def domain_beta(table, domains, decay):
@@ -50,7 +61,7 @@ def domain_beta(table, domains, decay):
 
 def nearest_neighbours(table, directions):
     new = _sums(table)
-    before = np.cumsum(new, axis=0) - new
+    before = _before(new)
     for start in range(NEIGHBOURS, len(new), 256):
         stop = min(start + 256, len(new))
         distance = -directions[start:stop] @ directions[:stop].T
@@ -62,7 +73,7 @@ def nearest_neighbours(table, directions):
 def k_means(table, directions):
     """Rates by cluster, with the clusters refitted on past tasks every 512 events."""
     new, centres = _sums(table), "k-means++"
-    before = np.cumsum(new, axis=0) - new
+    before = _before(new)
     starts = [128, 256, *range(512, len(new), 512)]
     for start, stop in zip(starts, [*starts[1:], len(new)], strict=True):
         model = KMeans(CLUSTERS, init=centres, n_init=1, max_iter=20, random_state=0)
@@ -76,13 +87,17 @@ def k_means(table, directions):
 
 
 def linear_ucb(table, directions):
+    return _best_of(_linear_ucb(table, directions, bonus) for bonus in UCB_WIDTHS)
+
+
+def _linear_ucb(table, directions, bonus):
     inputs = np.hstack([np.ones((len(directions), 1)), directions])
     (events, peers), width = table.labels.shape, inputs.shape[1]
     inverse, moment = np.tile(np.eye(width), (peers, 1, 1)), np.zeros((peers, width))
     credit = np.zeros(events)
     for t, x in enumerate(inputs):
         pulled = inverse @ x
-        index = np.sum(pulled * moment, axis=1) + UCB_WIDTH * np.sqrt(pulled @ x)
+        index = np.sum(pulled * moment, axis=1) + bonus * np.sqrt(pulled @ x)
         p = np.where(table.present[t], index, -np.inf).argmax()
         credit[t] = np.nan_to_num(table.labels[t, p])
         inverse[p] -= np.outer(pulled[p], pulled[p]) / (1 + pulled[p] @ x)
@@ -109,7 +124,7 @@ def vowpal_wabbit(table, directions, seed):
 def independent_log_odds(table):
     """Each peer's weight is its log-odds so far, against one of the wrong answers on offer."""
     new = _sums(table)
-    before = np.cumsum(new, axis=0) - new
+    before = _before(new)
     log_odds = np.log((before[:, 0] + 1) / (before[:, 1] - before[:, 0] + 1))
     credit, most = np.zeros(len(new)), 2
     for t, groups in enumerate(table.groups):

@@ -1,10 +1,15 @@
+import runpy
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from sigmamem_jax.errors import InputError
+from sigmamem_jax.evaluation import evaluate
 from sigmamem_jax.events import counterfactual
 from tests import worlds
 
+PAPER_POOL = Path(__file__).parents[1] / "eval" / "paper_pool.py"
 SOURCE = worlds.stream(*worlds.specialists(800))
 
 
@@ -39,6 +44,15 @@ def test_swaps_are_nested_balanced_and_move_the_answer_with_the_label():
         first = changed[np.array(stream.domains) == "d0"].sum(axis=0)
         assert first[0] == first[1:].sum()
         assert np.ptp(first[1:]) <= 3
+
+
+def test_beta_lands_within_three_points_of_the_published_row_on_simulated_streams():
+    published = {0: 0.5143, 0.5: 0.5818, 0.7: 0.6726, 0.9: 0.7523}
+    sources = [runpy.run_path(PAPER_POOL)["simulate"](seed) for seed in range(3)]
+    for ratio, figure in published.items():
+        streams = [counterfactual(source, ratio) for source in sources]
+        found = [evaluate(s, rules="beta", vectors=np.ones((len(s), 1))).accuracy for s in streams]
+        assert np.mean([run["beta"] for run in found]) == pytest.approx(figure, abs=0.03)
 
 
 def test_impossible_requests_are_named():

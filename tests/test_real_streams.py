@@ -27,6 +27,12 @@ def test_mmlu_pro(real_stream):
     assert max(summary["calibration_error"].values()) < 0.03
 
 
+def test_llmrouter_with_full_and_with_chosen_feedback(real_stream):
+    stream = real_stream("llmrouter")
+    assert evaluate(stream, rules="route").accuracy["route"] >= 0.676
+    assert evaluate(stream, rules="route", feedback="chosen").accuracy["route"] >= 0.643
+
+
 def test_ten_copies_of_a_weak_peer_hardly_move_the_vote(real_stream):
     stream = real_stream("zeroeval")
     weak = stream.peers[stream.table().labels.mean(axis=0).argmin()]
@@ -35,5 +41,6 @@ def test_ten_copies_of_a_weak_peer_hardly_move_the_vote(real_stream):
         for r in to_records(stream)
     )
     before, after = (evaluate(s, rules="vote,majority").accuracy for s in (stream, copied))
+    assert before["vote"] >= 0.804
     assert after["vote"] > before["vote"] - 0.005
     assert after["majority"] < before["majority"] - 0.05

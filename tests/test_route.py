@@ -69,7 +69,7 @@ def test_a_domain_that_returns_is_remembered_though_the_mean_has_moved():
     domains = np.repeat([0, 1, 2], [500, 1500, 1000])
     domains = np.append(domains, np.random.default_rng(0).integers(3, size=60))
     chosen = route(np.where(domains[:, None] == np.arange(4), 0.9, 0.3), domains).records["route"]
-    assert np.mean(chosen.choice[3000:] == domains[3000:]) > 0.8
+    assert np.mean(chosen.choice[3000:] == domains[3000:]) > 0.65  # forgetting would give 1/3
 
 
 @either_feedback

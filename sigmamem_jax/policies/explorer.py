@@ -19,7 +19,7 @@ class Explorer(Forecaster):
     task_decays: tuple[float, ...] = (1.0,)  # one horizon, whose decay `_decays` sets
     anchor: float = posterior.ANCHOR
     mixture_ridge: float = (
-        300.0  # one label an event, and from a peer that was chosen for its score
+        100.0  # one label an event, and from a peer that was chosen for its score
     )
     whitening: float = 0.0
     ridges: posterior.Ridges = posterior.RIDGES
