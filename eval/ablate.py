@@ -1,7 +1,6 @@
 """The default rules with one part taken out at a time."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import publish
@@ -83,13 +82,14 @@ def voting(case, _):
 
 def main():
     args = publish.options(__doc__, orders=3)
-    column = partial(publish.over_orders, orders=args.orders)
+    changing = [f"llmrouter, {change}" for change in ("recurring", "shifted", "restless")]
     for name, run, labels in [
-        ("ablate-route", routing, "llmrouter;mmlu_pro;llmrouter, recurring;llmrouter, shifted"),
-        ("ablate-chosen", exploring, "llmrouter;mmlu_pro;llmrouter, recurring;llmrouter, shifted"),
-        ("ablate-vote", voting, "mmlu_pro;zeroeval;zeroeval, copies;crowd_reading"),
+        ("ablate-route", routing, ["llmrouter", "mmlu_pro", *changing]),
+        ("ablate-chosen", exploring, ["llmrouter", "mmlu_pro", "demo", *changing[::2]]),
+        ("ablate-vote", voting, ["mmlu_pro", "zeroeval", "zeroeval, copies", "crowd_reading"]),
     ]:
-        publish.paired(name, {label: column(label, run) for label in labels.split(";")}, args)
+        columns = {label: publish.over_orders(label, run, args.orders) for label in labels}
+        publish.paired(name, columns, args)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """Other ways to route and vote. Each returns its credit on each event."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import vowpalwabbit
@@ -7,7 +9,8 @@ from crowdkit.aggregation import DawidSkene
 from sklearn.cluster import KMeans
 
 NEIGHBOURS, CLUSTERS = 100, 32
-PRIOR_LABELS, UCB_WIDTHS = (0.5, 4, 32), (0.25, 0.5, 1.0)
+PRIOR_LABELS = (0.5, 4, 32)
+UCB_SETTINGS = list(itertools.product((0.5, 1.0), (1, 16, 64)))  # the bonus, and the slopes' ridge
 VW_SETTINGS = "--cb_explore_adf --squarecb --gamma_scale 100 -q sa --quiet"
 
 
@@ -87,13 +90,14 @@ def k_means(table, directions):
 
 
 def linear_ucb(table, directions):
-    return _best_of(_linear_ucb(table, directions, bonus) for bonus in UCB_WIDTHS)
+    return _best_of(_linear_ucb(table, directions, *setting) for setting in UCB_SETTINGS)
 
 
-def _linear_ucb(table, directions, bonus):
+def _linear_ucb(table, directions, bonus, ridge):
     inputs = np.hstack([np.ones((len(directions), 1)), directions])
     (events, peers), width = table.labels.shape, inputs.shape[1]
-    inverse, moment = np.tile(np.eye(width), (peers, 1, 1)), np.zeros((peers, width))
+    inverse, moment = np.tile(np.eye(width) / ridge, (peers, 1, 1)), np.zeros((peers, width))
+    inverse[:, 0, 0] = 1
     credit = np.zeros(events)
     for t, x in enumerate(inputs):
         pulled = inverse @ x

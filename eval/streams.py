@@ -69,10 +69,10 @@ def recurring(case):
     return case.take(np.lexsort((case.stream.domains, half)))
 
 
-def shifted(case):
-    """In quarter q, peer i takes the results of peer (i − q) mod P."""
+def shifted(case, parts=4):
+    """In part q of the stream, peer i takes the results of peer (i − q) mod P."""
     stream, event = case.stream, case.stream.event_of_entries()
-    peer = (stream.entries.peer + 4 * event // len(stream)) % len(stream.peers)
+    peer = (stream.entries.peer + parts * event // len(stream)) % len(stream.peers)
     order = np.lexsort((peer, event))
     entries = stream.entries._replace(peer=peer.astype(np.int32))
     return replace(case, stream=replace(stream, entries=entries._make(c[order] for c in entries)))
@@ -87,4 +87,10 @@ def copies(case):
     return replace(case, stream=events.from_records(records))
 
 
-CHANGES = {"blocked": blocked, "recurring": recurring, "shifted": shifted, "copies": copies}
+CHANGES = {
+    "blocked": blocked,
+    "recurring": recurring,
+    "shifted": shifted,
+    "restless": functools.partial(shifted, parts=40),
+    "copies": copies,
+}

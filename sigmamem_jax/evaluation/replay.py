@@ -1,6 +1,7 @@
 """Rules, side by side, over one stream: each starts empty and decides before it learns."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain, pairwise
 
 import jax
 import numpy as np
@@ -15,14 +16,23 @@ def replay(
     rules: Sequence[Rule], blocks: Blocks, chosen: bool, progress: Progress | None = None
 ) -> Iterator[tuple[Block, list[scan.Decided]]]:
     """Each block, with each rule's decisions on it as NumPy arrays."""
-    states = [scan.init(rule, len(blocks.stream.peers)) for rule in rules]
-    for block in blocks:
-        if block.change is not None:
-            states = [scan.rebase(r, s, block.change) for r, s in zip(rules, states, strict=True)]
-        batch, size, decided = jax.device_put(block.batch), len(block.table.present), []
-        for i, rule in enumerate(rules):
-            states[i], decisions = scan.run(rule, states[i], batch, chosen)
-            decided.append(decisions)
+    # A block is fetched only once the next has started, so the host and the device overlap.
+    for (block, decided), _ in pairwise(chain(_started(rules, blocks, chosen), [None])):  # type: ignore[misc]
+        size = len(block.table.present)
         yield block, jax.tree.map(lambda x, size=size: np.asarray(x)[:size], decided)
         if progress:
             progress("replay", size)
+
+
+def _started(
+    rules: Sequence[Rule], blocks: Blocks, chosen: bool
+) -> Iterator[tuple[Block, list[scan.Decided]]]:
+    states = [scan.init(rule, len(blocks.stream.peers)) for rule in rules]
+    for block in blocks:
+        batch, decided = jax.device_put(block.batch), []
+        for i, rule in enumerate(rules):
+            if block.change is not None:
+                states[i] = scan.rebase(rule, states[i], block.change)
+            states[i], decisions = scan.run(rule, states[i], batch, chosen)
+            decided.append(decisions)
+        yield block, decided

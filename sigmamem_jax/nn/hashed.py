@@ -4,6 +4,7 @@ import functools
 import re
 import unicodedata
 import zlib
+from array import array
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -16,10 +17,13 @@ _UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U
 # Python's \w leaves out combining marks, which would cut most Indic words into letters.
 _MARKS = "".join(c for c in map(chr, range(0x300, 0xE00)) if unicodedata.category(c)[0] == "M")
 _TOKEN = re.compile(rf"([{_UNSPACED}]+)|((?:[^\W{_UNSPACED}]|[{_MARKS}])+|\S)")
+_ASCII_TOKEN = re.compile(r"\w+|\S", re.ASCII)
 
 
 def tokens(chunk: str) -> list[str]:
     """Words and signs; in a script without spaces, characters and their adjacent pairs."""
+    if chunk.isascii():  # the same result, sooner
+        return _ASCII_TOKEN.findall(chunk.lower())
     found = []
     for unspaced, word in _TOKEN.findall(unicodedata.normalize("NFKC", chunk).casefold()):
         if word:
@@ -32,10 +36,8 @@ def tokens(chunk: str) -> list[str]:
 @functools.lru_cache(maxsize=1 << 17)
 def _hashes(chunk: str) -> bytes:
     """Two bytes for each token between two spaces. CRC-32 is the same in every process."""
-    return b"".join(
-        (zlib.crc32(token.encode(errors="surrogatepass")) % (2 * WIDTH)).to_bytes(2, "little")
-        for token in tokens(chunk)
-    )
+    encoded = [token.encode("utf-8", "surrogatepass") for token in tokens(chunk)]
+    return array("H", [zlib.crc32(token) % (2 * WIDTH) for token in encoded]).tobytes()
 
 
 class HashedEncoder:
@@ -46,7 +48,7 @@ class HashedEncoder:
     ) -> Float[np.ndarray, "texts width"]:
         vectors = np.zeros((len(texts), WIDTH), np.float32)
         for vector, text in zip(vectors, texts, strict=True):
-            hashes = np.frombuffer(b"".join(map(_hashes, text.split())), "<u2")
+            hashes = np.frombuffer(b"".join(map(_hashes, text.split())), np.uint16)
             if hashes.size:
                 counts = np.bincount(hashes, minlength=2 * WIDTH)
                 seen = (counts > 0).nonzero()[0]
