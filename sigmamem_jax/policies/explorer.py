@@ -18,9 +18,7 @@ class Explorer(Forecaster):
     rank: int = 16
     task_decays: tuple[float, ...] = (1.0,)  # one horizon, whose decay `_decays` sets
     anchor: float = posterior.ANCHOR
-    mixture_ridge: float = (
-        100.0  # one label an event, and from a peer that was chosen for its score
-    )
+    mixture_ridge: float = 100.0  # stiff, as each label is from a peer picked for its score
     whitening: float = 0.0
     ridges: posterior.Ridges = posterior.RIDGES
     level_bonus: float = 0.35

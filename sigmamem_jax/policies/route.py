@@ -53,7 +53,8 @@ def step(
     ledger: Ledger, forecast: Forecast, batch: Batch, allowance: Allowance | None
 ) -> tuple[Ledger, Decisions]:
     if allowance is None:
-        return ledger, _choose(forecast, batch, *[jnp.zeros_like(ledger.costs)] * 2)
+        free = jnp.zeros_like(ledger.costs)
+        return ledger, _choose(forecast, batch, charges=free, restraint=free)
 
     def one(ledger: Ledger, event: tuple[Forecast, Batch]) -> tuple[Ledger, Decisions]:
         forecast, batch = jax.tree.map(lambda x: x[None], event)
@@ -96,10 +97,8 @@ def _charges(
         return relative * jnp.exp(saved + 4 - _PRICE_RANGE), jnp.zeros_like(extra)
     # At first, one budget is worth more than all the accuracy.
     relative = jnp.minimum(extra / jnp.maximum(allowance.amount, 1e-30), 1e12)
-    restraint = jnp.log(
-        jnp.maximum(relative * present.sum(dtype=extra.dtype) * _FLOOR / _FLOOR_BUDGET, 1)
-    )
-    return relative * jnp.exp(1 - jnp.maximum(saved, -20)), restraint
+    excess = relative * present.sum(dtype=extra.dtype) * _FLOOR / _FLOOR_BUDGET
+    return relative * jnp.exp(1 - jnp.maximum(saved, -20)), jnp.log(jnp.maximum(excess, 1))
 
 
 def _balance_unit(ledger: Ledger, allowance: Allowance) -> Float[Array, ""]:
