@@ -26,7 +26,7 @@ $(VENV)/.base: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-# A stamp for each extra, so that it is installed once.
+# A stamp for each extra, so that it is installed once. dev includes test.
 $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
-	touch $@
+	touch $@ $(VENV)/.base $(if $(filter dev,$*),$(VENV)/.test)
