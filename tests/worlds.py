@@ -47,3 +47,16 @@ def specialists(events, seed=0):
     """Chances and domains where peer d is right 90% of the time in domain d, and 30% elsewhere."""
     domains = np.random.default_rng(seed).integers(4, size=events)
     return np.where(domains[:, None] == np.arange(4), 0.9, 0.3), domains
+
+
+def one_hot_head():
+    """For vectors that name one of four domains: its directions keep the domains apart."""
+    import jax.numpy as jnp
+
+    from sigmamem_jax.nn.encoder import OWN_VECTORS
+    from sigmamem_jax.nn.head import CentroidHead
+
+    head = CentroidHead(OWN_VECTORS, width=4, groups=4, rank=4)
+    head.centroids[...] = jnp.eye(4)
+    head.start_at(horizon=200, rate=4)
+    return head

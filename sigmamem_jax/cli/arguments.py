@@ -34,6 +34,11 @@ def lineages(groups: Sequence[str], peers: Sequence[str]) -> dict[str, str]:
     return found
 
 
+def check_one_source(encoder: str | None, vectors: Path | None) -> None:
+    if vectors and encoder:
+        raise InputError("--vectors takes the place of --encoder. Give one of them.")
+
+
 def vectors(path: Path, events: int) -> Any:
     import numpy as np
 

@@ -9,7 +9,7 @@ from typer import Argument, Option
 from sigmamem_jax.cli import arguments, runtime, tables, terminal
 from sigmamem_jax.errors import InputError
 
-_MEMORY, _COST, _OUTPUT = "Memory", "Cost and confidence", "Output"
+_MEMORY, _TRAINED, _COST, _OUTPUT = "Memory", "Trained parts", "Cost and confidence", "Output"
 
 
 def _option(panel: str, metavar: str | None, text: str, *flags: str) -> Any:
@@ -24,16 +24,33 @@ def evaluate(
         str, _option(_MEMORY, "NAMES", "all, paper, or a list such as route,vote,best_fixed.")
     ] = "all",
     encoder: Annotated[
-        str, _option(_MEMORY, "MODEL", "hashed, or a hub name or folder such as all-MiniLM-L6-v2.")
-    ] = "hashed",
+        str | None,
+        _option(_MEMORY, "MODEL", "hashed (the default), or a model such as all-MiniLM-L6-v2."),
+    ] = None,
     vectors: Annotated[
         Path | None, _option(_MEMORY, "FILE.npy", "Your own task vectors, a row an event.")
     ] = None,
+    head: Annotated[
+        Path | None, _option(_TRAINED, "DIR", "A head from train head. It brings its encoder.")
+    ] = None,
+    judge: Annotated[
+        str | None, _option(_TRAINED, "MODEL", "A Llama or Qwen model that selects a response.")
+    ] = None,
+    steering: Annotated[
+        Path | None, _option(_TRAINED, "DIR", "From train steering. It brings its head and judge.")
+    ] = None,
+    max_tokens: Annotated[
+        int | None, _option(_TRAINED, "N", "Of a judge's prompt. Default: as trained, or 1024.")
+    ] = None,
+    dtype: Annotated[str, _option(_TRAINED, "NAME", "float32 or bfloat16.")] = "float32",
     feedback: Annotated[
         str, _option(_MEMORY, "MODE", "The labels seen: full, chosen, or a fraction of events.")
     ] = "full",
     seed: Annotated[int, _option(_MEMORY, "N", "For exploring, and which events are graded.")] = 0,
-    decay: Annotated[float, _option(_MEMORY, "X", "Of the published rules, from 0 to 1.")] = 0.877,
+    decay: Annotated[
+        float | None,
+        _option(_MEMORY, "X", "Of the published rules, from 0 to 1."),
+    ] = None,
     rank: Annotated[
         int | None, _option(_MEMORY, "N", "Of every memory. Default: 16 or 32, by rule.")
     ] = None,
@@ -67,17 +84,19 @@ def evaluate(
 
     Each rule starts empty, goes in file order, and decides before it learns.
     """
-    if vectors and encoder != "hashed":
-        raise InputError("--vectors takes the place of --encoder. Give one of them.")
+    arguments.check_one_source(encoder, vectors)
+    if (max_tokens is not None or dtype != "float32") and not (judge or steering):
+        raise InputError("--max-tokens and --dtype are for a judge. Add --judge, or drop them.")
     arguments.check_outputs([decisions, estimates], [*files, vectors])
     runtime.prepare()
     from sigmamem_jax import evaluation, events
     from sigmamem_jax.cli import sheets
-    from sigmamem_jax.evaluation import lineup
+    from sigmamem_jax.evaluation import lineup, models
 
     stream = events.read_events(*files)
     if cost_curve:
         lineup.require_costs(stream)  # now, and not after the first pass
+    trained = models.load(head, judge, steering, max_tokens, dtype)
     shared = {
         "encoder": encoder,
         "vectors": vectors and arguments.vectors(vectors, len(stream)),
@@ -89,6 +108,9 @@ def evaluate(
         result = evaluation.evaluate(
             stream,
             rules=rules,
+            head=None if steering else trained.head,
+            judge=trained.judge,
+            steering=trained.steering,
             decay=decay,
             budget=budget,
             give_up=give_up,
@@ -98,7 +120,9 @@ def evaluate(
             progress=progress,
             **shared,
         )
-        curve = evaluation.cost_curve(stream, progress=progress, **shared) if cost_curve else None
+        curve = None
+        if cost_curve:
+            curve = evaluation.cost_curve(stream, head=trained.head, progress=progress, **shared)
     if decisions:
         sheets.write_decisions(result, decisions)
     if estimates:

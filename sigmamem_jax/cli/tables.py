@@ -10,13 +10,14 @@ from sigmamem_jax.cli.terminal import printable
 _MAX_DOMAINS = 40
 _ROUTES = ("route", "paper_route", "beta", "best_fixed", "oracle")
 _VOTES = ("vote", "paper_vote", "majority")
+_JUDGES = ("judge", "steered", "steered_with_g", "shuffled")
 
 
 def print_summary(out: Console, summary: dict[str, Any]) -> None:
     size = f"{summary['events']:,} events, {summary['peers']:,} peers"
     out.print(f"{size}. Accuracy in percent, with 95% intervals.\n")
     out.print(_overall(summary))
-    for title, rules in (("routing", _ROUTES), ("voting", _VOTES)):
+    for title, rules in (("routing", _ROUTES), ("voting", _VOTES), ("judging", _JUDGES)):
         shown = [rule for rule in rules if rule in summary["accuracy"]]
         if shown and len(summary.get("by_domain", ())) > 1:
             out.print()
@@ -47,7 +48,8 @@ def _overall(summary: dict[str, Any]) -> Table:
         + ["cost a task"] * bool(costs)
     )
     made = table("rule", *(f"  {header}" for header in headers))
-    for name in sorted(summary["accuracy"], key=(*_ROUTES[:3], *_VOTES, *_ROUTES[3:]).index):
+    order = (*_ROUTES[:3], *_VOTES, *_JUDGES, *_ROUTES[3:])
+    for name in sorted(summary["accuracy"], key=order.index):
         low, high = summary["interval"][name]
         row = [
             name,

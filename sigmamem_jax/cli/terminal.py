@@ -2,13 +2,17 @@
 
 import io
 import sys
+import time
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from datetime import timedelta
 
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress, TaskID
+from rich.progress import MofNCompleteColumn, Progress, TaskID, TextColumn
 
+_SECONDS_A_LINE = 30
 _DIRECTION_OVERRIDES = "\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
 
 
@@ -35,16 +39,51 @@ def tolerate_any_text() -> None:
 
 
 @contextmanager
-def progress(total: int) -> Iterator[Callable[[str, int], None]]:
-    """A bar for each stage on standard error, if that is a terminal."""
+def stages() -> Iterator[Callable[[str, int, int, Mapping[str, float]], None]]:
+    """On standard error: a bar for each stage in a terminal, and elsewhere an occasional line."""
     errors = Console(stderr=True)
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bars:
-        stages: dict[str, TaskID] = {"replay": bars.add_task("replay", total=total)}
+    bars = Progress(
+        *Progress.get_default_columns(),
+        MofNCompleteColumn(),
+        TextColumn("{task.fields[losses]}"),
+        console=errors,
+        transient=True,
+        disable=not errors.is_terminal,
+        speed_estimate_period=600,
+    )
+    tasks: dict[str, TaskID] = {}
+    losses: dict[str, dict[str, float]] = defaultdict(dict)
+    last_line = time.monotonic()
+
+    def report(stage: str, done: int, total: int, figures: Mapping[str, float]) -> None:
+        nonlocal last_line
+        if stage not in tasks:
+            tasks[stage] = bars.add_task(stage, total=total, completed=done, losses="")
+        losses[stage] |= {key: value for key, value in figures.items() if key.endswith("loss")}
+        text = ", ".join(f"{k.replace('_', ' ')} {v:.4f}" for k, v in sorted(losses[stage].items()))
+        bars.update(tasks[stage], completed=done, losses=text)
+        if bars.disable and time.monotonic() - last_line >= _SECONDS_A_LINE:
+            last_line, left = time.monotonic(), bars.tasks[tasks[stage]].time_remaining
+            parts = [
+                f"{stage} {done:,}/{total:,}",
+                text,
+                left and f"{timedelta(seconds=left)} left",
+            ]
+            print(", ".join(map(str, filter(None, parts))), file=sys.stderr, flush=True)
+
+    with bars:
+        yield report
+
+
+@contextmanager
+def progress(total: int) -> Iterator[Callable[[str, int], None]]:
+    """`stages` for work that is reported in increments."""
+    with stages() as report:
+        done: Counter[str] = Counter()
 
         def advance(stage: str, count: int) -> None:
-            if stage not in stages:
-                stages[stage] = bars.add_task(stage, total=total)
-            bars.advance(stages[stage], count)
+            done[stage] += count
+            report(stage, done[stage], total, {})
 
+        advance("replay", 0)
         yield advance

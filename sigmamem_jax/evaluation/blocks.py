@@ -1,4 +1,4 @@
-"""A stream as blocks of arrays, with directions fitted on earlier tasks alone."""
+"""A stream as blocks of arrays, with directions from a head or fitted on earlier tasks alone."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -42,19 +42,27 @@ class Blocks:
     rank: int
     graded: Bool[np.ndarray, " events"]  # whether the event's labels are fed back
     chance: Float[np.ndarray, " events"]
+    head: Callable[[Float[np.ndarray, "t width"]], Float[np.ndarray, "t rank"]] | None = None
 
     def __iter__(self) -> Iterator[Block]:
         kinds = np.array([*map(answers.kind, self.stream.answers), 0], np.int32)
         size = basis.LONGEST_WAIT
         while size > PERIOD and size * len(self.stream.peers) > _BLOCK_CELLS:
             size //= 2
-        for span in self._projected():
+        for span in self._through_head() if self.head else self._projected():
             for offset in range(0, len(span.coordinates), size):
                 start = span.start + offset
                 part = span._replace(start=start, coordinates=span.coordinates[offset:][:size])
                 table = self.stream.table(start, start + len(part.coordinates))
                 batch = self._batch(part, table, kinds, size)
                 yield Block(start, table, batch, None if offset else span.change)
+
+    def _through_head(self) -> Iterator[Span]:
+        assert self.head is not None
+        for start in range(0, len(self.stream), _ENCODED_TOGETHER):
+            vectors = self.vectors(start, min(start + _ENCODED_TOGETHER, len(self.stream)))
+            directions = self.head(vectors)
+            yield Span(start, directions, np.ones_like(directions[0]), None)
 
     def _projected(self) -> Iterator[Span]:
         fit = change = None

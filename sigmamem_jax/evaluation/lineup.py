@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,7 +12,8 @@ from jaxtyping import Array, Int
 from sigmamem_jax import checks
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.evaluation import scoring
-from sigmamem_jax.evaluation.scan import is_route
+from sigmamem_jax.evaluation.models import Models
+from sigmamem_jax.evaluation.scan import JUDGED, is_route
 from sigmamem_jax.events import Stream
 from sigmamem_jax.policies.baselines import Beta, Majority
 from sigmamem_jax.policies.default import Default
@@ -23,19 +24,28 @@ from sigmamem_jax.policies.route import Allowance, Budget, GiveUp
 from sigmamem_jax.policies.rule import Rule
 from sigmamem_jax.policies.vote import Voter
 
+if TYPE_CHECKING:
+    from sigmamem_jax.nn.head import Head
+
 NAMES = ("route", "vote", "paper_route", "paper_vote", "majority", "beta", "best_fixed", "oracle")
 PRESETS = {"all": NAMES, "paper": NAMES[2:]}
 MAX_RANK = 256
 
 
-def names(stream: Stream, asked: str | Iterable[str], chosen: bool) -> list[str]:
+def names(stream: Stream, asked: str | Iterable[str], chosen: bool, models: Models) -> list[str]:
     """Those of the rules asked for that can run on this stream."""
     wanted: set[str] = set()
+    possible = JUDGED if models.steering else JUDGED[:1] if models.judge else ()
     for name in map(str.strip, asked.split(",") if isinstance(asked, str) else asked):
-        if name not in (*NAMES, *PRESETS):
-            options = ", ".join((*NAMES, *PRESETS))
+        if name in JUDGED and name not in possible:
+            needed = "judge" if name == "judge" else "trained steering"
+            raise InputError(f"{name} needs a {needed}. Give one.")
+        if name not in (*NAMES, *JUDGED, *PRESETS):
+            options = ", ".join((*NAMES, *JUDGED, *PRESETS))
             raise InputError(f"there is no rule {excerpt(name)}. Choose from {options}.")
-        wanted.update(PRESETS.get(name, [name]))
+        wanted.update((*PRESETS[name], *possible[:3]) if name in PRESETS else [name])
+    if chosen and wanted & set(JUDGED):
+        raise InputError("a judge reads every peer's response. Use it with feedback on all peers.")
     if chosen or not np.any(stream.entries.answer >= 0):
         wanted = set(filter(is_route, wanted))
     if scoring.best_fixed_peer(stream) is None:
@@ -45,31 +55,39 @@ def names(stream: Stream, asked: str | Iterable[str], chosen: bool) -> list[str]
             "none of these rules can run: votes need answers and feedback on all peers, and "
             "best_fixed needs a peer that saw half the events. Ask for other rules."
         )
-    return [name for name in NAMES if name in wanted]
+    return [name for name in (*NAMES, *JUDGED) if name in wanted]
 
 
 def rules(
     wanted: Sequence[str],
     *,
     chosen: bool,
-    decay: float = Paper.decay,  # type: ignore[assignment]
+    decay: float | None = None,
     rank: int | None = None,
     allowance: Allowance | None = None,
     lineages: Int[Array, " peers"] | None = None,
+    head: "Head | None" = None,
 ) -> list[Rule]:
     """The rules that make the decisions of these names."""
-    checks.within("decay", decay, 0, 1)
+    if head and rank not in (None, head.rank):
+        raise InputError(f"the head has rank {head.rank}, not {rank}. Leave the rank out.")
+    rank = head.rank if head else rank
     if rank is not None:
         checks.count("rank", rank, high=MAX_RANK)
+    paper = Paper(float(head.decay), float(head.rate)) if head else Paper()
+    if decay is not None:
+        checks.within("decay", decay, 0, 1)
+        paper = replace(paper, decay=float(decay))
 
     def ranked(part: Any) -> Any:
         return part if rank is None else replace(part, rank=rank)
 
-    forecaster = ranked(Explorer() if chosen else Forecaster())
+    # A head has its own constant coordinate. The explorer's stands for a peer's level, and stays.
+    forecaster = ranked(Explorer() if chosen else Forecaster(anchor=0.0) if head else Forecaster())
     voter = ranked(Voter()) if "vote" in wanted else None
     makers: dict[tuple[str, ...], Rule] = {
         ("route", "vote"): Default(forecaster, voter, allowance, lineages),
-        ("paper_route", "paper_vote"): ranked(Paper(decay=float(decay))),
+        ("paper_route", "paper_vote"): ranked(paper),
         ("majority",): Majority(),
         ("beta",): Beta(),
     }

@@ -1,7 +1,8 @@
 """The two ways to replay a stream: every rule once, or the default route at several budgets."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,10 +10,13 @@ from jaxtyping import ArrayLike, Float
 
 from sigmamem_jax import checks
 from sigmamem_jax.errors import InputError
-from sigmamem_jax.evaluation import inputs, lineup, metrics, scoring
+from sigmamem_jax.evaluation import inputs, lineup, metrics, models, scoring
+from sigmamem_jax.evaluation.blocks import Block
 from sigmamem_jax.evaluation.inputs import Feedback, Progress
+from sigmamem_jax.evaluation.models import HeadLike, JudgeLike, Models, SteeringLike
 from sigmamem_jax.evaluation.replay import replay
 from sigmamem_jax.evaluation.result import Evaluation
+from sigmamem_jax.evaluation.scan import JUDGED, Decided
 from sigmamem_jax.events import Stream
 from sigmamem_jax.nn import Encoder
 
@@ -23,11 +27,14 @@ def evaluate(
     stream: Stream,
     *,
     rules: str | Iterable[str] = "all",
-    encoder: str | Encoder = "hashed",
+    encoder: str | Encoder | None = None,
     vectors: Float[ArrayLike, "events width"] | None = None,
+    head: HeadLike = None,
+    judge: JudgeLike = None,
+    steering: SteeringLike = None,
     feedback: Feedback = "full",
     seed: int = 0,
-    decay: float = 0.877,
+    decay: float | None = None,
     rank: int | None = None,
     budget: float | None = None,
     give_up: float | None = None,
@@ -41,12 +48,16 @@ def evaluate(
     Args:
         stream: the events.
         rules: names of rules, "all", or "paper" for the published rules and the baselines.
-        encoder: "hashed", a BERT sentence model's hub name or folder, or an `Encoder`.
+        encoder: "hashed", a model's hub name or folder, or an `Encoder`. By default the head's,
+            or else "hashed".
         vectors: your own embedding of each task, used in place of an encoder.
+        head: a trained head or its folder. It gives every rule its directions.
+        judge: a `Judge`, or a language model's hub name or folder. By default the steering's.
+        steering: trained steering or its folder, which holds its own head.
         feedback: "full"; "chosen", where each routing rule sees only its own choice's label and
             votes are left out; or the fraction of events whose labels are seen.
         seed: for exploration, and for which events are graded.
-        decay: of the published rules. The defaults mix several horizons.
+        decay: of the published rules; 0.877, or the head's. The defaults mix several horizons.
         rank: of every memory. By default 16 for the published rules and for chosen-peer
             feedback, and otherwise 32.
         budget: the mean cost of a task that `route` keeps within.
@@ -55,13 +66,14 @@ def evaluate(
             They learn from the event all the same.
         lineages: peer → lineage. The peers of a lineage share one vote.
         keep_estimates: keep each peer's probability and evidence on each task.
-        progress: called with "encode" or "replay", and the number of events just done.
+        progress: called with "encode", "judge" or "replay", and the number of events just done.
     """
     _require_labels(stream)
     if abstain_below is not None:
         checks.within("abstain_below", abstain_below, 0, 1, ", such as 0.7 for 70%")
     chosen = feedback == "chosen"
-    names = lineup.names(stream, rules, chosen)
+    trained = models.load(head, judge, steering)
+    names = lineup.names(stream, rules, chosen, trained)
     if "route" not in names and (keep_estimates or budget is not None or give_up is not None):
         raise InputError("estimates and routing by cost belong to route. Add it to the rules.")
     if abstain_below is not None and not {"route", "vote"} & set(names):
@@ -78,13 +90,16 @@ def evaluate(
         rank=rank,
         allowance=lineup.allowance(stream, budget, give_up),
         lineages=lineup.lineages(stream, lineages),
+        head=trained.head,
     )
-    blocks = inputs.blocks(stream, encoder, vectors, feedback, seed, rank, progress)
+    blocks = inputs.blocks(stream, encoder, vectors, feedback, seed, rank, progress, trained.head)
+    judged = _judged(stream, names, trained, seed, progress)
 
     best = scoring.best_fixed_peer(stream)
     parts, calibration, estimates = defaultdict(list), [], []
     for block, decided in replay(running, blocks, chosen, progress):
         table, decisions = block.table, {k: v for made in decided for k, v in made.items()}
+        decisions |= judged(block)
         for name in names:
             if name == "oracle":
                 parts[name].append(scoring.oracle(table))
@@ -111,6 +126,18 @@ def evaluate(
     )
 
 
+def _judged(
+    stream: Stream, names: list[str], trained: Models, seed: int, progress: Progress | None
+) -> Callable[[Block], Decided]:
+    if trained.judge is None or not set(names) & set(JUDGED):
+        return lambda _: {}
+    from sigmamem_jax.evaluation import judging  # loads Flax
+
+    judging.require_replies(stream)
+    advance = partial(progress or (lambda *_: None), "judge")
+    return judging.Judging(stream, names, trained.judge, trained.steering, seed, advance).decide
+
+
 class CostCurve(NamedTuple):
     """What `route` spent a task and earned at each budget."""
 
@@ -123,8 +150,9 @@ def cost_curve(
     stream: Stream,
     budgets: Sequence[float] | None = None,
     *,
-    encoder: str | Encoder = "hashed",
+    encoder: str | Encoder | None = None,
     vectors: Float[ArrayLike, "events width"] | None = None,
+    head: HeadLike = None,
     feedback: Feedback = "full",
     seed: int = 0,
     rank: int | None = None,
@@ -139,10 +167,12 @@ def cost_curve(
     checks.shape("budgets", amounts, points=None)
     chosen = feedback == "chosen"
     allowances = [lineup.allowance(stream, amount, None) for amount in amounts]
+    loaded = models.load(head).head
     running = [
-        lineup.rules(["route"], chosen=chosen, rank=rank, allowance=a)[0] for a in allowances
+        lineup.rules(["route"], chosen=chosen, rank=rank, allowance=a, head=loaded)[0]
+        for a in allowances
     ]
-    blocks = inputs.blocks(stream, encoder, vectors, feedback, seed, rank, progress)
+    blocks = inputs.blocks(stream, encoder, vectors, feedback, seed, rank, progress, loaded)
     parts = [
         [scoring.score("route", made["route"], block.table) for made in decided]
         for block, decided in replay(running, blocks, chosen, progress)

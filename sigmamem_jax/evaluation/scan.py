@@ -12,6 +12,9 @@ from sigmamem_jax.policies.rule import PERIOD, Batch, Decisions, Rule
 
 Decided = dict[str, Decisions]
 
+# A judge's decisions. The last is a control, and runs only when it is asked for by name.
+JUDGED = ("judge", "steered", "steered_with_g", "shuffled")
+
 
 @partial(jax.jit, static_argnames="peers")
 def init(rule: Rule, peers: int) -> Any:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from sigmamem_jax.evaluation.scan import is_route
+from sigmamem_jax.evaluation.scan import JUDGED, is_route
 from sigmamem_jax.events import Stream
 from sigmamem_jax.events.stream import Table
 from sigmamem_jax.policies.rule import Decisions
@@ -16,7 +16,7 @@ class Record(NamedTuple):
 
     choice: Int[np.ndarray, " events"]  # indexes `stream.peers`, or in a vote `stream.answers`
     label: Float[np.ndarray, " events"]  # NaN if not graded; 0 if there was nothing to choose
-    cost: Float[np.ndarray, " events"]  # a vote pays for every peer; NaN if not known
+    cost: Float[np.ndarray, " events"]  # a vote or a judge pays for every peer; NaN if not known
     confidence: Float[np.ndarray, " events"] | None = None
     evidence: Float[np.ndarray, " events"] | None = None
     propensity: Float[np.ndarray, " events"] | None = None
@@ -27,10 +27,11 @@ def score(name: str, decisions: Decisions, table: Table) -> Record:
     peer = np.asarray(decisions.peer)
     chosen = np.arange(len(peer)), peer
     label = table.labels[chosen]
+    cost = table.costs.sum(axis=1, where=table.present)
     if is_route(name):
-        choice, cost = peer, table.costs[chosen]
+        choice, cost = peer, cost if name in JUDGED else table.costs[chosen]
     else:
-        choice, cost = table.answers[chosen], table.costs.sum(axis=1, where=table.present)
+        choice = table.answers[chosen]
         # If the speaker was not graded, others who gave its answer may have been.
         others = (table.groups == peer[:, None]) & ~np.isnan(table.labels)
         total = table.labels.sum(axis=1, where=others)

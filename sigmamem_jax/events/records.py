@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 from array import array
 from collections.abc import Iterable, Iterator, Mapping
 from numbers import Real
@@ -21,6 +22,25 @@ _MAX_COST = 1e30
 def from_records(records: Iterable[Mapping[str, Any]]) -> Stream:
     """A stream from dictionaries in the event format."""
     return from_placed_records((f"event {n}", record) for n, record in enumerate(records, 1))
+
+
+def as_stream(data: Stream | Iterable[Mapping[str, Any]]) -> Stream:
+    """A stream from a stream, from records, or from a `datasets.Dataset` of them."""
+    if isinstance(data, Stream):
+        return data
+    if isinstance(data, str | os.PathLike | Mapping):
+        raise InputError(
+            f"the data is a {type(data).__name__}. Give read_events(path), a list of events, or "
+            'one split of a dataset, such as data["train"].'
+        )
+    return from_records(map(_without_absent_peers, data) if hasattr(data, "features") else data)
+
+
+def _without_absent_peers(row: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Arrow gives every row every peer, with null for those that were absent."""
+    if not isinstance(peers := row.get("peers"), Mapping):
+        return row
+    return {**row, "peers": {name: entry for name, entry in peers.items() if entry is not None}}
 
 
 def from_placed_records(records: Iterable[tuple[str, object]]) -> Stream:

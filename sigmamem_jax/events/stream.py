@@ -50,6 +50,15 @@ class Stream:
     def event_of_entries(self) -> Int[np.ndarray, " entries"]:
         return np.repeat(np.arange(len(self)), np.diff(self.offsets))
 
+    def replies(self, event: int) -> dict[int, tuple[str | None, str | None]]:
+        """The response and the answer of each peer present, by its index."""
+        peer, _, answer, _, response = (
+            column[self.offsets[event] : self.offsets[event + 1]].tolist()
+            for column in self.entries
+        )
+        answers = [self.answers[index] if index >= 0 else None for index in answer]
+        return dict(zip(peer, zip(response, answers, strict=True), strict=True))
+
     def table(self, start: int = 0, stop: int | None = None) -> Table:
         """The events from `start` up to `stop` as dense arrays."""
         offsets = self.offsets[start : (len(self) if stop is None else stop) + 1]

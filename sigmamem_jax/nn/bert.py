@@ -1,15 +1,14 @@
 """The BERT encoder in Flax, and its weights' names in a transformers checkpoint."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
 from sigmamem_jax.kernels.precision import PRECISION, contract
+from sigmamem_jax.nn.model_files import ModelFiles
 
 
 @dataclass(frozen=True)
@@ -96,19 +95,15 @@ _CHECKPOINT_NAMES = {
 }
 
 
-def from_checkpoint(config: BertConfig, weights: Mapping[str, Float[np.ndarray, "..."]]) -> Bert:
-    """The model with these weights. Raises ValueError if one is missing or misshapen."""
+def from_checkpoint(config: BertConfig, files: ModelFiles) -> Bert:
     weights = {
         name.removeprefix("bert.").replace(".gamma", ".weight").replace(".beta", ".bias"): array
-        for name, array in weights.items()
+        for name, array in files.weights().items()
     }
     model = nnx.eval_shape(lambda: Bert(config, nnx.Rngs(0)))
     for path, parameter in nnx.to_flat_state(nnx.state(model)):
         name = ".".join(_CHECKPOINT_NAMES.get(str(part), str(part)) for part in path)
-        if name not in weights:
-            raise ValueError(f"the weights lack {name}")
-        array = weights[name].T if path[-1] == "kernel" else weights[name]
-        if array.shape != parameter.shape:
-            raise ValueError(f"{name} has shape {array.shape}, not {parameter.shape}")
-        parameter.set_value(jnp.asarray(array, jnp.float32))
+        transposed = path[-1] == "kernel"
+        array = files.tensor(weights, name, parameter.shape[:: -1 if transposed else 1])
+        parameter.set_value(jnp.asarray(array.T if transposed else array, jnp.float32))
     return model

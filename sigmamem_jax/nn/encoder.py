@@ -1,28 +1,99 @@
-"""What an encoder is, and how one is found by name."""
+"""What an encoder is, how one is found by name, and how it is recognised again."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import ArrayLike, Float
 
+from sigmamem_jax import checks
+from sigmamem_jax.errors import InputError
 from sigmamem_jax.nn.hashed import HashedEncoder
+
+Advance = Callable[[int], None]
 
 
 class Encoder(Protocol):
-    """Turns texts into vectors. A text's vector must not depend on the other texts."""
+    """Turns texts into vectors. A text's vector must not depend on the other texts.
+
+    Give it a `fingerprint` string, and whatever is saved will refuse an encoder with another.
+    """
 
     def encode(
-        self, texts: Sequence[str], advance: Callable[[int], None] | None = None
+        self, texts: Sequence[str], advance: Advance | None = None
     ) -> Float[np.ndarray, "texts width"]:
         """One vector a text. `advance(n)` is called each time n more texts are done."""
         ...
 
 
-def load_encoder(name: str = "hashed") -> Encoder:
-    """`"hashed"`, or a BERT sentence model by hub name or folder."""
+class Identity(NamedTuple):
+    """Whose vectors something was fitted on."""
+
+    name: str
+    fingerprint: str
+    loadable: bool  # by `load_encoder(name)`
+
+    def require(self, given: "Identity", holder: str) -> None:
+        if given.fingerprint != self.fingerprint:
+            other = given.name if given.name != self.name else "another version of it"
+            raise InputError(
+                f"{holder} was made with {self.name}, and is being used with {other}. "
+                f"Their vectors cannot be compared: use {self.name}."
+            )
+
+    def load(self, given: str | Encoder | None, holder: str) -> Encoder:
+        """The encoder given, or else the one named here; in either case checked."""
+        if given is None and not self.loadable:
+            raise InputError(f"{holder} was made with {self.name}. Give the same again.")
+        encoder = load_encoder(self.name if given is None else given)
+        self.require(identify(encoder), holder)
+        return encoder
+
+
+OWN_VECTORS = Identity("your own vectors", "vectors", loadable=False)
+
+
+def load_encoder(name: str | Encoder = "hashed") -> Encoder:
+    """`"hashed"`, or by hub name or folder a BERT sentence model or a Llama or Qwen decoder."""
+    if not isinstance(name, str):
+        return name
     if name == "hashed":
         return HashedEncoder()
-    from sigmamem_jax.nn.sentence import SentenceEncoder  # loads Flax
+    # These load Flax.
+    from sigmamem_jax.nn import decoder_config, middle_layer, sentence
 
-    return SentenceEncoder(name)
+    kind = sentence.model_files(name).settings("config.json").get("model_type")
+    if kind in decoder_config.ARCHITECTURES:
+        return middle_layer.MiddleLayerEncoder(name)
+    return sentence.SentenceEncoder(name)
+
+
+def identify(encoder: Encoder) -> Identity:
+    kind = type(encoder)
+    if kind.__module__.startswith(f"{__package__}."):
+        return Identity(encoder.name, encoder.fingerprint, loadable=True)  # type: ignore[attr-defined]
+    fingerprint = str(getattr(encoder, "fingerprint", kind.__qualname__))
+    return Identity(f"your own encoder {fingerprint}", fingerprint, loadable=False)
+
+
+def encode_tasks(
+    encoder: Encoder, tasks: Sequence[str], advance: Advance | None = None
+) -> Float[np.ndarray, "tasks width"]:
+    """Checked vectors, with zeros for a blank task."""
+    vectors = checked_vectors(encoder.encode(tasks, advance), len(tasks), "the encoder's vectors")
+    blank = np.array([not task.strip() for task in tasks])
+    return np.where(blank[:, None], 0, vectors) if blank.any() else vectors
+
+
+def checked_vectors(
+    vectors: ArrayLike, events: int, name: str = "vectors"
+) -> Float[np.ndarray, "events width"]:
+    try:
+        array = np.asarray(vectors)
+    except ValueError:
+        raise InputError(f"{name} differ in length. Give rows of one length.") from None
+    checks.shape(name, array, events=events, width=None)
+    if not np.can_cast(array.dtype, np.float32, "same_kind") or not array.size:
+        raise InputError(f"{name} hold {array.size} values of {array.dtype}. Give real numbers.")
+    checks.within(name, array, -1e12, 1e12)
+    return array.astype(np.float32, copy=False)

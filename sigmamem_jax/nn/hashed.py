@@ -43,6 +43,9 @@ def _hashes(chunk: str) -> bytes:
 class HashedEncoder:
     """Log counts of tokens in 2,048 buckets, with hashed signs so that collisions cancel."""
 
+    name = "hashed"
+    fingerprint = "hashed-1"
+
     def encode(
         self, texts: Sequence[str], advance: Callable[[int], None] | None = None
     ) -> Float[np.ndarray, "texts width"]:

@@ -14,6 +14,11 @@ from jaxtyping import Float
 
 from sigmamem_jax.errors import InputError
 
+Weights = dict[str, Float[np.ndarray, "..."]]
+
+_WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
+_CHARACTERS_PER_TOKEN = 100
+
 
 class ModelFiles:
     """Fetches each file when it is first asked for, and works offline from then on."""
@@ -21,6 +26,12 @@ class ModelFiles:
     def __init__(self, name: str) -> None:
         self.name = name
         self._used: set[Path] = set()
+
+    @property
+    def portable_name(self) -> str:
+        """A name that finds the model from any working directory."""
+        folder = Path(self.name).expanduser()
+        return str(folder.resolve()) if folder.is_dir() else self.name
 
     def find(self, filename: str) -> Path | None:
         """The file's path, or None if the model has no such file."""
@@ -47,20 +58,52 @@ class ModelFiles:
         except (ValueError, RecursionError) as error:
             raise _damaged(path, error) from None
 
+    def settings(self, filename: str) -> dict[str, Any]:
+        """The content of a file that must hold one JSON object."""
+        if isinstance(found := self.json(filename), dict):
+            return found
+        raise _damaged(self.find(filename), "it holds no JSON object")
+
     def tokenizer(self) -> tokenizers.Tokenizer:
+        """With any padding and truncation that the file asks for turned off."""
         path = self.require("tokenizer.json")
         try:
-            return tokenizers.Tokenizer.from_file(str(path))
+            tokenizer = tokenizers.Tokenizer.from_file(str(path))
         except Exception as error:  # tokenizers raises nothing narrower
             raise _damaged(path, error) from None
+        tokenizer.no_padding()
+        tokenizer.no_truncation()
+        return tokenizer
 
-    def weights(self) -> dict[str, Float[np.ndarray, "..."]]:
-        path = self.require("model.safetensors")
-        try:
-            with safetensors.safe_open(path, "numpy") as file:
-                return {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
-        except safetensors.SafetensorError as error:
-            raise _damaged(path, error) from None
+    def weights(self) -> Weights:
+        """Every tensor, from one file or from shards."""
+        weights: Weights = {}
+        for path in map(self.require, self._weight_files()):
+            try:
+                with safetensors.safe_open(path, "numpy") as file:
+                    weights |= {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+            except (safetensors.SafetensorError, TypeError, AttributeError) as error:
+                raise _damaged(path, error) from None
+        return weights
+
+    def tensor(
+        self, weights: Weights, name: str, shape: tuple[int, ...]
+    ) -> Float[np.ndarray, "..."]:
+        if name in weights and weights[name].shape == shape:
+            return weights[name]
+        cause = f"the weights lack {name}"
+        if name in weights:
+            cause = f"{name} has shape {weights[name].shape}, not {shape}"
+        raise InputError(f"{self.name}: {cause}. Use the weights that config.json is for.")
+
+    def _weight_files(self) -> list[str]:
+        if self.find(_WEIGHTS) or not (index := self.find(_INDEX)):
+            return [_WEIGHTS]
+        places = self.settings(_INDEX).get("weight_map")
+        shards = sorted(set(map(str, places.values()))) if isinstance(places, dict) else []
+        if not shards or any(Path(shard).name != shard for shard in shards):
+            raise _damaged(index, "weight_map must name files in the same folder")
+        return shards
 
     def fingerprint(self) -> str:
         """A hash of the content of every file found so far."""
@@ -86,5 +129,11 @@ class ModelFiles:
             ) from None
 
 
-def _damaged(path: Path | None, error: Exception) -> InputError:
+def tokenisable(text: str, max_tokens: int, keep_end: bool = False) -> str:
+    """Without lone surrogates, and without what is surely past `max_tokens`."""
+    limit = max_tokens * _CHARACTERS_PER_TOKEN
+    return (text[-limit:] if keep_end else text[:limit]).encode(errors="replace").decode()
+
+
+def _damaged(path: Path | None, error: Exception | str) -> InputError:
     return InputError(f"{path}: the file is damaged ({error}). Delete it and fetch it again.")

@@ -1,8 +1,6 @@
 """Sentence models of the BERT architecture, such as all-MiniLM-L6-v2."""
 
 import dataclasses
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -12,17 +10,14 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from sigmamem_jax.errors import InputError
-from sigmamem_jax.folders import cache_folder
 from sigmamem_jax.nn import bert
 from sigmamem_jax.nn.model_files import ModelFiles
-from sigmamem_jax.nn.vector_cache import VectorCache
+from sigmamem_jax.nn.pretrained import PretrainedEncoder
 
 _PUBLISHER = "sentence-transformers/"
-_LENGTH_STEP = 16  # texts are padded to a multiple of this, so few shapes are compiled
-_CHARACTERS_PER_TOKEN = 100  # text past this is cut before it is tokenised
 
 
-class SentenceEncoder:
+class SentenceEncoder(PretrainedEncoder):
     """Unit vectors from a model on the Hugging Face hub or in a folder.
 
     Args:
@@ -32,56 +27,21 @@ class SentenceEncoder:
     """
 
     def __init__(self, name: str, *, max_tokens: int = 128, cache: bool = True) -> None:
-        files = ModelFiles(name if "/" in name or Path(name).is_dir() else _PUBLISHER + name)
+        files = model_files(name)
         config = _config(files)
         self._pooling = _pooling(files)
-        self._max_tokens = min(max_tokens, config.max_position_embeddings)
-        self._width = config.hidden_size
-        self._tokenizer = files.tokenizer()
-        self._tokenizer.no_padding()
-        self._tokenizer.enable_truncation(self._max_tokens)
-        try:
-            self._model = bert.from_checkpoint(config, files.weights())
-        except InputError:
-            raise
-        except ValueError as error:
-            raise InputError(f"{name}: {error}. Use the weights that config.json is for.") from None
-        self._batch_tokens = 1024 if jax.default_backend() == "cpu" else 32768
-        identity = f"{files.fingerprint()[:32]}-{self._max_tokens}"
-        self._cache = VectorCache(cache_folder(), identity) if cache else None
+        self._model = bert.from_checkpoint(config, files)
+        limit = min(max_tokens, config.max_position_embeddings)
+        super().__init__(files, config.hidden_size, limit, cache)
 
-    def encode(
-        self, texts: Sequence[str], advance: Callable[[int], None] | None = None
-    ) -> Float[np.ndarray, "texts width"]:
-        advance = advance or (lambda _: None)
-        repeats = Counter(texts)
-        known = self._cache.get(repeats) if self._cache else {}
-        advance(sum(repeats[text] for text in known))
-        for batch, ids, lengths in self._batches([text for text in repeats if text not in known]):
-            vectors = np.asarray(_embed(self._model, ids, lengths, self._pooling))[: len(batch)]
-            known.update(zip(batch, vectors, strict=True))
-            if self._cache:
-                self._cache.put(batch, vectors)
-            advance(sum(repeats[text] for text in batch))
-        return np.array([known[text] for text in texts], np.float32).reshape(-1, self._width)
+    def _embed(
+        self, ids: Int[np.ndarray, "rows tokens"], lengths: Int[np.ndarray, " rows"]
+    ) -> Float[Array, "rows width"]:
+        return _embed(self._model, ids, lengths, self._pooling)  # type: ignore[no-any-return]
 
-    def _batches(
-        self, texts: list[str]
-    ) -> Iterator[tuple[list[str], Int[np.ndarray, "rows tokens"], Int[np.ndarray, " rows"]]]:
-        """Texts of like length together, longest first, with about the same tokens a batch."""
-        limit = self._max_tokens * _CHARACTERS_PER_TOKEN
-        valid = [text[:limit].encode(errors="replace").decode() for text in texts]
-        tokens = [encoding.ids for encoding in self._tokenizer.encode_batch_fast(valid)]
-        waiting = sorted(range(len(texts)), key=lambda i: len(tokens[i]))
-        while waiting:
-            longest = max(len(tokens[waiting[-1]]), 1)
-            padded = min(longest + -longest % _LENGTH_STEP, self._max_tokens)
-            rows = 1 if len(texts) == 1 else max(self._batch_tokens // padded, 1)
-            batch = [waiting.pop() for _ in range(min(rows, len(waiting)))]
-            ids, lengths = np.zeros((rows, padded), np.int32), np.ones(rows, np.int32)
-            for row, i in enumerate(batch):
-                ids[row, : len(tokens[i])], lengths[row] = tokens[i], max(len(tokens[i]), 1)
-            yield [texts[i] for i in batch], ids, lengths
+
+def model_files(name: str) -> ModelFiles:
+    return ModelFiles(name if "/" in name or Path(name).is_dir() else _PUBLISHER + name)
 
 
 @partial(jax.jit, static_argnames="pooling")
@@ -95,7 +55,7 @@ def _embed(
 
 
 def _config(files: ModelFiles) -> bert.BertConfig:
-    found = {"position_embedding_type": "absolute", **files.json("config.json")}
+    found = {"position_embedding_type": "absolute", **files.settings("config.json")}
     needed = {"model_type": "bert", "hidden_act": "gelu", "position_embedding_type": "absolute"}
     for key, value in needed.items():
         if found.get(key) != value:
@@ -124,5 +84,5 @@ def _pooling(files: ModelFiles) -> str:
 def _unsupported(files: ModelFiles, cause: str) -> InputError:
     return InputError(
         f"{files.name}: this model is not supported, because {cause}. Use a BERT sentence model "
-        "such as all-MiniLM-L6-v2, or compute the vectors yourself and pass those."
+        "such as all-MiniLM-L6-v2 or a Llama, Qwen2 or Qwen3 model, or pass your own vectors."
     )

@@ -20,7 +20,7 @@ class Tasks(NamedTuple):
 
     def directions(self, rank: int, whitening: float = 0.0) -> Float[Array, "events rank"]:
         """Unit rows, or zeros for a task of which nothing is known."""
-        leading = self.coordinates[:, :rank] * _scales(self.variances[:, :rank], whitening)
+        leading = self.coordinates[:, :rank] * scales(self.variances[:, :rank], whitening)
         squared = jnp.sum(leading**2, axis=1, keepdims=True)
         return jnp.where(squared > 1e-12, leading / jnp.sqrt(jnp.maximum(squared, 1e-12)), 0)
 
@@ -45,7 +45,7 @@ class Change(NamedTuple):
         length, and only the constant is kept.
         """
         shift, old, new = (jnp.asarray(vector)[:rank] for vector in self[1:])
-        before, after = _scales(old, whitening), _scales(new, whitening)
+        before, after = scales(old, whitening), scales(new, whitening)
         turn, shift = after[:, None] * self.turn(rank), after * shift
         squared = jnp.sum(turn**2 * old[None]) + jnp.sum(shift**2)
         to_unit = jnp.where((old[0] > 0) & (squared > 0), jax.lax.rsqrt(squared), 0)
@@ -67,7 +67,7 @@ def anchored(
     return jnp.concatenate([constant, directions], axis=1) / math.hypot(1, anchor)
 
 
-def _scales(
+def scales(
     variances: Float[Array, "*events rank"], whitening: float
 ) -> Float[Array, "*events rank"]:
     relative = variances / jnp.maximum(variances[..., :1], 1e-30)

@@ -82,7 +82,7 @@ class Forecaster:
     ) -> tuple[tally.Tally, tally.Sums, Float[Array, "events peers"]]:
         """Also the evidence, scaled so that a fresh label on this very task would count 1."""
         directions = anchored(batch.tasks.directions(self.rank, self.whitening), self.anchor)
-        tasks, sums = tally.replay(state.tasks, directions, batch, self._decays(batch))
+        tasks, sums = tally.replay(state.tasks, directions, batch.labels, self._decays(batch))
         likeness_to_itself = jnp.sum(directions**2, axis=1, keepdims=True) ** 2
         return tasks, sums, sums.labels[0] / jnp.maximum(likeness_to_itself, 1e-12)
 
@@ -91,7 +91,8 @@ class Forecaster:
     ) -> tuple[tally.Tally, Float[Array, "events peers"], Float[Array, "recent events peers"]]:
         """Each peer's long record, and how far each recent horizon departs from it."""
         decays = jnp.append(self._decays(batch)[0], jnp.array(self.recent_decays, jnp.float32))
-        blind, sums = tally.replay(state.blind, jnp.ones_like(batch.labels[:, :1]), batch, decays)
+        no_task = jnp.ones_like(batch.labels[:, :1])
+        blind, sums = tally.replay(state.blind, no_task, batch.labels, decays)
         pooled = tally.Sums(*(s[:1].sum(axis=2, keepdims=True) for s in sums))
         pool = pooled.rates(jnp.full_like(pooled.labels[0], 0.5), 2.0)[0]
         record = sums.rates(jnp.broadcast_to(pool, batch.labels.shape), _RECORD_PRIOR)[0]

@@ -10,6 +10,11 @@ from sigmamem_jax.policies.directions import Change, Tasks
 PERIOD = 32  # events between two calls of `Rule.refresh`
 
 
+def outcomes_of(labels: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """From −1 for wrong to 1 for right; 0 if not graded."""
+    return jnp.where(jnp.isnan(labels), 0, 2 * labels - 1)
+
+
 class Batch(NamedTuple):
     """Consecutive events. A row with no peer present is padding."""
 
@@ -28,8 +33,7 @@ class Batch(NamedTuple):
 
     @property
     def outcomes(self) -> Float[Array, "events peers"]:
-        """From −1 for wrong to 1 for right; 0 if not graded."""
-        return jnp.where(self.graded, 2 * self.labels - 1, 0)
+        return outcomes_of(self.labels)
 
     def seen_by(self, chosen: Int[Array, " events"]) -> "Batch":
         """What is learned by asking the chosen peer alone."""

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 from sigmamem_jax import competence
 from sigmamem_jax.competence import Competence
 from sigmamem_jax.kernels.schedule import Form
-from sigmamem_jax.policies.rule import Batch
+from sigmamem_jax.policies.rule import outcomes_of
 
 # A state for each horizon. Peer p has two columns: 2p sums outcomes, and 2p + 1 counts labels.
 Tally = Competence
@@ -36,10 +36,10 @@ def init(horizons: int, peers: int, rank: int) -> Tally:
 def replay(
     tally: Tally,
     directions: Float[Array, "events rank"],
-    batch: Batch,
+    labels: Float[Array, "events peers"],
     decays: Float[Array, " horizons"],
 ) -> tuple[Tally, Sums]:
-    written = jnp.stack([batch.outcomes, jnp.where(batch.graded, 1.0, 0.0)], axis=2)
+    written = jnp.stack([outcomes_of(labels), jnp.where(jnp.isnan(labels), 0.0, 1.0)], axis=2)
     written = written.reshape(len(directions), -1)
     # The form for tiny pools would take longer to compile than it saves on a period.
     form: Form = "chunked" if len(directions) > 1 else "recurrent"
@@ -51,3 +51,11 @@ def replay(
 
 def rebase(tally: Tally, transform: Float[Array, "rank rank"]) -> Tally:
     return jax.vmap(lambda state: competence.rebase(state, transform))(tally)
+
+
+def readouts(
+    tally: Tally, direction: Float[Array, " rank"]
+) -> tuple[Float[Array, "peers rank"], Float[Array, "peers rank"]]:
+    """Mφ at the first horizon: of the outcomes, and of the counts of labels."""
+    both = competence.readouts(Competence(tally.packed[0]), direction)
+    return both[0::2], both[1::2]

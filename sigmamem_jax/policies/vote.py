@@ -144,7 +144,7 @@ def _originality(
 ) -> tuple[tally.Tally, Float[Array, "events peers"]]:
     company = choice.of_answer(choice.by_answer(votes, batch.groups), batch.groups)
     wrong = (batch.labels < 0.5) & (batch.groups >= 0)
-    alone = batch._replace(labels=jnp.where(wrong, 1 / jnp.maximum(company, 1), jnp.nan))
+    alone = jnp.where(wrong, 1 / jnp.maximum(company, 1), jnp.nan)
     decays = jnp.array([_SLOW_DECAY], jnp.float32)
     errors, sums = tally.replay(errors, jnp.ones_like(votes[:, :1]), alone, decays)
     return errors, sums.rates(jnp.full_like(votes, 0.5), 1.0)[0]

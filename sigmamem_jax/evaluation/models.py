@@ -1,0 +1,49 @@
+"""The trained parts that an evaluation may be given. Flax is loaded only if there is one."""
+
+import os
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+from sigmamem_jax.errors import InputError
+
+if TYPE_CHECKING:
+    from sigmamem_jax.nn.head import Head
+    from sigmamem_jax.nn.judge import Judge
+    from sigmamem_jax.nn.steering import Steering
+
+HeadLike: TypeAlias = "Head | str | os.PathLike[str] | None"
+SteeringLike: TypeAlias = "Steering | str | os.PathLike[str] | None"
+JudgeLike: TypeAlias = "Judge | str | None"
+
+
+class Models(NamedTuple):
+    head: "Head | None" = None
+    judge: "Judge | None" = None
+    steering: "Steering | None" = None
+
+
+def load(
+    head: HeadLike,
+    judge: JudgeLike = None,
+    steering: SteeringLike = None,
+    max_tokens: int | None = None,
+    dtype: str = "float32",
+) -> Models:
+    """The last two arguments are for a judge that is not loaded yet."""
+    if head is None and judge is None and steering is None:
+        return Models()
+    if head is not None and steering is not None:
+        raise InputError("a steering holds the head that it was trained with. Leave the head out.")
+    from sigmamem_jax.nn.head import load_head
+    from sigmamem_jax.nn.judge import MAX_TOKENS, Judge
+    from sigmamem_jax.nn.steering import load_steering
+
+    trained = None if steering is None else load_steering(steering)
+    loaded = trained.head if trained else None if head is None else load_head(head)
+    if trained and judge is None:
+        judge = trained.judge.name
+    if isinstance(judge, str):
+        usual = trained.max_tokens if trained else MAX_TOKENS
+        judge = Judge(judge, max_tokens=usual if max_tokens is None else max_tokens, dtype=dtype)
+    if trained and judge:
+        trained.require(judge)
+    return Models(loaded, judge, trained)

@@ -1,0 +1,64 @@
+"""What encoders on pretrained models share: tokenising, batching by length, and the cache."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from sigmamem_jax.folders import cache_folder
+from sigmamem_jax.nn.model_files import ModelFiles, tokenisable
+from sigmamem_jax.nn.vector_cache import VectorCache
+
+_LENGTH_STEP = 16  # texts are padded to a multiple of this, so few shapes are compiled
+
+
+class PretrainedEncoder:
+    """A subclass loads its model from `files`, then calls this constructor, and has `_embed`."""
+
+    def __init__(self, files: ModelFiles, width: int, max_tokens: int, cache: bool) -> None:
+        self._width, self._max_tokens = width, max_tokens
+        self._tokenizer = files.tokenizer()
+        self._tokenizer.enable_truncation(max_tokens)
+        self._batch_tokens = 1024 if jax.default_backend() == "cpu" else 32768
+        self.name = files.portable_name
+        self.fingerprint = f"{files.fingerprint()[:32]}-{max_tokens}"
+        self._cache = VectorCache(cache_folder(), self.fingerprint) if cache else None
+
+    def encode(
+        self, texts: Sequence[str], advance: Callable[[int], None] | None = None
+    ) -> Float[np.ndarray, "texts width"]:
+        advance = advance or (lambda _: None)
+        repeats = Counter(texts)
+        known = self._cache.get(repeats) if self._cache else {}
+        advance(sum(repeats[text] for text in known))
+        for batch, ids, lengths in self._batches([text for text in repeats if text not in known]):
+            vectors = np.asarray(self._embed(ids, lengths))[: len(batch)]
+            known.update(zip(batch, vectors, strict=True))
+            if self._cache:
+                self._cache.put(batch, vectors)
+            advance(sum(repeats[text] for text in batch))
+        return np.array([known[text] for text in texts], np.float32).reshape(-1, self._width)
+
+    def _embed(
+        self, ids: Int[np.ndarray, "rows tokens"], lengths: Int[np.ndarray, " rows"]
+    ) -> Float[Array, "rows width"]:
+        raise NotImplementedError
+
+    def _batches(
+        self, texts: list[str]
+    ) -> Iterator[tuple[list[str], Int[np.ndarray, "rows tokens"], Int[np.ndarray, " rows"]]]:
+        """Texts of like length together, longest first, with about the same tokens a batch."""
+        valid = [tokenisable(text, self._max_tokens) for text in texts]
+        tokens = [encoding.ids for encoding in self._tokenizer.encode_batch_fast(valid)]
+        waiting = sorted(range(len(texts)), key=lambda i: len(tokens[i]))
+        while waiting:
+            longest = max(len(tokens[waiting[-1]]), 1)
+            padded = min(longest + -longest % _LENGTH_STEP, self._max_tokens)
+            rows = 1 if len(texts) == 1 else max(self._batch_tokens // padded, 1)
+            batch = [waiting.pop() for _ in range(min(rows, len(waiting)))]
+            ids, lengths = np.zeros((rows, padded), np.int32), np.ones(rows, np.int32)
+            for row, i in enumerate(batch):
+                ids[row, : len(tokens[i])], lengths[row] = tokens[i], max(len(tokens[i]), 1)
+            yield [texts[i] for i in batch], ids, lengths

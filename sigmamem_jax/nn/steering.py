@@ -1,0 +1,74 @@
+"""The steering maps, δ_p = g · W r_p, and what they were trained with."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, ArrayLike, Float
+
+from sigmamem_jax.errors import InputError
+from sigmamem_jax.kernels.precision import contract
+from sigmamem_jax.nn import head as heads
+from sigmamem_jax.nn.encoder import Identity
+from sigmamem_jax.nn.judge import Judge
+from sigmamem_jax.storage import snapshots
+from sigmamem_jax.storage.snapshots import Folder, Format, Snapshot
+
+FORMAT = Format("steering", 1)
+
+
+class Maps(nnx.Module):
+    """The gain starts at 0, so that training starts from the judge alone."""
+
+    def __init__(self, rank: int, width: int, seed: int = 0) -> None:
+        self.weights = nnx.Param(1e-3 * jax.random.normal(jax.random.key(seed), (rank, width)))
+        self.gain = nnx.Param(jnp.zeros(()))
+
+    def __call__(self, readouts: Float[ArrayLike, "peers rank"]) -> Float[Array, "peers width"]:
+        return self.gain[...] * contract("pr,rw->pw", jnp.asarray(readouts), self.weights[...])
+
+
+@dataclass(frozen=True, eq=False)
+class Steering:
+    """Maps hold only for the head whose readouts they saw, and the judge that they steered."""
+
+    maps: Maps
+    head: heads.Head
+    judge: Identity
+    max_tokens: int
+
+    def require(self, judge: Judge) -> None:
+        if judge.identity.fingerprint != self.judge.fingerprint:
+            raise InputError(
+                f"the steering was trained on {self.judge.name}, and the judge "
+                f"{judge.identity.name} has other files. Use that judge, or train on this one."
+            )
+
+    def snapshot(self) -> Snapshot:
+        head = self.head.snapshot()
+        details = {
+            "head": head.details,
+            "judge": self.judge._asdict(),
+            "width": self.maps.weights.shape[1],
+            "max_tokens": self.max_tokens,
+        }
+        return Snapshot(details, head.arrays | heads.weights_of(self.maps, "maps"))
+
+    def save(self, folder: Folder) -> None:
+        snapshots.save(folder, FORMAT, self.snapshot())
+
+
+def load_steering(steering: Steering | Folder) -> Steering:
+    """The steering that training or `Steering.save` left in this folder."""
+    if isinstance(steering, Steering):
+        return steering
+    return from_snapshot(snapshots.load(steering, FORMAT))
+
+
+def from_snapshot(snapshot: Snapshot) -> Steering:
+    details = snapshot.details
+    head = heads.from_snapshot(Snapshot(details["head"], snapshot.arrays))
+    maps = nnx.eval_shape(lambda: Maps(head.rank, details["width"]))
+    heads.set_weights(maps, snapshot.arrays, "maps")
+    return Steering(maps, head, Identity(**details["judge"]), details["max_tokens"])

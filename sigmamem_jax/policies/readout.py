@@ -1,0 +1,50 @@
+"""The memory that a head is trained on, and that steers a judge.
+
+    readout    r_p = M_p φ / (φᵀ N_p φ + 2)        score    φᵀ r_p
+
+M is the published state, and N counts its labels. Dividing by the evidence keeps a readout at one
+scale however long the stream is and however late the peer joined, even with a decay near 1.
+"""
+
+import jax
+from jaxtyping import Array, Float
+
+from sigmamem_jax.policies import tally
+from sigmamem_jax.policies.tally import Sums, Tally
+
+_PRIOR_LABELS = 2.0
+
+
+def init(peers: int, rank: int) -> Tally:
+    return tally.init(1, peers, rank)
+
+
+def scores(sums: Sums, rate: Float[Array, ""]) -> Float[Array, "events peers"]:
+    """From the sums that `tally.replay` gives."""
+    return rate * sums.outcomes[0] / (sums.labels[0] + _PRIOR_LABELS)
+
+
+def read(
+    state: Tally, direction: Float[Array, " rank"], rate: Float[Array, ""]
+) -> Float[Array, "peers rank"]:
+    outcomes, labels = tally.readouts(state, direction)
+    evidence = (labels * direction[None]).sum(axis=1, keepdims=True)
+    return rate * outcomes / (evidence + _PRIOR_LABELS)
+
+
+@jax.jit
+def replay(
+    state: Tally,
+    directions: Float[Array, "events rank"],
+    labels: Float[Array, "events peers"],
+    decay: Float[Array, ""],
+    rate: Float[Array, ""],
+) -> tuple[Tally, Float[Array, "events peers rank"]]:
+    """Row t is read before event t is written."""
+
+    def step(state: Tally, event: tuple[Array, Array]) -> tuple[Tally, Array]:
+        direction, labels = event
+        written, _ = tally.replay(state, direction[None], labels[None], decay[None])
+        return written, read(state, direction, rate)
+
+    return jax.lax.scan(step, state, (directions, labels))

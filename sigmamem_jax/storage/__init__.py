@@ -1,0 +1,1 @@
+"""Folders of Orbax arrays and versioned JSON, which a crash or a failed write cannot harm."""

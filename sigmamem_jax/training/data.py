@@ -1,0 +1,65 @@
+"""Training events: which are held back, which can teach a choice, and their fingerprint."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import ArrayLike, Bool, Float, Int
+
+from sigmamem_jax.errors import InputError
+from sigmamem_jax.events import Stream
+from sigmamem_jax.training.settings import Settings
+
+Data = Stream | Iterable[Mapping[str, Any]]
+Events = Int[np.ndarray, " events"]
+
+_MIN_EVENTS = 4
+
+
+class Split(NamedTuple):
+    """Indices of events, each in the order of replay."""
+
+    order: Events
+    training: Events
+    validation: Events
+
+
+def split(stream: Stream, vectors: Float[np.ndarray, "events width"], settings: Settings) -> Split:
+    """At random by task, so that a task that is repeated falls on one side."""
+    keys = [
+        (task.encode(errors="surrogatepass") or vector.tobytes()) + b"%d" % settings.seed
+        for task, vector in zip(stream.tasks, vectors, strict=True)
+    ]
+    draws = np.array([int.from_bytes(hashlib.sha256(key).digest()[:4]) for key in keys]) / 2**32
+    order = np.arange(len(stream))
+    if settings.shuffle:
+        order = np.random.default_rng(settings.seed).permutation(order)
+    held = draws[order] < settings.validation
+    made = Split(order, order[~held], order[held])
+    useful = contested(stream)
+    training, validation = useful[made.training].sum(), useful[made.validation].sum()
+    if min(training, validation) < _MIN_EVENTS:
+        raise InputError(
+            f"only {training:,} training and {validation:,} validation events have one peer graded "
+            f"above another, and each side needs {_MIN_EVENTS}. Give more events, with different "
+            "tasks and with labels for two or more peers."
+        )
+    return made
+
+
+def contested(stream: Stream) -> Bool[np.ndarray, " events"]:
+    """Where one peer was graded above another. No other event says whom to choose."""
+    labels, starts = stream.entries.label, stream.offsets[:-1]
+    return np.fmax.reduceat(labels, starts) > np.fmin.reduceat(labels, starts)
+
+
+def fingerprint(stream: Stream, *arrays: ArrayLike) -> str:
+    """Of all that training reads, so that a run resumes only on the same data."""
+    peer, label, answer, _, response = stream.entries
+    digest = hashlib.sha256()
+    for texts in (stream.tasks, stream.domains, stream.answers, response.tolist()):
+        digest.update(ascii(texts).encode())
+    for array in (stream.offsets, peer, label, answer, *arrays):
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()

@@ -1,0 +1,74 @@
+"""A head before training: what is fitted to the training tasks in closed form."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float, Int
+
+from sigmamem_jax.errors import InputError
+from sigmamem_jax.nn import basis
+from sigmamem_jax.nn.encoder import Identity
+from sigmamem_jax.nn.head import CentroidHead, GeneralHead, Head
+from sigmamem_jax.policies import directions
+from sigmamem_jax.policies.forecast import Forecaster
+from sigmamem_jax.training.data import Events
+from sigmamem_jax.training.settings import HeadSettings
+
+MAX_DOMAINS = 256
+_MIN_DOMAIN_EVENTS = 3
+_FREE_GROUPS = 16  # of a general head that has no domains to go by
+
+
+def domain_indices(domains: Sequence[str | None], training: Events) -> Int[np.ndarray, " events"]:
+    """Among the commonest domains of the training events; −1 for any other, or if there is one."""
+    counts = Counter(domains[t] for t in training if domains[t]).most_common(MAX_DOMAINS)
+    names = sorted(str(name) for name, count in counts if count >= _MIN_DOMAIN_EVENTS)
+    index: dict[str | None, int] = {name: i for i, name in enumerate(names) if len(names) > 1}
+    return np.array([index.get(domain, -1) for domain in domains], np.int32)
+
+
+def start(
+    encoder: Identity,
+    vectors: Float[np.ndarray, "events width"],
+    domains: Int[np.ndarray, " events"],
+    settings: HeadSettings,
+) -> Head:
+    groups = int(domains.max()) + 1
+    if settings.form == "general":
+        return _general(encoder, vectors, groups or _FREE_GROUPS, settings)
+    if not groups:
+        raise InputError(
+            f"the centroids form needs two or more domains with {_MIN_DOMAIN_EVENTS} training "
+            'events each. Add "domain" to the events, or use the general form.'
+        )
+    head = CentroidHead(encoder, vectors.shape[1], groups, settings.rank, settings.seed)
+    mean, spread = vectors.mean(axis=0), vectors.std(axis=0)
+    # The floor keeps a rare hashed word from counting as a huge deviation.
+    scale = np.maximum(spread, 0.5 * np.median(spread[spread > 0]))
+    centroids = np.stack([vectors[domains == k].mean(axis=0) for k in range(groups)])
+    head.mean[...], head.scale[...] = jnp.asarray(mean), jnp.asarray(scale)
+    head.centroids[...] = jnp.asarray((centroids - mean) / scale)
+    return head
+
+
+def _general(
+    encoder: Identity,
+    vectors: Float[np.ndarray, "events width"],
+    groups: int,
+    settings: HeadSettings,
+) -> GeneralHead:
+    """With the directions that the default route would have found in these tasks."""
+    width, rank, default = vectors.shape[1], settings.rank - 1, Forecaster()
+    fit = basis.init(width, rank)
+    for first in range(0, len(vectors), basis.LONGEST_WAIT):
+        fit = basis.refit(fit, vectors[first : first + basis.LONGEST_WAIT])
+    components = np.pad(fit.components, ((0, rank), (0, 0)))[:rank]
+    whitening = directions.scales(jnp.asarray(basis.variances(fit, rank)), default.whitening)
+    head = GeneralHead(encoder, width, groups, settings.rank, settings.seed)
+    head.mean[...] = jnp.asarray(fit.mean)
+    head.scale[...] = jnp.full(width, np.sqrt(vectors.var(axis=0).mean()))
+    head.components[...] = components.T * whitening[None]
+    head.anchor[...] = jnp.float32(default.anchor)
+    return head

@@ -1,0 +1,148 @@
+"""The training loop: optimise, validate, stop early, checkpoint and resume."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import jax
+import optax
+from jaxtyping import Array, Float
+
+from sigmamem_jax.errors import InputError
+from sigmamem_jax.training.parallel import Objective, Params, Problem, params_of, with_params
+from sigmamem_jax.training.run_folder import Metrics, RunFolder
+from sigmamem_jax.training.settings import Settings
+
+Model = TypeVar("Model")
+Progress = Callable[[str, int, int, Metrics], None]  # a stage, work done, its total, and figures
+
+_WARM_UP = 0.03
+
+
+class Diverged(InputError):
+    """The loss or its gradient is no longer finite."""
+
+
+@dataclass(frozen=True)
+class Run(Generic[Model]):
+    """`model` is from the step that validated best, which may be the start."""
+
+    model: Model
+    history: list[Metrics]  # the lines of metrics.jsonl
+    resumed_from: int = 0
+
+    def __repr__(self) -> str:
+        return f"Run({self.summary()})"
+
+    def summary(self) -> dict[str, Any]:
+        best = _best(self.history)
+        return {
+            "steps": self.history[-1]["step"],
+            "best_step": best["step"],
+            "start_validation_loss": self.history[0]["validation_loss"],
+            "best_validation_loss": best["validation_loss"],
+            "resumed_from": self.resumed_from,
+        }
+
+
+class State(NamedTuple):
+    params: Params
+    optimiser: optax.OptState
+    best: Params
+
+
+def fit(
+    stage: str,
+    problem: Problem,
+    settings: Settings,
+    folder: RunFolder,
+    finish: Callable[[Any], Model],
+    progress: Progress | None = None,
+) -> Run[Model]:
+    """Train, or go on from the checkpoint. `finish` gets the best model, to wrap and save it."""
+    objective = Objective(problem, settings.batch)
+    params = params_of(problem.model)
+    state, history = folder.resume(State(params, _optimiser(settings).init(params), params))
+    state, resumed_from = objective.replicate(state), max(len(history) - 1, 0)
+    report = progress or (lambda *_: None)
+    report(stage, resumed_from, settings.steps, {})
+
+    def run() -> Run[Model]:
+        best = jax.device_put(jax.device_get(state.best))  # off the mesh
+        return Run(finish(with_params(problem.model, best)), history, resumed_from)
+
+    while not _finished(history, settings):
+        step, started = len(history), time.perf_counter()
+        after, metrics = _step(objective, problem, state, step, settings)
+        if not all(map(math.isfinite, metrics.values())):
+            raise _diverged(folder, step, run() if history else None)
+        history.append(metrics | {"seconds": round(time.perf_counter() - started, 3)})
+        state = after._replace(best=after.params) if _best(history) is history[-1] else after
+        if step % settings.checkpoint_every == 0 or _finished(history, settings):
+            folder.checkpoint(state, history)
+        else:
+            folder.log(history[-1])
+        report(stage, step, settings.steps, metrics)
+    folder.publish(history)
+    return run()
+
+
+def _step(
+    objective: Objective, problem: Problem, state: State, step: int, settings: Settings
+) -> tuple[State, Metrics]:
+    """Step 0 only validates the start."""
+    metrics: Metrics = {"step": step}
+    if step:
+        loss, gradient = objective.gradient(state.params, problem.draw(step))
+        state, norm = _update(state, gradient, settings)
+        metrics |= {"loss": float(loss), "gradient_norm": float(norm)}
+    if step % settings.validate_every == 0 or step == settings.steps:
+        metrics["validation_loss"] = objective.value(state.params, problem.validation)
+    return state, metrics
+
+
+@partial(jax.jit, static_argnames="settings")
+def _update(state: State, gradient: Params, settings: Settings) -> tuple[State, Float[Array, ""]]:
+    updates, optimiser = _optimiser(settings).update(gradient, state.optimiser, state.params)
+    params = optax.apply_updates(state.params, updates)
+    # Weights that have overflowed must stop the run now, before a checkpoint can hold them.
+    norm = optax.tree.norm(gradient) + 0 * optax.tree.norm(params)
+    return State(params, optimiser, state.best), norm
+
+
+def _optimiser(settings: Settings) -> optax.GradientTransformation:
+    warm_up, peak = math.ceil(_WARM_UP * settings.steps), settings.learning_rate
+    schedule = optax.warmup_cosine_decay_schedule(
+        peak / (warm_up + 1), peak, warm_up, max(settings.steps, warm_up + 1)
+    )
+    only_matrices = partial(jax.tree.map, lambda leaf: leaf.ndim > 1)
+    return optax.chain(
+        optax.clip_by_global_norm(1.0),
+        optax.adamw(schedule, weight_decay=settings.weight_decay, mask=only_matrices),
+    )
+
+
+def _best(history: list[Metrics]) -> Metrics:
+    """Of equals, the earliest."""
+    return min(history, key=lambda metrics: metrics.get("validation_loss", math.inf))
+
+
+def _finished(history: list[Metrics], settings: Settings) -> bool:
+    if not history:
+        return False
+    step, waited = history[-1]["step"], history[-1]["step"] - _best(history)["step"]
+    return bool(step >= settings.steps or waited >= settings.patience * settings.validate_every)
+
+
+def _diverged(folder: RunFolder, step: int, run: Run[Any] | None) -> Diverged:
+    if run is None:
+        return Diverged("the loss is not finite before training. Check the model's weights.")
+    folder.publish(run.history)
+    return Diverged(
+        f"{folder.path}: the loss or its gradient is not finite at step {step}. The last "
+        f"checkpoint is intact, and the best model so far (step {run.summary()['best_step']}) is "
+        "saved. Train into another folder with a lower learning_rate."
+    )

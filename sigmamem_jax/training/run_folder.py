@@ -1,0 +1,72 @@
+"""What a run keeps beside its result: checkpoint/, metrics.jsonl and loss.png."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from sigmamem_jax.errors import InputError
+from sigmamem_jax.storage import arrays, snapshots
+from sigmamem_jax.storage.arrays import Tree
+from sigmamem_jax.storage.snapshots import Folder, Format, Snapshot
+from sigmamem_jax.training.plot import plot_losses
+from sigmamem_jax.training.settings import Settings
+
+FORMAT = Format("training checkpoint", 1)
+
+Metrics = dict[str, Any]
+
+
+class RunFolder:
+    """Refuses at once a folder that holds another run, or files that this one would replace."""
+
+    def __init__(self, path: Folder, settings: Settings) -> None:
+        self.path = Path(path).expanduser()
+        self._checkpoint = self.path / "checkpoint"
+        self._metrics, self._plot = self.path / "metrics.jsonl", self.path / "loss.png"
+        self._identity: dict[str, Any] = {}
+        if not snapshots.exists(self._checkpoint):
+            for taken in (self._metrics, self._plot, self.path / snapshots.MANIFEST):
+                if taken.exists():
+                    raise InputError(f"{taken}: training would replace it. Name another folder.")
+        with snapshots.writing(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+        settings_that_matter = asdict(settings)
+        del settings_that_matter["checkpoint_every"]
+        self.require_same(kind=type(settings).__name__, **settings_that_matter)
+
+    def require_same(self, **identity: object) -> None:
+        """Add to what defines this run. A checkpoint that is there must agree."""
+        self._identity |= identity
+        if not snapshots.exists(self._checkpoint):
+            return
+        stored = snapshots.details(self._checkpoint, FORMAT)["identity"]
+        for key, value in identity.items():
+            if stored.get(key, value) != value:
+                hashed = len(str(value)) >= 32
+                how = f"other {key}" if hashed else f"{key} {stored[key]}, not {value}"
+                raise InputError(
+                    f"{self.path}: it holds a run with {how}. Give the same data and settings to "
+                    "resume that run, or name another folder."
+                )
+
+    def resume(self, start: Tree) -> tuple[Tree, list[Metrics]]:
+        if not snapshots.exists(self._checkpoint):
+            return start, []
+        stored = snapshots.load(self._checkpoint, FORMAT)
+        self.publish(stored.details["history"])  # which drops the steps that were lost
+        return arrays.restore(start, stored.arrays, "state"), stored.details["history"]
+
+    def checkpoint(self, state: Any, history: list[Metrics]) -> None:
+        details = {"identity": self._identity, "history": history}
+        snapshots.save(self._checkpoint, FORMAT, Snapshot(details, arrays.flatten(state, "state")))
+        self.publish(history)
+
+    def log(self, metrics: Metrics) -> None:
+        with snapshots.writing(self.path), self._metrics.open("a") as file:
+            file.write(json.dumps(metrics) + "\n")
+
+    def publish(self, history: list[Metrics]) -> None:
+        with snapshots.writing(self.path):
+            self._metrics.write_text("".join(json.dumps(metrics) + "\n" for metrics in history))
+            plot_losses(history, self._plot)

@@ -1,0 +1,108 @@
+"""The settings of a training run, from Python or from a TOML file."""
+
+import math
+import os
+import tomllib
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, Self
+
+from sigmamem_jax import checks
+from sigmamem_jax.errors import InputError, excerpt
+
+_MAX_CONFIG_BYTES = 1 << 16
+_RANGES: dict[str, tuple[float, float]] = {
+    "seed": (0, 2**31 - 1),
+    "steps": (0, math.inf),
+    "validation": (0.01, 0.5),
+    "rank": (2, 256),
+    "window": (8, 8192),
+    "dropout": (0, 0.95),
+}
+_CHOICES = {"form": ("general", "centroids"), "dtype": ("float32", "bfloat16")}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """AdamW on a cosine schedule, with 3% of the steps to warm up and gradients clipped at 1."""
+
+    seed: int = 0
+    steps: int = 300
+    batch: int = 4  # examples a step, shared among the devices
+    learning_rate: float = 2e-3
+    weight_decay: float = 0.01
+    validation: float = 0.2  # the share of tasks held back
+    validate_every: int = 10
+    patience: int = 8  # stop after this many validations without a new best
+    checkpoint_every: int = 50
+    shuffle: bool = False  # for a log that is grouped by topic, and not in the order of time
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            name, value = field.name, getattr(self, field.name)
+            if field.type is int:
+                low, high = _RANGES.get(name, (1, math.inf))
+                checks.count(name, value, int(low), high)
+            elif field.type is float and isinstance(value, int | float):
+                checks.within(name, float(value), *_RANGES.get(name, (0, math.inf)))
+            elif field.type is float:
+                raise InputError(f"{name} is {excerpt(value)}. Give a number.")
+            elif value not in (choices := _CHOICES.get(name, (True, False))):
+                listed = " or ".join(str(choice).lower() for choice in choices)
+                raise InputError(f"{name} is {excerpt(value)}. Give {listed}.")
+
+    @classmethod
+    def from_toml(cls, path: str | os.PathLike[str]) -> Self:
+        """From lines such as `steps = 100`. What the file leaves out keeps its default."""
+        found, names = _read(Path(path)), [field.name for field in fields(cls)]
+        if unknown := [key for key in found if key not in names]:
+            raise InputError(
+                f"{path}: there is no setting {excerpt(unknown[0])}. Choose from "
+                f"{', '.join(names)}."
+            )
+        try:
+            return cls(**found)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class HeadSettings(Settings):
+    """An example is a window of events, replayed from an empty memory."""
+
+    form: str = "general"  # or "centroids", as published
+    rank: int = 32
+    window: int = 512
+    dropout: float = 0.3
+    domain_weight: float = 1.0  # of the general head's extra target; 0 ignores domain labels
+
+
+@dataclass(frozen=True, kw_only=True)
+class SteeringSettings(Settings):
+    """An example is one event, with all its candidates."""
+
+    steps: int = 100
+    learning_rate: float = 0.01
+    validate_every: int = 20
+    patience: int = 3
+    checkpoint_every: int = 5
+    max_validation_events: int = 64
+    max_tokens: int = 1024
+    dtype: str = "float32"  # or "bfloat16", for the frozen model
+    remat: bool = False  # compute each block again for the gradient, to save memory
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            content = file.read(_MAX_CONFIG_BYTES + 1)
+        if len(content) > _MAX_CONFIG_BYTES:
+            raise ValueError(f"it is over {_MAX_CONFIG_BYTES:,} bytes")
+        wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))
+        return tomllib.loads(content.decode("utf-16" if wide else "utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"{path}: cannot read it ({error.strerror}). Check the path.") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(
+            f"{path}: this is no TOML config ({error}). Write lines such as steps = 100."
+        ) from None
