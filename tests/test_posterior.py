@@ -25,7 +25,7 @@ def test_the_posterior_is_one_joint_ridge_regression():
     y = rng.random(300) < 0.5 + 0.1 * asked + 0.3 * directions[:, 0]
     batch = batch_of(np.where(asked[:, None] == np.arange(4), y[:, None], np.nan))
     written = anchored(jnp.asarray(directions), posterior.ANCHOR)
-    sums, _ = tally.replay(tally.init(1, 4, 5), written, batch, jnp.ones(1))
+    sums, _ = tally.replay(tally.init(1, 4, 5), written, batch.labels, jnp.ones(1))
     found = posterior.read(
         posterior.init(sums, posterior.RIDGES), sums, jnp.asarray(directions[:9])
     ).outcome

@@ -6,13 +6,23 @@ from typing import Annotated
 import typer
 
 from sigmamem_jax import __version__
-from sigmamem_jax.cli import demo, evaluate, terminal, train
+from sigmamem_jax.cli import decide, demo, evaluate, inspect, store, terminal, train
 from sigmamem_jax.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(demo.demo)
 app.command()(evaluate.evaluate)
 app.add_typer(train.app, name="train")
+for _command in (
+    store.init,
+    store.learn,
+    decide.route,
+    decide.vote,
+    decide.feedback,
+    store.peers,
+    inspect.inspect,
+):
+    app.command(rich_help_panel="A live memory in a store folder")(_command)
 
 
 def _print_version(asked: bool) -> None:

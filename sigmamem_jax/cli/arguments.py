@@ -34,6 +34,27 @@ def lineages(groups: Sequence[str], peers: Sequence[str]) -> dict[str, str]:
     return found
 
 
+def pairs(what: str, texts: Sequence[str]) -> dict[str, str]:
+    """From `PEER=VALUE`, cut at the first equals sign."""
+    found: dict[str, str] = {}
+    for text in texts:
+        name, equals, value = text.partition("=")
+        if not equals:
+            raise InputError(f"{what} is {excerpt(text)}. Write the peer, then =, then the value.")
+        if found.setdefault(name, value) != value:
+            raise InputError(f"{what} is given twice for {excerpt(name)}. Keep one.")
+    return found
+
+
+def numbers(what: str, texts: Sequence[str]) -> dict[str, float]:
+    try:
+        return {name: float(value) for name, value in pairs(what, texts).items()}
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(f"{what}: {error}. Write a number, as in small=0.002.") from None
+
+
 def check_one_source(encoder: str | None, vectors: Path | None) -> None:
     if vectors and encoder:
         raise InputError("--vectors takes the place of --encoder. Give one of them.")

@@ -7,23 +7,20 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
 from sigmamem_jax.cli import arguments, runtime, terminal
+from sigmamem_jax.cli.options import AsJson, Encoder, Files, Vectors
 
 app = typer.Typer(no_args_is_help=True, help="Train a projection head, or a judge's steering.")
 
-Files = Annotated[list[Path], Argument(metavar="FILE...", help="Events as JSON lines.")]
 Out = Annotated[Path, Option(metavar="DIR", help="For the result. The same command resumes there.")]
-Encoder = Annotated[str | None, Option(metavar="MODEL", help="hashed, or a hub name or folder.")]
-Vectors = Annotated[Path | None, Option(metavar="FILE.npy", help="Your own task vectors.")]
 Config = Annotated[Path | None, Option(metavar="FILE.toml", help="Settings. A flag overrides it.")]
 Steps = Annotated[int | None, Option(metavar="N", help="At most; training may stop early.")]
 Batch = Annotated[int | None, Option(metavar="N", help="Examples a step, shared among devices.")]
 LearningRate = Annotated[float | None, Option(metavar="X", help="At its peak.")]
 Seed = Annotated[int | None, Option(metavar="N", help="For the split, the start and the order.")]
 Shuffle = Annotated[bool, Option("--shuffle", help="For a log that is grouped by topic.")]
-AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 
 @app.command()

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
 
+from sigmamem_jax.evaluation.projector import Projector
 from sigmamem_jax.events import Stream, answers
 from sigmamem_jax.events.stream import Table
 from sigmamem_jax.nn import basis
@@ -39,17 +40,16 @@ class Span(NamedTuple):
 class Blocks:
     stream: Stream
     vectors: Vectors
-    rank: int
+    projector: Callable[[], Projector]  # for one pass
     graded: Bool[np.ndarray, " events"]  # whether the event's labels are fed back
     chance: Float[np.ndarray, " events"]
-    head: Callable[[Float[np.ndarray, "t width"]], Float[np.ndarray, "t rank"]] | None = None
 
     def __iter__(self) -> Iterator[Block]:
         kinds = np.array([*map(answers.kind, self.stream.answers), 0], np.int32)
         size = basis.LONGEST_WAIT
         while size > PERIOD and size * len(self.stream.peers) > _BLOCK_CELLS:
             size //= 2
-        for span in self._through_head() if self.head else self._projected():
+        for span in self._projected():
             for offset in range(0, len(span.coordinates), size):
                 start = span.start + offset
                 part = span._replace(start=start, coordinates=span.coordinates[offset:][:size])
@@ -57,31 +57,18 @@ class Blocks:
                 batch = self._batch(part, table, kinds, size)
                 yield Block(start, table, batch, None if offset else span.change)
 
-    def _through_head(self) -> Iterator[Span]:
-        assert self.head is not None
-        for start in range(0, len(self.stream), _ENCODED_TOGETHER):
-            vectors = self.vectors(start, min(start + _ENCODED_TOGETHER, len(self.stream)))
-            directions = self.head(vectors)
-            yield Span(start, directions, np.ones_like(directions[0]), None)
-
     def _projected(self) -> Iterator[Span]:
-        fit = change = None
-        for start, vectors in self._vectors_between_refits():
-            fit = fit or basis.init(vectors.shape[1], self.rank)
-            variances = basis.variances(fit, self.rank)
-            yield Span(start, basis.project(fit, vectors, self.rank), variances, change)
-            old, fit = fit, basis.refit(fit, vectors)
-            rotation, shift = basis.change(old, fit, self.rank)
-            change = Change(rotation, shift, variances, basis.variances(fit, self.rank))
-
-    def _vectors_between_refits(self) -> Iterator[tuple[int, Float[np.ndarray, "events width"]]]:
+        projector = self.projector()
         for first in range(0, len(self.stream), _ENCODED_TOGETHER):
-            last = min(first + _ENCODED_TOGETHER, len(self.stream))
-            vectors, start = self.vectors(first, last), first
-            while start < last:
-                stop = basis.next_refit(start)
-                yield start, vectors[start - first : stop - first]
-                start = stop
+            start = first
+            vectors = self.vectors(first, min(first + _ENCODED_TOGETHER, len(self.stream)))
+            while len(vectors):
+                change = projector.refit()
+                part, vectors = np.split(vectors, [projector.room])
+                coordinates = projector.project(part)
+                projector.observe(part)
+                yield Span(start, coordinates, projector.variances, change)
+                start += len(part)
 
     def _batch(
         self, span: Span, table: Table, kinds: Int[np.ndarray, " answers"], size: int

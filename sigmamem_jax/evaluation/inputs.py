@@ -1,6 +1,7 @@
 """From the user's encoder or vectors, feedback mode and seed to the blocks that rules see."""
 
 from collections.abc import Callable
+from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, Literal
 
@@ -10,6 +11,7 @@ from jaxtyping import ArrayLike, Float
 from sigmamem_jax import checks
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.evaluation.blocks import Blocks, Vectors
+from sigmamem_jax.evaluation.projector import Projector
 from sigmamem_jax.events import Stream
 from sigmamem_jax.nn import Encoder
 from sigmamem_jax.nn import encoder as encoders
@@ -20,8 +22,8 @@ if TYPE_CHECKING:
 Feedback = Literal["full", "chosen"] | float
 Progress = Callable[[str, int], None]  # a stage (encode, judge or replay), and the events just done
 
-# Fitted for any rank up to this, so that a rule does not depend on which others run.
-COMPONENTS = 32
+
+DRAWS = 2  # an event: whether it is graded, and its chance for exploring
 
 
 def blocks(
@@ -36,7 +38,7 @@ def blocks(
 ) -> Blocks:
     checks.count("seed", seed, low=0)
     # A row an event, so that an event's draws do not depend on the stream's length.
-    draws = np.random.default_rng(seed).random((len(stream), 2))
+    draws = generator(seed).random((len(stream), DRAWS))
     graded = draws[:, 0] < _share_graded(feedback)
     if vectors is not None:
         source = _given(stream, vectors)
@@ -46,8 +48,12 @@ def blocks(
         source = _encoded(stream, head.encoder.load(encoder, "the head"), progress)
     else:
         source = _encoded(stream, encoders.load_encoder(encoder or "hashed"), progress)
-    project = head.directions if head else None
-    return Blocks(stream, source, max(rank or 0, COMPONENTS), graded, draws[:, 1], project)
+    return Blocks(stream, source, partial(Projector.for_rules, rank, head), graded, draws[:, 1])
+
+
+def generator(seed: int, events: int = 0) -> np.random.Generator:
+    """The source of each event's `DRAWS` numbers, as it stands after so many events."""
+    return np.random.Generator(np.random.PCG64(seed).advance(DRAWS * events))
 
 
 def _share_graded(feedback: object) -> float:

@@ -94,16 +94,14 @@ def rules(
     return [rule for made, rule in makers.items() if set(made) & set(wanted)]
 
 
-def allowance(stream: Stream, budget: float | None, give_up: float | None) -> Allowance | None:
+def allowance(budget: float | None, give_up: float | None) -> Allowance | None:
     if budget is not None and give_up is not None:
         raise InputError("a budget and an accuracy to give up were both given. Give one.")
     if budget is not None:
         checks.within("budget", budget, 0, math.inf)
-        require_costs(stream)
         return Budget(min(float(budget), 1e30))
     if give_up is not None:
         checks.within("give_up", give_up, 0, 1, ", such as 0.02 for two points")
-        require_costs(stream)
         return GiveUp(float(give_up))
     return None
 
@@ -118,19 +116,18 @@ def require_costs(stream: Stream) -> None:
         )
 
 
-def lineages(stream: Stream, families: Mapping[str, str] | None) -> Int[Array, " peers"] | None:
+def lineages(
+    peers: Sequence[str], families: Mapping[str, str] | None
+) -> Int[Array, " peers"] | None:
     """For each peer, the index of the first peer of its lineage."""
     if not families:
         return None
-    if unknown := sorted(set(families) - set(stream.peers)):
+    if unknown := sorted(set(families) - set(peers)):
         raise InputError(
             f"a lineage names {excerpt(unknown[0])}, which is no peer of this stream. "
-            f"The peers are {excerpt(list(stream.peers), 400)}."
+            f"The peers are {excerpt(list(peers), 400)}."
         )
     roots: dict[str, int] = {}
     return jnp.array(
-        [
-            roots.setdefault(families[p], i) if p in families else i
-            for i, p in enumerate(stream.peers)
-        ]
+        [roots.setdefault(families[p], i) if p in families else i for i, p in enumerate(peers)]
     )

@@ -27,8 +27,9 @@ def load(
     steering: SteeringLike = None,
     max_tokens: int | None = None,
     dtype: str = "float32",
+    cache: bool = True,
 ) -> Models:
-    """The last two arguments are for a judge that is not loaded yet."""
+    """The last three arguments are for a judge that is not loaded yet."""
     if head is None and judge is None and steering is None:
         return Models()
     if head is not None and steering is not None:
@@ -43,7 +44,8 @@ def load(
         judge = trained.judge.name
     if isinstance(judge, str):
         usual = trained.max_tokens if trained else MAX_TOKENS
-        judge = Judge(judge, max_tokens=usual if max_tokens is None else max_tokens, dtype=dtype)
+        limit = usual if max_tokens is None else max_tokens
+        judge = Judge(judge, max_tokens=limit, dtype=dtype, cache=cache)
     if trained and judge:
         trained.require(judge)
     return Models(loaded, judge, trained)

@@ -83,13 +83,15 @@ def evaluate(
             "lineages are for vote, which is not running: it needs answers, feedback on all peers "
             "and a place among the rules. Leave the lineages out."
         )
+    if (allowance := lineup.allowance(budget, give_up)) is not None:
+        lineup.require_costs(stream)
     running = lineup.rules(
         names,
         chosen=chosen,
         decay=decay,
         rank=rank,
-        allowance=lineup.allowance(stream, budget, give_up),
-        lineages=lineup.lineages(stream, lineages),
+        allowance=allowance,
+        lineages=lineup.lineages(stream.peers, lineages),
         head=trained.head,
     )
     blocks = inputs.blocks(stream, encoder, vectors, feedback, seed, rank, progress, trained.head)
@@ -166,7 +168,7 @@ def cost_curve(
     amounts = _spanning_budgets(stream) if budgets is None else np.array(budgets, float)
     checks.shape("budgets", amounts, points=None)
     chosen = feedback == "chosen"
-    allowances = [lineup.allowance(stream, amount, None) for amount in amounts]
+    allowances = [lineup.allowance(amount, None) for amount in amounts]
     loaded = models.load(head).head
     running = [
         lineup.rules(["route"], chosen=chosen, rank=rank, allowance=a, head=loaded)[0]

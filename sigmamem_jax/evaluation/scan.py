@@ -34,8 +34,11 @@ def run(rule: Rule, state: Any, block: Batch, chosen: bool) -> tuple[Any, Decide
         return rule.step(state, event.seen_by(routed.peer))[0], {name: routed}
 
     def one_period(state: Any, batch: Batch) -> tuple[Any, Decided]:
-        state, decided = _over(1, one_event, state, batch) if chosen else rule.step(state, batch)
-        return rule.refresh(state), decided
+        if chosen or rule.one_at_a_time:
+            state, decided = _over(1, one_event if chosen else rule.step, state, batch)
+        else:
+            state, decided = rule.step(state, batch)
+        return rule.refresh(state), {k: made._replace(terms=None) for k, made in decided.items()}
 
     return _over(PERIOD, _skipping_padding(one_period), state, block)
 

@@ -8,7 +8,6 @@ import os
 import zlib
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -34,36 +33,42 @@ def write_events(stream: Stream, path: str | os.PathLike[str]) -> None:
         file.writelines(json.dumps(record) + "\n" for record in to_records(stream))
 
 
-def _records(path: Path) -> Iterator[tuple[str, object]]:
-    number, empty = 0, True
+def placed_values(source: io.BufferedReader, name: str) -> Iterator[tuple[str, object]]:
+    """Each line's JSON value as soon as it arrives, with the place that an error should name."""
+    number = 0
     try:
-        for number, line in enumerate(_lines(path), 1):
+        for number, line in enumerate(_lines(source), 1):
             # Files joined with cat keep a byte-order mark at each seam.
             if len(line) > MAX_LINE_CHARACTERS or (line := line.lstrip("\ufeff").strip()):
-                empty = False
-                yield f"{path}, line {number}", _parse(line)
+                yield f"{name}, line {number}", _parse(line)
     except InputError as error:
-        raise InputError(f"{path}, line {number}: {error}") from None
+        raise InputError(f"{name}, line {number}: {error}") from None
     except (EOFError, zlib.error, gzip.BadGzipFile, UnicodeError) as error:
         raise InputError(
-            f"{path}, after line {number}: the file is cut short or damaged ({error}). "
+            f"{name}, after line {number}: the file is cut short or damaged ({error}). "
             "Copy or write it again."
         ) from None
+
+
+def _records(path: Path) -> Iterator[tuple[str, object]]:
+    placed = None
+    try:
+        with path.open("rb") as source:
+            for placed in placed_values(source, str(path)):
+                yield placed
     except OSError as error:
         raise InputError(f"{path}: cannot read it ({error.strerror}). Check the path.") from None
-    if empty:
+    if placed is None:
         raise InputError(f"{path}: the file has no events. {_ONE_A_LINE}")
 
 
-def _lines(path: Path) -> Iterator[str]:
+def _lines(raw: Any) -> Iterator[str]:
     """Compression and encoding are told from the first bytes, not from the name."""
-    with ExitStack() as stack:
-        raw: Any = stack.enter_context(path.open("rb"))
-        if raw.peek(2).startswith(b"\x1f\x8b"):
-            raw = stack.enter_context(gzip.open(raw))
-        wide = raw.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        # Bad bytes are let through as surrogates, so that the error can name their line.
-        text = io.TextIOWrapper(raw, "utf-16" if wide else "utf-8", errors="surrogateescape")
+    if raw.peek(2).startswith(b"\x1f\x8b"):
+        raw = gzip.open(raw)  # noqa: SIM115  (it holds nothing but `raw`)
+    wide = raw.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    # Bad bytes are let through as surrogates, so that the error can name their line.
+    with io.TextIOWrapper(raw, "utf-16" if wide else "utf-8", errors="surrogateescape") as text:
         while line := text.readline(MAX_LINE_CHARACTERS + 1):
             yield line
 

@@ -110,7 +110,7 @@ class _Columns:
         self.ids.append(_text(record, "id") or str(len(self.ids) + 1))
         self.tasks.append(_text(record, "task") or "")
         self.domains.append(_text(record, "domain") or None)
-        self.golds.append(_answer(record.get("gold")))
+        self.golds.append(answer_of(record.get("gold")))
 
     def _add_entry(self, name: str, entry: Any) -> None:
         # This runs once a peer an event, so the usual values take the first branch of each test.
@@ -129,12 +129,12 @@ class _Columns:
             )
         label, answer, cost = entry.get("correct"), entry.get("answer"), entry.get("cost")
         if type(answer) is not str:
-            answer = _answer(answer)
+            answer = answer_of(answer)
         index = self.answer_index
         self.peers.append(self.peer_index[name])
-        self.labels.append(label if type(label) is bool else _label(label))
+        self.labels.append(label if type(label) is bool else label_of(label))
         self.answers.append(-1 if answer is None else index.setdefault(answer, len(index)))
-        self.costs.append(math.nan if cost is None else _cost(cost))
+        self.costs.append(math.nan if cost is None else cost_of(cost))
         self.responses.append(_text(entry, "response") if "response" in entry else None)
 
     def finish(self) -> Stream:
@@ -166,7 +166,9 @@ class _Columns:
         )
 
 
-def _label(value: Any) -> float:
+def label_of(value: Any) -> float:
+    if type(value) is bool:
+        return float(value)
     if value is None:
         return math.nan
     if _is_within(value, 1):
@@ -177,7 +179,9 @@ def _label(value: Any) -> float:
     )
 
 
-def _cost(value: Any) -> float:
+def cost_of(value: Any) -> float:
+    if value is None:
+        return math.nan
     if _is_within(value, _MAX_COST) and not isinstance(value, bool):
         return float(value)
     raise InputError(f'"cost" is {excerpt(value)}. Write a number from 0 to 1e30, or null.')
@@ -195,11 +199,11 @@ def _text(record: Mapping[str, Any], field: str) -> str | None:
     if value is None or isinstance(value, str):
         return value
     if isinstance(value, Real):
-        return _answer(value)
+        return answer_of(value)
     raise InputError(f'"{field}" is {excerpt(value)}. Write it as text.')
 
 
-def _answer(value: Any) -> str | None:
+def answer_of(value: Any) -> str | None:
     """Any JSON value as text. NaN is how tables write a missing one."""
     if isinstance(value, np.generic):
         value = value.item()

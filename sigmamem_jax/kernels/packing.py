@@ -40,6 +40,11 @@ def pack(matrices: Float[Array, "peers rank rank"]) -> Float[Array, "packed peer
     return jnp.multiply(entries[rows, columns] + entries[columns, rows], scale / 2)
 
 
+def first_row(packed: Float[Array, "packed peers"]) -> Float[Array, "rank peers"]:
+    rank = rank_of(len(packed))
+    return packed[:rank] / _layout(rank)[2][:rank]
+
+
 def unpack(packed: Float[Array, "packed peers"]) -> Float[Array, "peers rank rank"]:
     rank = rank_of(len(packed))
     rows, columns, scale = _layout(rank)

@@ -65,12 +65,14 @@ def project(
     components = basis.components[:rank]
     coordinates = vectors @ components.T - basis.mean @ components.T
     coordinates[~vectors.any(axis=1)] = 0
-    return np.pad(coordinates, ((0, 0), (0, rank - len(components))))
+    missing = rank - len(components)
+    return np.pad(coordinates, ((0, 0), (0, missing))) if missing else coordinates
 
 
 def variances(basis: Basis, rank: int) -> Float[np.ndarray, " rank"]:
     """Of the coordinates that `project` gives; 0 before the first fit."""
-    return np.pad(basis.variances, (0, rank))[:rank]
+    missing = rank - len(basis.variances)
+    return np.pad(basis.variances, (0, missing)) if missing > 0 else basis.variances[:rank]
 
 
 def change(

@@ -29,6 +29,10 @@ class Default(Rule):
     allowance: route.Allowance | None = None
     lineages: Int[Array, " peers"] | None = None
 
+    @property
+    def one_at_a_time(self) -> bool:
+        return self.forecaster.one_at_a_time
+
     def init(self, peers: int) -> State:
         ballot = self.voter.init(peers) if self.voter else None
         return State(self.forecaster.init(peers), route.init(peers), ballot)

@@ -1,6 +1,7 @@
 """The forecast for chosen-peer feedback, with a bonus for peers that are worth trying."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -14,6 +15,8 @@ from sigmamem_jax.policies.rule import Batch
 @dataclass(frozen=True)
 class Explorer(Forecaster):
     """For the chosen peer's label only, one event at a time. It adds a bonus for doubt."""
+
+    one_at_a_time: ClassVar[bool] = True
 
     rank: int = 16
     task_decays: tuple[float, ...] = (1.0,)  # one horizon, whose decay `_decays` sets
@@ -38,7 +41,9 @@ class Explorer(Forecaster):
         blind, _, recent = self._replay_blind(state, batch)
         # Near an even chance, the log-odds are twice the expected outcome.
         signals = jnp.concatenate([2 * belief.outcome[None], recent])
-        mixed, log_odds = mixture.step(state.mixture, signals, batch.labels, batch.present)
+        mixed, log_odds = mixture.step(
+            state.mixture, signals, batch.labels, batch.present, batch.live
+        )
 
         # As in MOSS, the bonus falls away for a peer that has had more than its share of trials.
         fair = belief.labels.sum(where=batch.present[0]) / _pool_size(batch)

@@ -4,14 +4,14 @@ A forecaster turns tallies into signals in log-odds, and `mixture` learns how to
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
 from jax.scipy.special import logit
 from jaxtyping import Array, Float
 
 from sigmamem_jax.policies import mixture, tally
-from sigmamem_jax.policies.directions import Change, anchored
+from sigmamem_jax.policies.directions import Change, Tasks, anchored
 from sigmamem_jax.policies.mixture import Mixture
 from sigmamem_jax.policies.posterior import Posterior
 from sigmamem_jax.policies.rule import Batch
@@ -37,6 +37,8 @@ class Forecast(NamedTuple):
 class Forecaster:
     """For labels that do not depend on the choice. Settings other than `rank` are for ablations."""
 
+    one_at_a_time: ClassVar[bool] = False
+
     rank: int = 32
     # Not 1: in float32, a count that never decays stops growing.
     task_decays: tuple[float, ...] = (0.99995, 0.995)
@@ -57,7 +59,9 @@ class Forecaster:
         blind, record, recent = self._replay_blind(state, batch)
         on_task = _shift(similar.rates(record, _TASK_PRIOR), record)
         signals = jnp.concatenate([_log_odds(record)[None], on_task, recent])
-        mixed, log_odds = mixture.step(state.mixture, signals, batch.labels, batch.present)
+        mixed, log_odds = mixture.step(
+            state.mixture, signals, batch.labels, batch.present, batch.live
+        )
         return Memory(tasks, blind, mixed), Forecast(log_odds, evidence)
 
     def refresh(self, state: Memory) -> Memory:
@@ -68,6 +72,10 @@ class Forecaster:
     def rebase(self, state: Memory, change: Change) -> Memory:
         transform = change.of_anchored(self.rank, self.anchor, self.whitening)
         return state._replace(tasks=tally.rebase(state.tasks, transform))
+
+    def directions(self, tasks: Tasks) -> Float[Array, "events anchored"]:
+        """Those that the task-conditioned tallies are written with."""
+        return anchored(tasks.directions(self.rank, self.whitening), self.anchor)
 
     def _prior(self) -> Float[Array, " signals"]:
         """Until it learns otherwise, the mixture is the long task-conditioned rate."""
@@ -81,8 +89,8 @@ class Forecaster:
         self, state: Memory, batch: Batch
     ) -> tuple[tally.Tally, tally.Sums, Float[Array, "events peers"]]:
         """Also the evidence, scaled so that a fresh label on this very task would count 1."""
-        directions = anchored(batch.tasks.directions(self.rank, self.whitening), self.anchor)
-        tasks, sums = tally.replay(state.tasks, directions, batch.labels, self._decays(batch))
+        directions, decays = self.directions(batch.tasks), self._decays(batch)
+        tasks, sums = tally.replay(state.tasks, directions, batch.labels, decays, batch.live)
         likeness_to_itself = jnp.sum(directions**2, axis=1, keepdims=True) ** 2
         return tasks, sums, sums.labels[0] / jnp.maximum(likeness_to_itself, 1e-12)
 
@@ -92,7 +100,7 @@ class Forecaster:
         """Each peer's long record, and how far each recent horizon departs from it."""
         decays = jnp.append(self._decays(batch)[0], jnp.array(self.recent_decays, jnp.float32))
         no_task = jnp.ones_like(batch.labels[:, :1])
-        blind, sums = tally.replay(state.blind, no_task, batch.labels, decays)
+        blind, sums = tally.replay(state.blind, no_task, batch.labels, decays, batch.live)
         pooled = tally.Sums(*(s[:1].sum(axis=2, keepdims=True) for s in sums))
         pool = pooled.rates(jnp.full_like(pooled.labels[0], 0.5), 2.0)[0]
         record = sums.rates(jnp.broadcast_to(pool, batch.labels.shape), _RECORD_PRIOR)[0]

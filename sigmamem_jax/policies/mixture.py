@@ -7,9 +7,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from sigmamem_jax.kernels.precision import contract
-from sigmamem_jax.policies.rule import PERIOD
+from sigmamem_jax.policies.rule import PERIOD, Live
 
-FORGETTING = 0.9995**PERIOD
+DECAY = 0.9995
+FORGETTING = DECAY**PERIOD
 _MIN_VARIANCE = 0.02  # bounds the step that one surprising label can cause
 _MIN_RELATIVE_RIDGE = 1e-5  # keeps float32 solving well when features coincide in a huge pool
 
@@ -32,6 +33,7 @@ def step(
     signals: Float[Array, "signals events peers"],
     labels: Float[Array, "events peers"],
     present: Bool[Array, "events peers"],
+    live: Live | None = None,
 ) -> tuple[Mixture, Float[Array, "events peers"]]:
     """The log-odds of each peer being right. Labels are gathered, and take effect at `refresh`."""
     features, graded = _features(signals, present), ~jnp.isnan(labels)
@@ -39,6 +41,8 @@ def step(
     predicted = jax.nn.sigmoid(log_odds)
     variance = jnp.where(graded, jnp.maximum(predicted * (1 - predicted), _MIN_VARIANCE), 0)
     target = variance * log_odds + jnp.where(graded, labels - predicted, 0)
+    if live is not None:
+        variance, target = live.weight(DECAY) * variance, live.weight(DECAY) * target
     curvature = state.curvature + contract("ftp,gtp->fg", features * variance[None], features)
     moment = state.moment + contract("ftp,tp->f", features, target)
     return Mixture(state.weights, curvature, moment), log_odds

@@ -14,9 +14,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from sigmamem_jax import competence
-from sigmamem_jax.competence import Competence
 from sigmamem_jax.kernels.precision import contract
+from sigmamem_jax.policies import tally as tallies
 from sigmamem_jax.policies.tally import Tally
 
 ANCHOR = 1.0
@@ -61,20 +60,18 @@ def refresh(state: Posterior, tally: Tally, ridges: Ridges) -> Posterior:
 
 
 def read(state: Posterior, tally: Tally, directions: Float[Array, "events rank"]) -> Belief:
-    first_axis = jnp.eye(tally.rank, dtype=directions.dtype)[0]
-    sums = _SCALE * competence.readouts(Competence(tally.packed[0]), first_axis)
-    outcomes, labels, tasks = sums[0::2, 0], sums[1::2, 0] + _LEVEL_RIDGE, sums[1::2, 1:]
-    explained = jnp.sum(state.slopes * tasks, axis=1)
-    level = (outcomes - explained + _LEVEL_RIDGE * state.pool_level) / labels
+    outcomes, counts = (_SCALE * rows for rows in tallies.first_rows(tally))
+    labels, explained = counts[0] + _LEVEL_RIDGE, jnp.sum(state.slopes.T * counts[1:], axis=0)
+    level = (outcomes[0] - explained + _LEVEL_RIDGE * state.pool_level) / labels
     inputs = jnp.pad(directions, ((0, 0), (1, 0)), constant_values=1)
-    variance = contract("pij,ti,tj->tp", state.covariance, inputs, inputs)
+    variance = contract("pij,tij->tp", state.covariance, inputs[:, :, None] * inputs[:, None])
     outcome = level[None] + contract("tr,pr->tp", directions, state.slopes)
     return Belief(outcome, labels, jnp.sqrt(jnp.maximum(variance, 0)))
 
 
 def _solve(tally: Tally, slope_ridge: Float[Array, ""], ridges: Ridges) -> Posterior:
-    sums = _SCALE * competence.matrices(Competence(tally.packed[0]))
-    moment, gram = sums[0::2, 0], sums[1::2]
+    outcomes, counts = tallies.matrices(tally)
+    moment, gram = _SCALE * outcomes[:, 0], _SCALE * counts
     is_level = jnp.arange(tally.rank) == 0
     ridge = jnp.where(is_level, _LEVEL_RIDGE, slope_ridge)
     with jax.default_matmul_precision("highest"):

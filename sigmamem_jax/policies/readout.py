@@ -6,13 +6,33 @@ M is the published state, and N counts its labels. Dividing by the evidence keep
 scale however long the stream is and however late the peer joined, even with a decay near 1.
 """
 
+from dataclasses import dataclass, field
+
 import jax
-from jaxtyping import Array, Float
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
 
 from sigmamem_jax.policies import tally
+from sigmamem_jax.policies.rule import Batch, Decisions, Rule
 from sigmamem_jax.policies.tally import Sums, Tally
 
 _PRIOR_LABELS = 2.0
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Readout(Rule):
+    """Keeps this memory beside a live one's rules, and decides nothing."""
+
+    decay: ArrayLike
+    rank: int = field(metadata={"static": True})
+
+    def init(self, peers: int) -> Tally:
+        return init(peers, self.rank)
+
+    def step(self, state: Tally, batch: Batch) -> tuple[Tally, dict[str, Decisions]]:
+        decays, directions = jnp.asarray(self.decay)[None], batch.tasks.coordinates
+        return tally.replay(state, directions, batch.labels, decays, batch.live)[0], {}
 
 
 def init(peers: int, rank: int) -> Tally:

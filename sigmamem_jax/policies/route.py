@@ -14,7 +14,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from sigmamem_jax.policies import choice
 from sigmamem_jax.policies.forecast import Forecast
-from sigmamem_jax.policies.rule import Batch, Decisions
+from sigmamem_jax.policies.rule import Batch, Decisions, Terms
 
 _TEMPERATURE = 0.005  # peers this close in probability share the traffic
 _FLOOR = 0.005  # the share of choices made blindly, which bounds every inverse propensity
@@ -54,7 +54,9 @@ def step(
 ) -> tuple[Ledger, Decisions]:
     if allowance is None:
         free = jnp.zeros_like(ledger.costs)
-        return ledger, _choose(forecast, batch, charges=free, restraint=free)
+        decisions = _choose(forecast, batch, charges=free, restraint=free)
+        # A live memory shows its costs, so it follows them though it has no use for them.
+        return ledger if batch.live is None else _follow(ledger, batch.costs[0]), decisions
 
     def one(ledger: Ledger, event: tuple[Forecast, Batch]) -> tuple[Ledger, Decisions]:
         forecast, batch = jax.tree.map(lambda x: x[None], event)
@@ -75,14 +77,17 @@ def _choose(
     index = probabilities - charges[None]
     if forecast.bonus is None:
         peer, propensity = choice.best(index, batch.present, batch.clock), None
+        bonus, propensities = jnp.zeros_like(index), jax.nn.one_hot(peer, len(charges))
     else:
-        greedy = jax.nn.softmax((index + forecast.bonus) / _TEMPERATURE, where=batch.present)
+        bonus = forecast.bonus
+        greedy = jax.nn.softmax((index + bonus) / _TEMPERATURE, where=batch.present)
         blind = jax.nn.softmax(jnp.zeros_like(index) - restraint[None], where=batch.present)
         propensities = (1 - _FLOOR) * greedy + _FLOOR * blind
         peer = choice.draw(propensities, batch.chance)
         propensity = choice.of_peer(propensities, peer)
     confidence = choice.of_peer(probabilities, peer)
-    return Decisions(peer, confidence, propensity, probabilities, forecast.evidence)
+    terms = Terms(bonus, jnp.broadcast_to(charges, index.shape), propensities)
+    return Decisions(peer, confidence, propensity, probabilities, forecast.evidence, terms)
 
 
 def _charges(
@@ -107,21 +112,26 @@ def _balance_unit(ledger: Ledger, allowance: Allowance) -> Float[Array, ""]:
     return _PACE * jnp.maximum(jnp.sqrt(allowance.amount) * jnp.sqrt(lump), 1e-30)
 
 
-def _settle(ledger: Ledger, decisions: Decisions, event: Batch, allowance: Allowance) -> Ledger:
-    seen = ~jnp.isnan(event.costs[0])
-    # A peer that has been asked and has never given a cost must not go on looking free.
-    silent = (jnp.arange(len(seen)) == decisions.peer[0]) & (ledger.counts == 0)
-    costs = jnp.where(seen, event.costs[0], jnp.where(silent, ledger.costs.max(), ledger.costs))
+def _follow(ledger: Ledger, costs: Float[Array, " peers"]) -> Ledger:
+    seen = ~jnp.isnan(costs)
     counts = jnp.minimum(ledger.counts + jnp.where(seen, 1.0, 0.0), _COST_MEMORY)
-    ledger = Ledger(
-        ledger.costs + (costs - ledger.costs) / jnp.maximum(counts, 1), counts, ledger.balance
-    )
+    steps = jnp.where(seen, costs - ledger.costs, 0) / jnp.maximum(counts, 1)
+    return Ledger(ledger.costs + steps, counts, ledger.balance)
+
+
+def _settle(ledger: Ledger, decisions: Decisions, event: Batch, allowance: Allowance) -> Ledger:
+    chosen = jnp.arange(len(ledger.costs)) == decisions.peer[0]
+    asked = chosen if event.live is None else event.live.asked[0]
+    # A peer that has been asked and has never given a cost must not go on looking free.
+    expected = jnp.where(asked & (ledger.counts == 0), ledger.costs.max(), ledger.costs)
+    ledger = _follow(ledger._replace(costs=expected), event.costs[0])
     if isinstance(allowance, Budget):
-        spent = costs[decisions.peer[0]]
+        spent = jnp.where(jnp.isnan(event.costs[0]), expected, event.costs[0]).sum(where=asked)
     else:
         assert decisions.probabilities is not None
         chances = decisions.probabilities[0]
-        spent = chances.max(where=event.present[0], initial=0) - chances[decisions.peer[0]]
+        spent = chances.max(where=event.present[0], initial=0) - chances.max(where=asked, initial=0)
     # Savings are capped, so that a long cheap spell does not pay for a spree.
     cap = _PRICE_RANGE * _balance_unit(ledger, allowance)
-    return ledger._replace(balance=jnp.minimum(ledger.balance + allowance.amount - spent, cap))
+    balance = jnp.minimum(ledger.balance + allowance.amount - spent, cap)
+    return ledger._replace(balance=jnp.where(asked.any(), balance, ledger.balance))

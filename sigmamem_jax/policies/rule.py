@@ -15,6 +15,19 @@ def outcomes_of(labels: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     return jnp.where(jnp.isnan(labels), 0, 2 * labels - 1)
 
 
+class Live(NamedTuple):
+    """What a live memory knows of its one event, beyond what a recorded stream holds."""
+
+    late: Bool[Array, " 1"]  # the clock has already ticked for it, and only labels are left
+    age: Float[Array, " 1"]  # ticks since its own
+    asked: Bool[Array, "1 peers"]  # whom a route paid for
+    graded: Int[Array, "1 few"] | None = None  # no other peer has a label
+
+    def weight(self, decay: Float[Array, "*horizons"] | float) -> Float[Array, "*horizons"]:
+        """What a label would have decayed to by now."""
+        return jnp.power(decay, self.age[0])
+
+
 class Batch(NamedTuple):
     """Consecutive events. A row with no peer present is padding."""
 
@@ -26,6 +39,7 @@ class Batch(NamedTuple):
     groups: Int[Array, "events peers"]  # the peer that speaks for this one's answer; -1 if none
     kinds: Int[Array, "events peers"]  # a hash of what kind of answer it is
     chance: Float[Array, " events"]  # uniform on [0, 1), for rules that explore
+    live: Live | None = None
 
     @property
     def graded(self) -> Bool[Array, "events peers"]:
@@ -44,6 +58,14 @@ class Batch(NamedTuple):
         )
 
 
+class Terms(NamedTuple):
+    """Beside its probability, what a route weighs for each peer."""
+
+    bonus: Float[Array, "events peers"]
+    charges: Float[Array, "events peers"]
+    propensities: Float[Array, "events peers"]
+
+
 class Decisions(NamedTuple):
     """A choice for each event. A rule leaves out the fields that it has no value for."""
 
@@ -52,6 +74,7 @@ class Decisions(NamedTuple):
     propensity: Float[Array, " events"] | None = None  # the probability of this choice
     probabilities: Float[Array, "events peers"] | None = None
     evidence: Float[Array, "events peers"] | None = None
+    terms: Terms | None = None
 
 
 class Rule:
@@ -59,6 +82,11 @@ class Rule:
 
     Only `step` has to be overridden.
     """
+
+    @property
+    def one_at_a_time(self) -> bool:
+        """Whether `step` takes single events only."""
+        return False
 
     def init(self, peers: int) -> Any:
         """The state before any event."""

@@ -1,6 +1,10 @@
-"""Competence states at several horizons, each with a twin that counts the evidence behind it."""
+"""Competence states at several horizons, each with a twin that counts the evidence behind it.
 
-from typing import NamedTuple
+A live memory decays lazily: an event multiplies one `scale` a horizon, and a label is written
+divided by it. So writing to k peers touches k columns. `folded` multiplies the scale back in.
+"""
+
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,11 +12,20 @@ from jaxtyping import Array, Float
 
 from sigmamem_jax import competence
 from sigmamem_jax.competence import Competence
+from sigmamem_jax.kernels import packing, recurrent
 from sigmamem_jax.kernels.schedule import Form
-from sigmamem_jax.policies.rule import outcomes_of
+from sigmamem_jax.policies.rule import Live, outcomes_of
 
-# A state for each horizon. Peer p has two columns: 2p sums outcomes, and 2p + 1 counts labels.
-Tally = Competence
+
+class Tally(NamedTuple):
+    """Peer p has two columns: 2p sums outcomes, and 2p + 1 counts labels."""
+
+    packed: Float[Array, "horizons packed columns"]
+    scale: Float[Array, " horizons"] | None = None
+
+    @property
+    def rank(self) -> int:
+        return packing.rank_of(self.packed.shape[1])
 
 
 class Sums(NamedTuple):
@@ -30,7 +43,7 @@ class Sums(NamedTuple):
 
 
 def init(horizons: int, peers: int, rank: int) -> Tally:
-    return Competence(jnp.tile(competence.init(2 * peers, rank).packed, (horizons, 1, 1)))
+    return Tally(jnp.tile(competence.init(2 * peers, rank).packed, (horizons, 1, 1)))
 
 
 def replay(
@@ -38,24 +51,86 @@ def replay(
     directions: Float[Array, "events rank"],
     labels: Float[Array, "events peers"],
     decays: Float[Array, " horizons"],
+    live: Live | None = None,
 ) -> tuple[Tally, Sums]:
-    written = jnp.stack([outcomes_of(labels), jnp.where(jnp.isnan(labels), 0.0, 1.0)], axis=2)
-    written = written.reshape(len(directions), -1)
-    # The form for tiny pools would take longer to compile than it saves on a period.
-    form: Form = "chunked" if len(directions) > 1 else "recurrent"
-    tally, scores = jax.vmap(lambda s, d: competence.replay(s, directions, written, d, form=form))(
-        tally, decays
-    )
-    return tally, Sums(scores[:, :, 0::2], jnp.maximum(scores[:, :, 1::2], 0))
+    """Read and then write each event."""
+    if live is None:
+        # The form for tiny pools would take longer to compile than it saves on a period.
+        form: Form = "chunked" if len(directions) > 1 else "recurrent"
+        state, scores = jax.vmap(
+            lambda s, d: competence.replay(s, directions, _columns(labels), d, form=form)
+        )(Competence(_fold(tally)), decays)
+        after = Tally(state.packed)
+    else:
+        scores = jnp.stack([recurrent.read(packed, directions[0]) for packed in tally.packed])
+        scores = _fold(Tally(scores[:, None], tally.scale))
+        after = _write_live(tally, directions[0], labels, decays, live)
+    return after, Sums(scores[:, :, 0::2], jnp.maximum(scores[:, :, 1::2], 0))
 
 
 def rebase(tally: Tally, transform: Float[Array, "rank rank"]) -> Tally:
-    return jax.vmap(lambda state: competence.rebase(state, transform))(tally)
+    turned = jax.vmap(lambda state: competence.rebase(state, transform))(Competence(tally.packed))
+    return tally._replace(packed=turned.packed)
+
+
+def matrices(
+    tally: Tally,
+) -> tuple[Float[Array, "peers rank rank"], Float[Array, "peers rank rank"]]:
+    """At the first horizon: of the outcomes, and of the counts of labels."""
+    both = competence.matrices(Competence(_fold(tally)[0]))
+    return both[0::2], both[1::2]
 
 
 def readouts(
     tally: Tally, direction: Float[Array, " rank"]
 ) -> tuple[Float[Array, "peers rank"], Float[Array, "peers rank"]]:
-    """Mφ at the first horizon: of the outcomes, and of the counts of labels."""
-    both = competence.readouts(Competence(tally.packed[0]), direction)
+    """Mφ for each of `matrices`."""
+    both = competence.readouts(Competence(_fold(tally)[0]), direction)
     return both[0::2], both[1::2]
+
+
+def first_rows(tally: Tally) -> tuple[Float[Array, "rank peers"], Float[Array, "rank peers"]]:
+    """Of each of `matrices`, with nothing else unpacked."""
+    both = packing.first_row(_fold(tally)[0])
+    return both[:, 0::2], both[:, 1::2]
+
+
+def folded(state: Any, lazy: bool) -> Any:
+    """The state with the scale of every tally in it multiplied in, and then 1 or gone."""
+
+    def fold(part: Any) -> Any:
+        if not isinstance(part, Tally):
+            return part
+        return Tally(_fold(part), jnp.ones(len(part.packed), jnp.float32) if lazy else None)
+
+    return jax.tree.map(fold, state, is_leaf=lambda part: isinstance(part, Tally))
+
+
+def _fold(tally: Tally) -> Float[Array, "horizons packed columns"]:
+    return tally.packed if tally.scale is None else tally.scale[:, None, None] * tally.packed
+
+
+def _columns(labels: Float[Array, "events peers"]) -> Float[Array, "events columns"]:
+    both = jnp.stack([outcomes_of(labels), jnp.where(jnp.isnan(labels), 0.0, 1.0)], axis=2)
+    return both.reshape(len(labels), -1)
+
+
+def _write_live(
+    tally: Tally,
+    direction: Float[Array, " rank"],
+    labels: Float[Array, "1 peers"],
+    decays: Float[Array, " horizons"],
+    live: Live,
+) -> Tally:
+    tick, weights = jnp.where(live.late, 1, decays), live.weight(decays)
+    if tally.scale is None:
+        packed, scale = tick[:, None, None] * tally.packed, None
+    else:
+        packed, scale = tally.packed, tick * tally.scale
+        weights /= scale
+    written = weights[:, None, None] * packing.outer(direction[None])[None]
+    if live.graded is None:
+        return Tally(packed + written * _columns(labels)[None], scale)
+    peers = live.graded[0]  # padded with indices out of range, whose writes are dropped
+    columns = jnp.stack([2 * peers, 2 * peers + 1], axis=1).ravel()
+    return Tally(packed.at[:, :, columns].add(written * _columns(labels[:, peers])[None]), scale)

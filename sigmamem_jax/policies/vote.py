@@ -109,6 +109,12 @@ class Voter:
         state = Ballot(errors, state.shared, gradient, squares, peers, by_kind, calibration)
         return state, Decisions(winner, confidence)
 
+    def idle(self, state: Ballot, events: Float[Array, ""]) -> Ballot:
+        """A lazy ballot after so many events with no answers, at which it need not step."""
+        assert state.errors.scale is not None
+        scale = state.errors.scale * _SLOW_DECAY**events
+        return state._replace(errors=state.errors._replace(scale=scale))
+
     def refresh(self, state: Ballot) -> Ballot:
         """An online Newton step for the shared weights, and an AdaGrad step for the rest."""
         ridge = self.shared_ridge * jnp.eye(len(state.shared), dtype=state.shared.dtype)
@@ -146,7 +152,7 @@ def _originality(
     wrong = (batch.labels < 0.5) & (batch.groups >= 0)
     alone = jnp.where(wrong, 1 / jnp.maximum(company, 1), jnp.nan)
     decays = jnp.array([_SLOW_DECAY], jnp.float32)
-    errors, sums = tally.replay(errors, jnp.ones_like(votes[:, :1]), alone, decays)
+    errors, sums = tally.replay(errors, jnp.ones_like(votes[:, :1]), alone, decays, batch.live)
     return errors, sums.rates(jnp.full_like(votes, 0.5), 1.0)[0]
 
 
@@ -183,7 +189,7 @@ def _confidence(
     signals = jnp.stack([logit(jnp.clip(share, 1e-4, 1 - 1e-4)), choice.of_peer(log_odds, winner)])
     there = (winner >= 0)[:, None]
     label = jnp.where(there, choice.of_peer(batch.labels, winner)[:, None], jnp.nan)
-    state, calibrated = mixture.step(state, signals[:, :, None], label, there)
+    state, calibrated = mixture.step(state, signals[:, :, None], label, there, batch.live)
     return state, jnp.where(there, jax.nn.sigmoid(calibrated), 0)[:, 0]
 
 

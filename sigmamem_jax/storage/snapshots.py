@@ -92,16 +92,24 @@ def current(folder: Folder, kind: Format) -> Path:
     return folder / str(_manifest(folder, kind)["generation"])
 
 
+def require_unchanged(folder: Path, kind: Format, generation: str) -> None:
+    if exists(folder) and current(folder, kind).name != generation:
+        raise InputError(
+            f"{folder}: another writer has saved there since this {kind.name} did or was loaded, "
+            "and saving would lose that. Take turns with SigmaMem.open, save to another folder, "
+            "or pass overwrite=True."
+        )
+
+
 @contextmanager
 def locked(folder: Path, create: bool = False) -> Iterator[None]:
     """Keep other processes and threads out. It nests, and the system frees it after a crash."""
-    if create:
-        folder.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         if create or exists(folder):
-            lock = filelock.FileLock(folder.resolve() / _LOCK, is_singleton=True)
-            with suppress(*(() if create else (OSError,))):  # a read-only folder can still be read
-                stack.enter_context(lock)
+            # A folder that is read-only can still be read.
+            with writing(folder) if create else suppress(OSError):
+                folder.mkdir(parents=True, exist_ok=True)
+                stack.enter_context(filelock.FileLock(folder.resolve() / _LOCK, is_singleton=True))
         yield
 
 

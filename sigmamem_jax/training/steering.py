@@ -8,11 +8,13 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from flax import nnx
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from sigmamem_jax.evaluation import judging
 from sigmamem_jax.events import Stream
 from sigmamem_jax.events.records import as_stream
+from sigmamem_jax.kernels.precision import contract
 from sigmamem_jax.nn import judge as judges
 from sigmamem_jax.nn.decoder import Decoder
 from sigmamem_jax.nn.encoder import OWN_VECTORS, Encoder
@@ -32,6 +34,7 @@ from sigmamem_jax.training.run_folder import RunFolder
 from sigmamem_jax.training.settings import HeadSettings, SteeringSettings
 
 _MIDDLE_LAYERS = "sigmamem-middle-layers"
+_FREE_PACE = 0.05
 
 
 def train_steering(
@@ -77,12 +80,14 @@ def train_steering(
     own = [] if vectors is None else [embedded]
     folder.require_same(directions=data.fingerprint(stream, *head.snapshot().arrays.values(), *own))
 
+    problem = SteeringProblem.of(stream, embedded, head, frozen, settings, folder.path)
+
     def finish(maps: Maps) -> Steering:
+        maps.weights = nnx.Param(contract("rf,fw->rw", problem.features, maps.weights[...]))
         steering = Steering(maps, head, frozen.identity, settings.max_tokens)
         steering.save(folder.path)
         return steering
 
-    problem = SteeringProblem.of(stream, embedded, head, frozen, settings, folder.path)
     run = loop.fit("steering", problem, settings, folder, finish, progress)
     shutil.rmtree(folder.path / _MIDDLE_LAYERS, ignore_errors=True)
     return run
@@ -90,7 +95,7 @@ def train_steering(
 
 class Example(NamedTuple):
     rows: Rows
-    readouts: Float[ArrayLike, "candidates rank"]
+    readouts: Float[ArrayLike, "candidates features"]
     labels: Float[ArrayLike, " candidates"]  # NaN for padding too
 
 
@@ -116,6 +121,7 @@ class SteeringProblem:
     model: Maps
     judge: Judge
     stream: Stream
+    features: Float[Array, "rank features"]  # W is this times the matrix that is trained
     readouts: dict[int, Float[np.ndarray, "candidates rank"]]
     schedule: Int[np.ndarray, "steps batch"]
     validation: list[int]
@@ -139,14 +145,16 @@ class SteeringProblem:
         schedule = _epochs(split.training[useful[split.training]], settings, rng)
         used = {*validation, *schedule.ravel().tolist()}
         # Training readouts come from training events alone, so no held-back label shapes the maps.
-        readouts = _readouts(stream, vectors, head, split.order, set(validation))
-        readouts |= _readouts(stream, vectors, head, split.training, used)
+        directions = head.directions(vectors)
+        readouts = _readouts(stream, directions, head, split.order, set(validation))
+        readouts |= _readouts(stream, directions, head, split.training, used)
         for event in used:  # refuse a prompt that is too long now, and not an hour in
             judging.prompt(judge, stream, event)
-        maps = Maps(head.rank, judge.model.config.width, settings.seed)
+        features = jnp.asarray(_features(directions[split.training]))
+        maps = Maps(features.shape[1], judge.model.config.width, settings.seed)
         cache = VectorCache(out / _MIDDLE_LAYERS, judge.cache_name)
         loss = EventLoss(settings.remat)
-        return cls(maps, judge, stream, readouts, schedule, validation, cache, loss)
+        return cls(maps, judge, stream, features, readouts, schedule, validation, cache, loss)
 
     @property
     def frozen(self) -> Frozen:
@@ -162,7 +170,7 @@ class SteeringProblem:
         offsets, labels = self.stream.offsets, self.stream.entries.label.astype(np.float32)
         return Example(
             Rows(_stacked([r.hidden for r in rows]), _stacked([r.ends for r in rows])),
-            _stacked([self.readouts[event] for event in examples]),
+            _stacked([self.readouts[event] for event in examples]) @ np.asarray(self.features),
             _stacked([labels[offsets[t] : offsets[t + 1]] for t in examples], np.nan),
         )
 
@@ -172,6 +180,16 @@ class SteeringProblem:
             stored = self.judge.middle(prompt).ravel()
             self.middles.put([key], stored[None])
         return stored.reshape(-1, self.judge.model.config.width)
+
+
+def _features(directions: Float[np.ndarray, "events rank"]) -> Float[np.ndarray, "rank features"]:
+    """First u, with u·φ ≈ 1 on every task, so that u·r is near the peer's score. Then r, shrunk.
+
+    Trained freely on a few hundred events, W learns which domains' memories happened to mislead.
+    """
+    identity = np.eye(directions.shape[1], dtype=np.float32)
+    common = np.linalg.solve(directions.T @ directions + identity, directions.sum(axis=0))
+    return np.column_stack([common, _FREE_PACE * identity])
 
 
 def _epochs(
@@ -184,12 +202,12 @@ def _epochs(
 
 def _readouts(
     stream: Stream,
-    vectors: Float[np.ndarray, "events width"],
+    directions: Float[np.ndarray, "events rank"],
     head: Head,
     replayed: Events,
     wanted: set[int],
 ) -> dict[int, Float[np.ndarray, "candidates rank"]]:
-    found = judging.readouts(stream.take(replayed), head.directions(vectors[replayed]), head)
+    found = judging.readouts(stream.take(replayed), directions[replayed], head)
     return {t: rows for t, rows in zip(replayed.tolist(), found, strict=True) if t in wanted}
 
 

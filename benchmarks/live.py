@@ -1,0 +1,148 @@
+"""Route plus feedback, one event at a time from Python, beside Vowpal Wabbit and ParetoBandit.
+
+Each gets the same ready vectors and the chosen peer's label. Needs the `bench` extra.
+"""
+
+import argparse
+import logging
+import time
+from pathlib import Path
+
+import jax
+import measure
+import numpy as np
+import psutil
+import vowpalwabbit
+from pareto_bandit import BanditRouter, FeatureService
+from pareto_bandit.storage import EphemeralContextStore
+
+from sigmamem_jax import SigmaMem
+
+WARM_UP = 70  # events: past the first refresh and refit, which compile
+TURN = 64  # events that a contender takes in a row
+
+
+def sigmamem(peers, width):
+    memory, index = SigmaMem(peers), {peer: i for i, peer in enumerate(peers)}
+
+    def event(vector, labels):
+        decision = memory.route(vector)
+        memory.feedback(decision.id, {decision.peer: bool(labels[index[decision.peer]])})
+
+    return event
+
+
+def vowpal_wabbit(peers, width):
+    """The faster of its two ways in: the actions are parsed once, and their examples reused."""
+    learner = vowpalwabbit.Workspace("--cb_explore_adf -q sa --quiet")
+    template = "shared |s " + " ".join(f"{i}:%.4f" for i in range(width))
+    lines, rng = [f"|a {peer}" for peer in peers], np.random.default_rng(0)
+    actions = [learner.example(line) for line in lines]
+
+    def event(vector, labels):
+        examples = [learner.example(template % tuple(vector.tolist())), *actions]
+        chances = learner.predict(examples)
+        totals = np.cumsum(chances)
+        i = int(totals.searchsorted(rng.random() * totals[-1]))
+        examples[i + 1] = learner.example(f"0:{-int(labels[i])}:{chances[i]} {lines[i]}")
+        learner.learn(examples)
+
+    return event
+
+
+def pareto_bandit(peers, width):
+    prices = {"input_cost_per_m": 1.0, "output_cost_per_m": 1.0}
+    router = BanditRouter.create(
+        model_registry={peer: dict(prices) for peer in peers},
+        feature_service=FeatureService.for_precomputed(width + 1),
+        context_store=EphemeralContextStore(),
+        priors="none",
+    )
+    index = {peer: i for i, peer in enumerate(peers)}
+
+    def event(vector, labels):
+        peer, log = router.route(np.append(vector, 1.0))
+        router.process_feedback(log.request_id, float(labels[index[peer]]))
+
+    return event
+
+
+CONTENDERS = {"sigmamem": sigmamem, "Vowpal Wabbit": vowpal_wabbit, "ParetoBandit": pareto_bandit}
+
+
+def world(peers, width, events, seed=0):
+    """Unit vectors around eight topics, and a skill for each peer on each."""
+    rng = np.random.default_rng(0)
+    centres, skills = rng.standard_normal((8, width)), rng.uniform(0.3, 0.9, (8, peers))
+    rng = np.random.default_rng(seed + 1)
+    topics = rng.integers(8, size=events)
+    vectors = centres[topics] + rng.standard_normal((events, width))
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    return list(zip(np.float32(vectors), rng.random((events, peers)) < skills[topics], strict=True))
+
+
+def latencies(peers, width, events):
+    names, stream = [f"p{i:04}" for i in range(peers)], world(peers, width, WARM_UP + events)
+    steps = {name: make(names, width) for name, make in CONTENDERS.items()}
+    times = {name: [] for name in steps}
+    for first in range(0, len(stream), TURN):
+        for name, step in steps.items():
+            for event in stream[first : first + TURN]:
+                start = time.perf_counter()
+                step(*event)
+                times[name].append(1e6 * (time.perf_counter() - start))
+    return {
+        name: {
+            "median": np.median(t[WARM_UP:]),
+            "p99": np.percentile(t[WARM_UP:], 99),
+            "mean": np.mean(t[WARM_UP:]),
+        }
+        for name, t in times.items()
+    }
+
+
+def endurance(peers, width, events):
+    """Resident megabytes after each tenth of the events, and compilations after the warm-up."""
+    step, compiled, sizes = sigmamem([f"p{i}" for i in range(peers)], width), [], []
+    for event in world(peers, width, WARM_UP):
+        step(*event)
+    jax.monitoring.register_event_duration_secs_listener(
+        lambda name, *_, **__: compiled.append(name) if "compile" in name else None
+    )
+    for tenth in range(10):
+        for event in world(peers, width, events // 10, seed=tenth + 1):
+            step(*event)
+        sizes.append(round(psutil.Process().memory_info().rss / 1e6))
+    return {"resident MB": sizes, "compilations": len(compiled)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peers", type=int, nargs="+", default=[3, 29, 1024])
+    parser.add_argument("--width", type=int, default=32, help="of the vectors")
+    parser.add_argument("--events", type=int, default=1500)
+    parser.add_argument("--endurance", type=int, default=100_000, help="events, at 29 peers")
+    parser.add_argument("--json", type=Path, default=Path("build/live.json"))
+    args = parser.parse_args()
+    logging.getLogger("pareto_bandit").setLevel(logging.ERROR)
+
+    results = {peers: latencies(peers, args.width, args.events) for peers in args.peers}
+    rows = [
+        [
+            peers,
+            name,
+            *(f"{us:,.0f}" for us in found.values()),
+            f"{found['median'] / row['sigmamem']['median']:.1f}",
+        ]
+        for peers, row in results.items()
+        for name, found in row.items()
+    ]
+    measure.print_table(["peers", "", "median µs", "99% µs", "mean µs", "median, × ours"], rows)
+    if args.endurance:
+        results["endurance"] = endurance(29, args.width, args.endurance)
+        print(results["endurance"])
+    measure.write_json(args.json, results)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,103 @@
+"""A store, a profile and a task's estimates, as tables or as JSON."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from rich.padding import Padding
+
+from sigmamem_jax.cli import tables, terminal
+from sigmamem_jax.cli.terminal import printable
+
+if TYPE_CHECKING:
+    from sigmamem_jax.online import Estimate, Profile, SigmaMem
+
+_MAX_ROWS = 60
+
+
+def summary(memory: "SigmaMem") -> dict[str, Any]:
+    return {
+        "events": memory.events,
+        "pending": memory.pending,
+        "encoder": memory.encoder,
+        "settings": asdict(memory.settings),
+        "peers": {name: record._asdict() for name, record in memory.records().items()},
+    }
+
+
+def estimates(found: Mapping[str, "Estimate"]) -> dict[str, Any]:
+    return {name: one._asdict() | {"score": one.score} for name, one in found.items()}
+
+
+def print_store(memory: "SigmaMem", as_json: bool) -> None:
+    found = summary(memory)
+    if as_json:
+        print(json.dumps(found))
+        return
+    out, peers = terminal.console(), found["peers"]
+    out.print(
+        f"{found['events']:,} events, {len(found['pending']):,} waiting for feedback. Feedback is "
+        f"{memory.settings.feedback}, and the encoder {printable(memory.encoder or 'not yet set')}.\n"
+    )
+    made = tables.table("peer", "  accuracy", "  labels", "  cost")
+    for name in sorted(peers, key=lambda name: -(peers[name]["accuracy"] or 0))[:_MAX_ROWS]:
+        accuracy, labels, cost, _ = peers[name].values()
+        made.add_row(printable(name), _figure(accuracy, ".1%"), f"{labels:,.0f}", _figure(cost))
+    out.print(made)
+    _note_rest(len(peers))
+
+
+def print_estimates(found: Mapping[str, "Estimate"], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(estimates(found)))
+        return
+    headers = ("score", "probability", "bonus", "charge", "cost", "evidence", "propensity")
+    made = tables.table("peer", *(f"  {header}" for header in headers))
+    for name, one in islice(found.items(), _MAX_ROWS):
+        terms = [f"{term:.3f}" for term in (one.score, one.probability, one.bonus, one.charge)]
+        rest = _figure(one.cost), f"{one.evidence:,.1f}", f"{one.propensity:.3f}"
+        made.add_row(printable(name), *terms, *rest)
+    terminal.console().print(made)
+    _note_rest(len(found))
+    print("\nscore = probability + bonus for exploring - charge for cost")
+
+
+def print_profile(profile: "Profile", keeps_text: bool, as_json: bool) -> None:
+    sides = {"strengths": profile.strengths, "weaknesses": profile.weaknesses}
+    if as_json:
+        traits = {side: [trait._asdict() for trait in found] for side, found in sides.items()}
+        head = {"peer": profile.peer, **profile.record._asdict()}
+        print(json.dumps(head | traits | {"errs_with": profile.errs_with}))
+        return
+    out, (accuracy, labels, _, _) = terminal.console(), profile.record
+    record = (
+        "no labels yet" if accuracy is None else f"{accuracy:.1%} right on {labels:,.0f} labels"
+    )
+    out.print(f"{printable(profile.peer)}: {record}.")
+    for side, found in sides.items():
+        out.print(f"\n{side.capitalize()}", style="bold")
+        for trait in found:
+            like = ", on tasks like:" if trait.examples else "."
+            out.print(f"  {trait.accuracy:.0%} right, from {trait.evidence:,.0f} labels{like}")
+            for example in trait.examples:
+                out.print(Padding(printable(" ".join(example.split())), (0, 0, 0, 4), expand=False))
+        if not found:
+            out.print("  None stands out from noise yet.")
+    out.print("\nErrs with", style="bold")
+    for name, correlation in profile.errs_with.items():
+        out.print(f"  {printable(name)}, correlation {correlation:.2f}")
+    if not profile.errs_with:
+        out.print("  Nobody, on the recent events where it was graded beside others.")
+    if not keeps_text:
+        out.print("\nThis store keeps no task text, so there are no examples.")
+
+
+def _figure(value: float | None, style: str = ".4g") -> str:
+    return "" if value is None else format(value, style)
+
+
+def _note_rest(count: int) -> None:
+    if count > _MAX_ROWS:
+        print(f"The first {_MAX_ROWS} of {count:,} peers are shown; --json has them all.")

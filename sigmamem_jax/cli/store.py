@@ -1,0 +1,146 @@
+"""The commands that change what a store folder knows: `init`, `learn` and `peers`."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from sigmamem_jax.cli import arguments, portraits, runtime, terminal
+from sigmamem_jax.cli.options import AsJson, Encoder, Files, Store, Vectors
+from sigmamem_jax.errors import InputError
+
+if TYPE_CHECKING:
+    from sigmamem_jax import SigmaMem
+
+Feedback = Annotated[
+    str | None, Option(metavar="MODE", help="chosen (the default), which explores, or full.")
+]
+Head = Annotated[Path | None, Option(metavar="DIR", help="A trained head. The store copies it.")]
+Costs = Annotated[
+    list[str] | None, Option(metavar="PEER=COST", help="A new peer's usual cost. Repeatable.")
+]
+
+
+def init(
+    store: Store,
+    peers: Annotated[list[str] | None, Argument(metavar="PEER...", help="Their names.")] = None,
+    feedback: Feedback = None,
+    encoder: Encoder = None,
+    head: Head = None,
+    seed: Annotated[int, Option(metavar="N", help="For exploring.")] = 0,
+    cost: Costs = None,
+    budget: Annotated[float | None, Option(metavar="COST", help="The mean cost of a task.")] = None,
+    give_up: Annotated[
+        float | None, Option(metavar="X", help="Accuracy to trade for cost.")
+    ] = None,
+    lineage: Annotated[
+        list[str] | None, Option(metavar="PEERS", help="Peers that share one vote. Repeatable.")
+    ] = None,
+    keep_text: Annotated[bool, Option(help="Keep the start of recent tasks, for profiles.")] = True,
+    max_pending: Annotated[int, Option(metavar="N", help="Events that take feedback.")] = 10_000,
+    as_json: AsJson = False,
+) -> None:
+    """Make an empty store with these settings. learn and peers --add also make one."""
+    settings: dict[str, Any] = {
+        "feedback": feedback or "chosen",
+        "encoder": encoder,
+        "head": head,
+        "seed": seed,
+        "costs": arguments.numbers("--cost", cost or []),
+        "budget": budget,
+        "give_up": give_up,
+        "lineages": arguments.lineages(lineage or [], peers or []),
+        "keep_text": keep_text,
+        "max_pending": max_pending,
+    }
+    with _opened(store, peers=peers or [], **settings) as (memory, created):
+        if not created:
+            raise InputError(f"{store}: there is a store there already. Name another folder.")
+    portraits.print_store(memory, as_json)
+
+
+def learn(
+    store: Store,
+    files: Files,
+    feedback: Feedback = None,
+    encoder: Encoder = None,
+    head: Head = None,
+    vectors: Vectors = None,
+    as_json: AsJson = False,
+) -> None:
+    """Learn from logs of graded events, adding any peer that is new."""
+    arguments.check_one_source(encoder, vectors)
+    runtime.prepare()
+    from sigmamem_jax import events
+
+    stream = events.read_events(*files)
+    own = None if vectors is None else arguments.vectors(vectors, len(stream))
+    settings = {"feedback": feedback or "chosen", "encoder": encoder, "head": head}
+    with _opened(store, **settings) as (memory, created):
+        if not created and (head or feedback not in (None, memory.settings.feedback)):
+            raise InputError(
+                f"{store}: a store keeps the head and the feedback mode "
+                f"({memory.settings.feedback}) that it was made with. Leave those flags out."
+            )
+        with terminal.progress(len(stream)) as progress:
+            memory.learn(stream, vectors=own, progress=lambda count: progress("replay", count))
+    if as_json:
+        print(json.dumps({"learned": len(stream)} | portraits.summary(memory)))
+    else:
+        print(f"Learned {len(stream):,} events.")
+        portraits.print_store(memory, as_json)
+
+
+def peers(
+    store: Store,
+    add: Annotated[list[str] | None, Option(metavar="PEER", help="Repeatable.")] = None,
+    cost: Costs = None,
+    lineage: Annotated[str | None, Option(metavar="NAME", help="Of the peers added.")] = None,
+    remove: Annotated[list[str] | None, Option(metavar="PEER", help="Repeatable.")] = None,
+    rename: Annotated[list[str] | None, Option(metavar="OLD=NEW", help="Repeatable.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the peers, after removing, renaming and adding any, in that order."""
+    costs, renamed = (
+        arguments.numbers("--cost", cost or []),
+        arguments.pairs("--rename", rename or []),
+    )
+    if not set(costs) <= set(add or ()) or (lineage and not add):
+        raise InputError(
+            "--cost and --lineage describe a peer that is being added. Give --add too."
+        )
+    runtime.prepare()
+    from sigmamem_jax import SigmaMem
+
+    if not (add or remove or rename):
+        portraits.print_store(SigmaMem.load(store), as_json)
+        return
+    with _opened(store, may_create=bool(add)) as (memory, _):
+        for name in remove or ():
+            memory.remove_peer(name)
+        for name, new_name in renamed.items():
+            memory.rename_peer(name, new_name)
+        for name in add or ():
+            memory.add_peer(name, cost=costs.get(name), lineage=lineage)
+    portraits.print_store(memory, as_json)
+
+
+@contextmanager
+def _opened(
+    store: Path, may_create: bool = True, **settings: Any
+) -> Iterator[tuple["SigmaMem", bool]]:
+    """The store's memory, or else a new one with these settings; and whether it is new."""
+    runtime.prepare()
+    from sigmamem_jax import SigmaMem
+    from sigmamem_jax.storage import snapshots
+
+    store = store.expanduser()
+    with snapshots.locked(store, create=may_create):
+        created = may_create and not snapshots.exists(store)
+        encoder = settings.get("encoder")
+        memory = SigmaMem(**settings) if created else SigmaMem.load(store, encoder=encoder)
+        yield memory, created
+        memory.save(store)

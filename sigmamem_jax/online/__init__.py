@@ -1,0 +1,16 @@
+"""The live memory: decide now, learn later, restart at any time."""
+
+from sigmamem_jax.online.memory import SigmaMem
+from sigmamem_jax.online.profile import PeerRecord, Profile, Trait
+from sigmamem_jax.online.results import Decision, Estimate, Selection, Vote
+
+__all__ = [
+    "Decision",
+    "Estimate",
+    "PeerRecord",
+    "Profile",
+    "Selection",
+    "SigmaMem",
+    "Trait",
+    "Vote",
+]

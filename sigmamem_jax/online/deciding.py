@@ -1,0 +1,104 @@
+"""Each kind of event, from checked input to its result. The caller holds the memory's lock."""
+
+from collections.abc import Callable, Mapping, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from sigmamem_jax.errors import InputError
+from sigmamem_jax.online import reports, selection
+from sigmamem_jax.online.parts import Parts
+from sigmamem_jax.online.reports import Ballots, Costs, Labels
+from sigmamem_jax.online.results import Decision, Estimates, Selection, Vote
+from sigmamem_jax.online.roster import Serials
+from sigmamem_jax.online.tasks import Embedded
+from sigmamem_jax.online.window import TEXT_CHARACTERS, Answers, Event
+from sigmamem_jax.online.wire import Reading
+
+
+def new_event(parts: Parts, task: Embedded, present: Serials) -> Event:
+    text = task.text[:TEXT_CHARACTERS] if task.text and parts.settings.keep_text else None
+    timeline = parts.timeline
+    return Event(timeline.clock, task.vector, text, present, present is timeline.roster.everyone)
+
+
+def route(parts: Parts, task: Embedded, present: Serials, k: int) -> Decision:
+    roster, event = parts.timeline.roster, new_event(parts, task, present)
+    reading = parts.timeline.begin(event)
+    first, estimates = roster.peers[reading.route], Estimates(roster, present, reading.terms)
+    if k == 1:
+        event.asked = (first.serial,)
+        return Decision(event.id, first.name, (first.name,), estimates)
+    peers = (first.name, *islice((name for name in estimates if name != first.name), k - 1))
+    event.asked = tuple(roster[name].serial for name in peers)
+    return Decision(event.id, first.name, peers, estimates)
+
+
+def vote(
+    parts: Parts, task: Embedded, peers: Sequence[str], ballots: Ballots, id: str | None
+) -> Vote:
+    roster = parts.timeline.roster
+    event, reading = _enter(parts, task, peers, ballots.coded, id)
+    estimates = Estimates(roster, event.present, reading.terms)
+    if reading.vote < 0:
+        return Vote(event.id, None, 0.0, (), estimates)
+    speaker = roster.peers[reading.vote].serial
+    slots = roster.slot_of[ballots.coded[0, ballots.coded[1] == speaker]]
+    supporters = tuple(roster.names[slot] for slot in slots)
+    return Vote(event.id, ballots.written[speaker], reading.vote_confidence, supporters, estimates)
+
+
+def start_selection(
+    parts: Parts, task: Embedded, request: selection.Request, id: str | None
+) -> Callable[[], Selection]:
+    """Read all that a selection needs. What is returned makes it, and needs no lock."""
+    timeline, roster = parts.timeline, parts.timeline.roster
+    slots = roster.slot_of[roster.serials(request.peers)]
+    selection.require_room(roster)
+    event, reading = _enter(parts, task, request.peers, None, id)
+    state = selection.recent_relations(timeline, slots)
+    shifts = request.bench.shifts(timeline, event, slots) if request.bench else None
+    estimates = Estimates(roster, event.present, reading.terms)
+    return lambda: request.decide(event.id, state, shifts, estimates)
+
+
+def record(
+    parts: Parts,
+    task: Embedded,
+    labels: Labels,
+    answers: Mapping[str, Any] | None,
+    costs: Costs | None,
+) -> str:
+    roster = parts.timeline.roster
+    marks = reports.labels(labels, roster), reports.costs(costs, roster)
+    coded = Ballots.of(answers, roster).coded if answers else None
+    event, _ = _enter(parts, task, [*labels, *(answers or ())], coded, None)
+    parts.timeline.grade(event, *marks)
+    return event.id
+
+
+def _enter(
+    parts: Parts, task: Embedded, peers: Sequence[str], answers: Answers | None, id: str | None
+) -> tuple[Event, Reading]:
+    """Open an event with these peers, or join the one of this id."""
+    timeline = parts.timeline
+    present = timeline.roster.serials(peers)
+    if id is None:
+        event = new_event(parts, task, present)
+        event.answers = answers
+        return event, timeline.begin(event)
+    event = timeline.window[id]
+    if event.labels:
+        raise InputError(
+            f"decision {id} is already graded, and a choice made now would see its labels. Leave "
+            "the id out to open a new event."
+        )
+    if np.abs(task.vector - event.vector).max() > 1e-3 * np.abs(event.vector).max():
+        raise InputError(f"decision {id} was about another task. Check the id.")
+    for name in peers:
+        reports.require_member(timeline.roster, name, event)
+    if not np.isin(present, event.present).all():
+        event.present, event.shares_present = np.union1d(event.present, present), False
+    event.answers = event.answers if answers is None else answers
+    return event, timeline.reread(event)

@@ -1,0 +1,88 @@
+"""A memory's settings, and the parts that are built from them."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from sigmamem_jax import checks
+from sigmamem_jax.errors import InputError, excerpt
+from sigmamem_jax.evaluation import lineup
+from sigmamem_jax.evaluation.projector import Projector
+from sigmamem_jax.online import wire
+from sigmamem_jax.online.engine import Engine, Rules
+from sigmamem_jax.online.roster import Roster
+from sigmamem_jax.online.selection import Bench
+from sigmamem_jax.online.tasks import Embedder
+from sigmamem_jax.online.timeline import Timeline
+from sigmamem_jax.online.window import Window
+from sigmamem_jax.policies.default import Default
+from sigmamem_jax.policies.readout import Readout
+
+if TYPE_CHECKING:
+    from sigmamem_jax.nn.head import Head
+
+
+@dataclass(frozen=True)
+class Settings:
+    """As `SigmaMem` was given them."""
+
+    feedback: Literal["chosen", "full"]
+    seed: int
+    rank: int | None
+    budget: float | None
+    give_up: float | None
+    keep_text: bool
+    max_pending: int
+
+    def __post_init__(self) -> None:
+        if self.feedback not in ("chosen", "full"):
+            raise InputError(
+                f"feedback is {excerpt(self.feedback)}. Give chosen, if only the peer that is "
+                "asked gets graded, or full."
+            )
+        checks.count("seed", self.seed, low=0)
+        checks.count("max_pending", self.max_pending)
+
+    def rules(self, roster: Roster, head: "Head | None", steered: bool) -> Rules:
+        families = {peer.name: peer.lineage for peer in roster.peers if peer.lineage}
+        slots = roster.names + ("",) * (roster.capacity - len(roster.names))
+        [rule] = lineup.rules(
+            ["route", "vote"],
+            chosen=self.feedback == "chosen",
+            rank=self.rank,
+            allowance=lineup.allowance(self.budget, self.give_up),
+            lineages=lineup.lineages(slots, families),
+            head=head,
+        )
+        assert isinstance(rule, Default)
+        return Rules(rule, Readout(head.decay, head.rank) if head and steered else None)
+
+
+@dataclass
+class Parts:
+    settings: Settings
+    embedder: Embedder
+    timeline: Timeline
+    bench: Bench | None
+
+    @classmethod
+    def empty(
+        cls,
+        settings: Settings,
+        roster: Roster,
+        embedder: Embedder,
+        head: "Head | None",
+        bench: Bench | None,
+    ) -> "Parts":
+        rules = settings.rules(roster, head, steered=bool(bench and bench.steering))
+        projector = Projector.for_rules(settings.rank, head)
+        engine = Engine(rules, wire.Shape(roster.capacity, projector.rank))
+        window, full = Window(settings.max_pending), settings.feedback == "full"
+        timeline = Timeline(engine, projector, roster, window, settings.seed, full)
+        return cls(settings, embedder, timeline, bench)
+
+    def regroup(self, roster: Roster) -> None:
+        timeline = self.timeline
+        steered = timeline.engine.rules.readout is not None
+        rules = self.settings.rules(roster, timeline.projector.head, steered)
+        engine = timeline.engine.regrouped(rules, roster.sources(timeline.roster))
+        timeline.engine, timeline.roster = engine, roster

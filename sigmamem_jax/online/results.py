@@ -1,0 +1,93 @@
+"""What the live memory answers with."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from sigmamem_jax.online.roster import Roster, Serials
+
+
+class Estimate(NamedTuple):
+    """One peer on one task. A route takes the top `score`, or when exploring one near the top."""
+
+    probability: float  # of being right
+    evidence: float  # past labels, weighted by likeness and age
+    cost: float | None  # expected
+    charge: float  # what that cost is worth in probability, under a budget
+    bonus: float  # for exploring
+    propensity: float  # the chance that the route is this peer
+
+    @property
+    def score(self) -> float:
+        return self.probability + self.bonus - self.charge
+
+
+class Estimates(Mapping[str, Estimate]):
+    """Of the available peers, top score first. Each is built when it is asked for."""
+
+    def __init__(self, roster: Roster, present: Serials, terms: Float[np.ndarray, "terms slots"]):
+        self._roster, self._present, self._terms = roster, present, terms
+
+    def __getitem__(self, name: str) -> Estimate:
+        peer = self._roster.by_name[name]
+        if self._present is not self._roster.everyone and peer.serial not in self._present:
+            raise KeyError(name)
+        estimate = Estimate(*self._terms[:, self._roster.slot_of[peer.serial]].tolist())
+        return estimate._replace(cost=peer.cost) if math.isnan(estimate[2] or 0) else estimate
+
+    def __iter__(self) -> Iterator[str]:
+        slots = self._slots()
+        probability, _, _, charge, bonus, _ = self._terms[:, slots]
+        order = np.argsort(charge - probability - bonus, kind="stable")
+        return (self._roster.names[slot] for slot in slots[order])
+
+    def __len__(self) -> int:
+        return len(self._slots())
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+    def _slots(self) -> Serials:
+        slots = np.sort(self._roster.slot_of[self._present])
+        return slots[slots != self._roster.spare]  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    """A route. `peers` has the `k` that were asked for, and starts with `peer`."""
+
+    id: str
+    peer: str
+    peers: tuple[str, ...]
+    estimates: Mapping[str, Estimate] = field(repr=False)
+
+    @property
+    def confidence(self) -> float:
+        """The probability that `peer` is right."""
+        return self.estimates[self.peer].probability
+
+
+@dataclass(frozen=True, slots=True)
+class Vote:
+    """`answer` is as most of its supporters wrote it, and None if no peer gave one."""
+
+    id: str
+    answer: str | None
+    confidence: float  # the probability that it is right
+    supporters: tuple[str, ...]
+    estimates: Mapping[str, Estimate] = field(repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    """A judge's choice, after the relations G."""
+
+    id: str
+    peer: str
+    utilities: dict[str, float]  # the judge's
+    expectations: dict[str, float]  # from −1 (surely wrong) to 1, with G taken into account
+    estimates: Mapping[str, Estimate] = field(repr=False)

@@ -1,0 +1,176 @@
+"""A memory as a snapshot: everything that its next decisions depend on. Saving changes nothing."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+from jaxtyping import Shaped
+
+from sigmamem_jax.evaluation.projector import Projector
+from sigmamem_jax.nn.basis import Basis
+from sigmamem_jax.nn.encoder import Encoder, Identity
+from sigmamem_jax.online import engine, wire
+from sigmamem_jax.online.engine import Engine
+from sigmamem_jax.online.parts import Parts, Settings
+from sigmamem_jax.online.roster import Peer, Roster
+from sigmamem_jax.online.selection import Bench
+from sigmamem_jax.online.tasks import Embedder
+from sigmamem_jax.online.timeline import Timeline, Write
+from sigmamem_jax.online.window import Event, Marks, Window
+from sigmamem_jax.storage import arrays
+from sigmamem_jax.storage.arrays import Arrays
+from sigmamem_jax.storage.snapshots import Format, Snapshot
+
+FORMAT = Format("memory", 1)
+
+
+def snapshot(parts: Parts) -> Snapshot:
+    timeline, embedder, bench = parts.timeline, parts.embedder, parts.bench
+    projector, roster, events = timeline.projector, timeline.roster, list(timeline.window)
+    trained = (bench and bench.steering) or projector.head
+    model = trained.snapshot() if trained else Snapshot({}, {})
+    details = {
+        "settings": asdict(parts.settings),
+        "encoder": embedder.identity and embedder.identity._asdict(),
+        "width": embedder.width,
+        "trained": model.details,
+        "judge": bench
+        and {"name": bench.name, "max_tokens": bench.max_tokens, "dtype": bench.dtype},
+        "peers": [peer._asdict() for peer in roster.peers],
+        "next_serial": roster.next_serial,
+        "slots": roster.capacity,
+        "clock": timeline.clock,  # with the seed, this is the random state
+        "idle": timeline.engine.idle,
+        "next_refit": projector.due,
+        "events": [[e.clock, e.text, e.asked, e.shares_present] for e in events],
+        "open": timeline.open is not None,
+        "late": [[w.event.id, list(w.labels), list(w.costs)] for w in timeline.late.values()],
+    }
+    stored = model.arrays | arrays.flatten(timeline.engine.state, "state")
+    stored |= arrays.flatten(projector.fit, "basis") | _event_arrays(events)
+    if projector.waiting:
+        stored["unfitted"] = np.concatenate(projector.waiting)
+    return Snapshot(details, {name: array for name, array in stored.items() if array.size})
+
+
+def restore(
+    stored: Snapshot, holder: str, encoder: str | Encoder | None, judge: str | None
+) -> Parts:
+    details = stored.details
+    settings = Settings(**details["settings"])
+    roster = Roster((Peer(**peer) for peer in details["peers"]), details["next_serial"])
+    head, steering = _trained(stored)
+    bench = None
+    if details["judge"]:
+        bench = Bench(**details["judge"] | ({"name": judge} if judge else {}), steering=steering)
+
+    rules, projector = (
+        settings.rules(roster, head, bool(steering)),
+        _projector(stored, settings, head),
+    )
+    state = arrays.restore(engine.template(rules, details["slots"]), stored.arrays, "state")
+    running = Engine(rules, wire.Shape(details["slots"], projector.rank), state)
+    running.idle = details["idle"]
+
+    window, events = Window(settings.max_pending), _events(stored)
+    for event in events:
+        window.keep(event)
+    late = {}
+    for id, labels, costs in details["late"]:
+        event = window[id]
+        late[id] = Write(
+            event, {p: event.labels[p] for p in labels}, {p: event.costs[p] for p in costs}
+        )
+    newest, full = events[-1] if details["open"] else None, settings.feedback == "full"
+    timeline = Timeline(running, projector, roster, window, settings.seed, full, newest, late)
+    return Parts(settings, _embedder(details, encoder, holder), timeline, bench)
+
+
+def _embedder(details: dict[str, Any], given: str | Encoder | None, holder: str) -> Embedder:
+    if not details["encoder"]:  # it has seen no task yet, so any encoder will do
+        return Embedder.of(given)
+    identity = Identity(**details["encoder"])
+    if given is None:
+        return Embedder(identity, details["width"])
+    # The encoder given may be the same one in a new place, which is then remembered.
+    embedder = Embedder.of(identity.load(given, holder))
+    embedder.width = details["width"]
+    return embedder
+
+
+def _trained(stored: Snapshot) -> tuple[Any, Any]:
+    """The head and the steering, where there are any."""
+    if not (details := stored.details["trained"]):
+        return None, None
+    from sigmamem_jax.nn import head, steering  # these load Flax
+
+    if "head" not in details:
+        return head.from_snapshot(Snapshot(details, stored.arrays)), None
+    trained = steering.from_snapshot(Snapshot(details, stored.arrays))
+    return trained.head, trained
+
+
+def _projector(stored: Snapshot, settings: Settings, head: Any) -> Projector:
+    projector = Projector.for_rules(settings.rank, head)
+    projector.count, projector.due = stored.details["clock"], stored.details["next_refit"]
+    if "basis.mean" in stored.arrays:
+        mean, components, variances, tasks = (stored.arrays[f"basis.{n}"] for n in Basis._fields)
+        projector.fit = Basis(mean, components, variances, int(tasks))
+    if "unfitted" in stored.arrays:
+        projector.waiting = [stored.arrays["unfitted"]]
+    return projector
+
+
+def _event_arrays(events: list[Event]) -> Arrays:
+    pools = {id(event.present): event.present for event in events}  # most events share one
+    place = {key: index for index, key in enumerate(pools)}
+    answers = [np.empty(0) if event.answers is None else event.answers.ravel() for event in events]
+    stored = {
+        "events.vectors": np.array([event.vector for event in events]),
+        "events.pool": np.array([place[id(event.present)] for event in events], np.int32),
+        "events.voted": np.array([event.answers is not None for event in events], np.int8),
+    }
+    stored |= _joined("pools", list(pools.values()), np.int32)
+    stored |= _joined("events.answers", answers, np.int32)
+    for name in ("labels", "costs"):
+        marks: list[Marks] = [getattr(event, name) for event in events]
+        stored |= _joined(f"events.{name}.peers", [list(m) for m in marks], np.int32)
+        stored |= _joined(f"events.{name}.values", [list(m.values()) for m in marks], np.float64)
+    return stored
+
+
+def _events(stored: Snapshot) -> list[Event]:
+    pools, answers = _parted(stored.arrays, "pools"), _parted(stored.arrays, "events.answers")
+    labels, costs = (_marks(stored.arrays, f"events.{name}") for name in ("labels", "costs"))
+    return [
+        Event(
+            clock,
+            stored.arrays["events.vectors"][t].copy(),
+            text,
+            pools[stored.arrays["events.pool"][t]],
+            shares_present,
+            tuple(asked),
+            answers[t].reshape(3, -1) if stored.arrays["events.voted"][t] else None,
+            labels[t],
+            costs[t],
+        )
+        for t, (clock, text, asked, shares_present) in enumerate(stored.details["events"])
+    ]
+
+
+def _marks(stored: Arrays, name: str) -> list[Marks]:
+    pairs = zip(_parted(stored, f"{name}.peers"), _parted(stored, f"{name}.values"), strict=True)
+    return [dict(zip(peers.tolist(), values.tolist(), strict=True)) for peers, values in pairs]
+
+
+def _joined(name: str, rows: Sequence[Iterable[Any]], dtype: type) -> Arrays:
+    parts: list[Any] = [np.asarray(row, dtype) for row in rows]
+    ends = np.cumsum([len(part) for part in parts], dtype=np.int64)
+    return {name: np.concatenate([np.empty(0, dtype), *parts]), f"{name}.ends": ends}
+
+
+def _parted(stored: Arrays, name: str) -> list[Shaped[np.ndarray, " row"]]:
+    """The inverse of `_joined`. Orbax takes no empty array, so a missing one is empty."""
+    empty = np.empty(0, np.int32)
+    return np.split(stored.get(name, empty), stored.get(f"{name}.ends", empty))[:-1]

@@ -1,0 +1,92 @@
+"""From what the user calls a task, text or a vector, to a checked vector."""
+
+import copy
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from jaxtyping import ArrayLike, Float
+
+from sigmamem_jax.errors import InputError, excerpt
+from sigmamem_jax.nn import encoder as encoders
+from sigmamem_jax.nn.encoder import OWN_VECTORS, Encoder, Identity
+
+if TYPE_CHECKING:
+    from sigmamem_jax.nn.head import Head
+
+Task = str | Float[ArrayLike, " width"] | Sequence[float]
+
+
+class Embedded(NamedTuple):
+    vector: Float[np.ndarray, " width"]
+    text: str | None
+
+
+class Embedder:
+    """With no encoder named, the first task decides: text means hashed, and a vector none."""
+
+    def __init__(
+        self, identity: Identity | None, width: int | None, encoder: Encoder | None = None
+    ) -> None:
+        self.identity, self.width, self._encoder = identity, width, encoder
+
+    @classmethod
+    def of(cls, encoder: str | Encoder | None, head: "Head | None" = None) -> "Embedder":
+        if head and encoder is None:
+            return cls(head.encoder, head.width)
+        if encoder is None:
+            return cls(None, None)
+        loaded = head.encoder.load(encoder, "the head") if head else encoders.load_encoder(encoder)
+        return cls(encoders.identify(loaded), head.width if head else None, loaded)
+
+    def copy(self) -> "Embedder":
+        """For a task that is only looked at, and so must not decide the encoder."""
+        return self if self.width else copy.copy(self)
+
+    def __call__(self, tasks: Sequence[Task]) -> list[Embedded]:
+        texts = [task for task in tasks if isinstance(task, str)]
+        encoded = iter(self.encode(texts) if texts else ())
+        return [
+            Embedded(next(encoded).copy(), task)
+            if isinstance(task, str)
+            else Embedded(self._one(task), None)
+            for task in tasks
+        ]
+
+    def encode(self, texts: Sequence[str]) -> Float[np.ndarray, "tasks width"]:
+        if self.identity == OWN_VECTORS:
+            raise InputError(
+                "this memory was made with your own vectors, and has no encoder for text. Give "
+                "the task's vector."
+            )
+        if self._encoder is None:
+            known = self.identity
+            self._encoder = known.load(None, "the memory") if known else encoders.load_encoder()
+            self.identity = known or encoders.identify(self._encoder)
+        return self._of_our_width(encoders.encode_tasks(self._encoder, texts))
+
+    def accept(self, vectors: ArrayLike, count: int) -> Float[np.ndarray, "tasks width"]:
+        """The user's own vectors, which beside an encoder must be that encoder's."""
+        checked = encoders.checked_vectors(vectors, count, "the tasks' vectors")
+        if self.identity and not self.width:
+            self.encode([""])
+        self._of_our_width(checked)
+        self.identity = self.identity or OWN_VECTORS
+        return checked
+
+    def _one(self, task: Task) -> Float[np.ndarray, " width"]:
+        if not hasattr(task, "__len__") or isinstance(task, bytes | dict):
+            raise InputError(f"the task is {excerpt(task)}. Give text, or a vector of numbers.")
+        return self.accept([task], 1).squeeze(0)  # type: ignore[arg-type]
+
+    def _of_our_width(
+        self, vectors: Float[np.ndarray, "tasks width"]
+    ) -> Float[np.ndarray, "tasks width"]:
+        if self.width not in (None, vectors.shape[1]):
+            assert self.identity is not None
+            raise InputError(
+                f"the task's vector has {vectors.shape[1]:,} numbers, and this memory was made "
+                f"with {self.width:,}, from {self.identity.name}. Give vectors of that kind."
+            )
+        self.width = vectors.shape[1]
+        return vectors

@@ -1,0 +1,96 @@
+"""Learning from a log: whole periods by the chunked replay, and the ends event by event."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from sigmamem_jax.evaluation import inputs
+from sigmamem_jax.evaluation.blocks import Blocks
+from sigmamem_jax.events import Stream
+from sigmamem_jax.online.profile import RECENT_EVENTS
+from sigmamem_jax.online.reports import Ballots
+from sigmamem_jax.online.timeline import Timeline
+from sigmamem_jax.online.window import TEXT_CHARACTERS, Event
+from sigmamem_jax.policies.rule import PERIOD
+
+MIN_REPLAYED = 1024  # fewer events are learned one by one sooner than the replay compiles
+
+
+@dataclass(frozen=True)
+class WarmStart:
+    timeline: Timeline
+    stream: Stream
+    vectors: Callable[[int, int], Float[np.ndarray, "events width"]]
+    keep_text: bool
+    advance: Callable[[int], None]
+
+    def run(self) -> None:
+        total = len(self.stream)
+        first = min(-self.timeline.clock % PERIOD, total)
+        last = total - (total - first) % PERIOD
+        if last - first < MIN_REPLAYED:
+            self._one_by_one(0, total)
+            return
+        self._one_by_one(0, first)
+        self._replay(first, last)
+        self._one_by_one(last, total)
+
+    def _one_by_one(self, start: int, stop: int) -> None:
+        for event in self._events(start, stop, self.timeline.clock):
+            self.timeline.begin(event)
+            self.advance(1)
+
+    def _replay(self, start: int, stop: int) -> None:
+        timeline, count = self.timeline, stop - start
+        timeline.settle()
+        chance = inputs.generator(timeline.seed, timeline.clock).random((count, inputs.DRAWS))
+        blocks = Blocks(
+            self._in_slots().take(np.arange(start, stop)),
+            lambda first, last: self.vectors(start + first, start + last),
+            lambda: timeline.projector,
+            np.ones(count, bool),
+            chance[:, -1],
+        )
+        for block in blocks:
+            if block.change is not None:
+                timeline.engine.rebase(block.change)
+            timeline.engine.replay(jax.device_put(block.batch))
+            self.advance(len(block.table.present))
+        timeline.rewind_chance()
+        # Profiles and the relations G are read from the latest events.
+        kept = min(RECENT_EVENTS, count)
+        for event in self._events(stop - kept, stop, timeline.clock - kept):
+            timeline.window.keep(event)
+        timeline.window.trim()
+
+    def _in_slots(self) -> Stream:
+        """With a column for each slot. Both are in the order of the names."""
+        roster = self.timeline.roster
+        slots = roster.slot_of[[roster[name].serial for name in self.stream.peers]]
+        entries = self.stream.entries._replace(peer=slots[self.stream.entries.peer])
+        return replace(self.stream, peers=("",) * roster.capacity, entries=entries)
+
+    def _events(self, start: int, stop: int, clock: int) -> list[Event]:
+        roster, events = self.timeline.roster, []
+        serials = np.array([roster[name].serial for name in self.stream.peers], np.int32)
+        for t, vector in enumerate(self.vectors(start, stop) if stop > start else (), start):
+            one = self.stream.take(np.array([t]))
+            present = serials[one.entries.peer]
+            text = one.tasks[0][:TEXT_CHARACTERS] if self.keep_text else None
+            event = Event(clock + t - start, vector.copy(), text, present, shares_present=False)
+            event.labels, event.costs = (
+                {
+                    p: v
+                    for p, v in zip(present.tolist(), c.tolist(), strict=True)
+                    if not math.isnan(v)
+                }
+                for c in (one.entries.label, one.entries.cost)
+            )
+            if (one.entries.answer >= 0).any():
+                event.answers = Ballots.in_stream(one, roster).coded
+            events.append(event)
+        return events

@@ -1,0 +1,83 @@
+"""The recent events, which can still take feedback."""
+
+import zlib
+from collections import OrderedDict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from sigmamem_jax.errors import InputError, excerpt
+from sigmamem_jax.online.roster import Serials
+
+MAX_BYTES = 256 << 20
+TEXT_CHARACTERS = 200
+_EVENT_BYTES, _MARK_BYTES = 1000, 80  # about what Python takes for an event, and a label or cost
+
+Marks = dict[int, float]  # by serial
+Answers = Int[np.ndarray, "3 answered"]  # the peer's serial, its speaker's, and the answer's kind
+
+
+@dataclass(slots=True, eq=False)
+class Event:
+    clock: int
+    vector: Float[np.ndarray, " width"]  # raw, because the basis may change before the feedback
+    text: str | None
+    present: Serials
+    shares_present: bool  # with other events, as the list of all peers
+    asked: tuple[int, ...] = ()
+    answers: Answers | None = None
+    labels: Marks = field(default_factory=dict)
+    costs: Marks = field(default_factory=dict)
+    id: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        # After a restart from an older save, a clock is used again, but not with the same task.
+        self.id = f"{self.clock}-{zlib.crc32(self.vector.astype('<f4', copy=False).data):08x}"
+
+    @property
+    def size(self) -> int:
+        arrays = self.vector.nbytes + (0 if self.shares_present else self.present.nbytes)
+        arrays += 0 if self.answers is None else self.answers.nbytes
+        return _EVENT_BYTES + arrays + _MARK_BYTES * (len(self.labels) + len(self.costs))
+
+
+class Window:
+    """The last `limit` events, or as many as fit in `MAX_BYTES`."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit, self._bytes = limit, 0
+        self._events: OrderedDict[str, Event] = OrderedDict()
+        self._sizes: dict[str, int] = {}
+
+    def __iter__(self) -> Iterator[Event]:
+        return iter(self._events.values())
+
+    def __reversed__(self) -> Iterator[Event]:
+        return reversed(self._events.values())
+
+    def __getitem__(self, id: object) -> Event:
+        if isinstance(id, str) and id in self._events:
+            return self._events[id]
+        clock, oldest = str(id).partition("-")[0], next(iter(self), None)
+        if oldest and clock.isdecimal() and len(clock) < 20 and int(clock) < oldest.clock:
+            raise InputError(
+                f"decision {excerpt(id)} is unknown or has expired: the last "
+                f"{len(self._events):,} events take feedback. Give it sooner, raise max_pending, "
+                "or record the task as a new event."
+            )
+        raise InputError(
+            f"there is no decision {excerpt(id)}. Give the id of a route, vote or selection that "
+            "this memory made, and that was saved if it has restarted since."
+        )
+
+    def keep(self, event: Event) -> None:
+        """Add an event, or note that it has grown."""
+        size = event.size
+        self._bytes += size - self._sizes.get(event.id, 0)
+        self._events[event.id], self._sizes[event.id] = event, size
+
+    def trim(self) -> None:
+        while len(self._events) > (1 if self._bytes > MAX_BYTES else self._limit):
+            self._bytes -= self._sizes.pop(self._events.popitem(last=False)[0])
