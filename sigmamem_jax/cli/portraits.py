@@ -37,9 +37,10 @@ def print_store(memory: "SigmaMem", as_json: bool) -> None:
         print(json.dumps(found))
         return
     out, peers = terminal.console(), found["peers"]
+    encoder = printable(memory.encoder or "not yet set")
     out.print(
         f"{found['events']:,} events, {len(found['pending']):,} waiting for feedback. Feedback is "
-        f"{memory.settings.feedback}, and the encoder {printable(memory.encoder or 'not yet set')}.\n"
+        f"{memory.settings.feedback}, and the encoder {encoder}.\n"
     )
     made = tables.table("peer", "  accuracy", "  labels", "  cost")
     for name in sorted(peers, key=lambda name: -(peers[name]["accuracy"] or 0))[:_MAX_ROWS]:

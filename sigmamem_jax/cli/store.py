@@ -78,7 +78,7 @@ def learn(
 
     stream = events.read_events(*files)
     own = None if vectors is None else arguments.vectors(vectors, len(stream))
-    settings = {"feedback": feedback or "chosen", "encoder": encoder, "head": head}
+    settings: dict[str, Any] = {"feedback": feedback or "chosen", "encoder": encoder, "head": head}
     with _opened(store, **settings) as (memory, created):
         if not created and (head or feedback not in (None, memory.settings.feedback)):
             raise InputError(

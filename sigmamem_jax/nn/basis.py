@@ -63,8 +63,9 @@ def project(
 ) -> Float[np.ndarray, "tasks rank"]:
     """Centred coordinates on the first `rank` components. An empty task's are all 0."""
     components = basis.components[:rank]
-    coordinates = vectors @ components.T - basis.mean @ components.T
-    coordinates[~vectors.any(axis=1)] = 0
+    coordinates = np.dot(vectors - basis.mean, components.T)
+    if len(vectors) > 1 or not np.count_nonzero(vectors):  # one task is the live memory's case
+        coordinates[~vectors.any(axis=1)] = 0
     missing = rank - len(components)
     return np.pad(coordinates, ((0, 0), (0, missing))) if missing else coordinates
 

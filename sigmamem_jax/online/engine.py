@@ -1,7 +1,8 @@
 """The rules' state on the device, and the few compiled calls that change it in place."""
 
 import copy
-from functools import partial
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -10,7 +11,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from sigmamem_jax.evaluation import scan
-from sigmamem_jax.online import wire
+from sigmamem_jax.online import dispatch, wire
+from sigmamem_jax.online.dispatch import Bundle
 from sigmamem_jax.policies import default, tally
 from sigmamem_jax.policies.default import Default
 from sigmamem_jax.policies.directions import Change
@@ -18,7 +20,7 @@ from sigmamem_jax.policies.readout import Readout
 from sigmamem_jax.policies.rule import Batch
 from sigmamem_jax.policies.tally import Tally
 
-_SPARSE_FROM = 65  # slots; below this, writing every column costs less than compiling twice
+_FEW_SLOTS = 64  # up to this, a write covers every column, and overhead is most of a call
 
 
 class Rules(NamedTuple):
@@ -32,40 +34,43 @@ class State(NamedTuple):
 
 
 class Engine:
-    def __init__(self, rules: Rules, shape: wire.Shape, state: State | None = None) -> None:
-        self.rules, self.shape = jax.device_put(rules), shape
-        self.state = _on_device(state or _init(rules, shape.slots))
-        self.idle = 0  # ticks that the ballot has missed, since no event had answers
+    """The ballot is held apart, so that an event with no answers need not pass it."""
 
-    def advance(self, rows: wire.Rows, voting: bool, labels: int, ticks: bool) -> Array:
-        """Write the first row, which has so many labels, and then read the second."""
-        sparse = self.shape.slots >= _SPARSE_FROM and labels <= wire.FEW
-        words = rows.view(np.int32)
+    def __init__(self, rules: Rules, layout: wire.Layout, state: State | None = None) -> None:
+        self.rules, self.layout = rules, layout
+        self._settings, structure = jax.tree.flatten(jax.device_put(rules))
+        self._calls = _calls(structure, layout)
+        # Through the host, so that a new state and a restored one have the very same types.
+        on_host = jax.tree.map(np.array, state or _init(rules, layout.slots))
+        self._routing, self._ballot = self._calls.bundled(on_host)
+        self.idle = 0  # ticks that the ballot has missed
+
+    @property
+    def state(self) -> State:
+        """A copy, which later calls leave alone."""
+        return self._calls.state(self._settings, self._routing, self._ballot)  # type: ignore[no-any-return]
+
+    def advance(self, rows: wire.Row, voting: bool, labels: int, ticks: bool) -> Array:
+        """Write the first of two rows, which has so many labels, and then read the second."""
+        step = self._calls.step(self.layout.slots > _FEW_SLOTS and labels <= wire.FEW, voting)
         if voting:
-            self._wake_ballot()
-            self.state, packed = _advance(self.rules, self.state, words, self.shape, sparse)
-            return packed  # type: ignore[no-any-return]
-        memory, ledger, ballot = self.state.default
-        state = State(default.State(memory, ledger, None), self.state.readout)
-        state, packed = _advance(self.rules, state, words, self.shape, sparse)
-        self.state = State(
-            default.State(state.default.memory, state.default.ledger, ballot), state.readout
-        )
-        self.idle += ticks
+            held, idle = (self._routing, self._ballot), np.float32(self.idle)
+            (self._routing, self._ballot), packed = step(self._settings, held, rows, idle)
+            self.idle = 0
+        else:
+            (self._routing, _), packed = step(self._settings, (self._routing, None), rows, None)
+            self.idle += ticks
         return packed  # type: ignore[no-any-return]
 
     def refresh(self) -> None:
-        self.state, self.idle = _refresh(self.rules, self.state, np.float32(self.idle)), 0
+        self._change(_refreshed, None)
 
     def rebase(self, change: Change) -> None:
-        self.state = _rebase(self.rules, self.state, change)
+        self._change(_rebased, change)
 
     def replay(self, block: Batch) -> None:
         """Whole periods at once, by the very scan that `evaluate` runs."""
-        self._wake_ballot()
-        parts = zip(self.rules, _folded(self.state, lazy=False), strict=True)
-        state = State(*(rule and scan.run(rule, part, block, False)[0] for rule, part in parts))
-        self.state = _folded(state, lazy=True)
+        self._change(_replayed, block)
 
     def regrouped(self, rules: Rules, sources: Int[np.ndarray, " slots"]) -> "Engine":
         """An engine whose slot i has this one's column `sources[i]`."""
@@ -78,19 +83,20 @@ class Engine:
             return array
 
         state = jax.tree.map(take, self.state, template(rules, 1), template(rules, 2))
-        engine = Engine(rules, self.shape._replace(slots=len(sources)), state)
+        engine = Engine(rules, wire.layout(len(sources), self.layout.rank), state)
         engine.idle = self.idle
         return engine
 
     def copy(self) -> Self:
         """With buffers of its own, since each call consumes those it is given."""
         twin = copy.copy(self)
-        twin.state = _on_device(self.state)
+        twin._routing, twin._ballot = jax.tree.map(jnp.copy, (self._routing, self._ballot))
         return twin
 
-    def _wake_ballot(self) -> None:
-        if self.idle:
-            self.state, self.idle = _woken(self.rules, self.state, np.float32(self.idle)), 0
+    def _change(self, how: "Edit", argument: Any) -> None:
+        held, idle = (self._routing, self._ballot), np.float32(self.idle)
+        self._routing, self._ballot = self._calls.change(self._settings, held, idle, argument, how)
+        self.idle = 0
 
 
 def template(rules: Rules, slots: int) -> State:
@@ -98,49 +104,83 @@ def template(rules: Rules, slots: int) -> State:
     return _init.eval_shape(rules, slots)  # type: ignore[no-any-return, no-untyped-call]
 
 
-def _on_device(state: State) -> State:
-    return jax.device_put(jax.tree.map(np.array, state))  # type: ignore[no-any-return]
+Held = tuple[Bundle, Any]  # all but the ballot, and the ballot or None
+Edit = Callable[[Rules, State, Any], State]
 
 
-@partial(jax.jit, static_argnames="slots")
+class _Calls:
+    """For rules of one structure and one size. `settings` are the rules' array leaves."""
+
+    def __init__(self, structure: Any, layout: wire.Layout) -> None:
+        self._structure, self._layout = structure, layout
+        self.bundled = jax.jit(self._bundled)
+        self.state = jax.jit(lambda settings, *held: self._opened(settings, held, None)[1])
+        self.change = jax.jit(self._change, donate_argnums=1, static_argnums=4)
+        self.step = functools.cache(self._compiled_step)
+
+    def _compiled_step(self, sparse: bool, voting: bool) -> Callable[..., Any]:
+        step = functools.partial(self._step, sparse)
+        if voting or self._layout.slots > _FEW_SLOTS:
+            return jax.jit(step, donate_argnums=1)
+        return dispatch.as_one_kernel(step, donated=1)
+
+    def _step(
+        self,
+        sparse: bool,
+        settings: list[Array],
+        held: Held,
+        rows: Float[Array, " rows"],
+        idle: Float[Array, ""] | None,
+    ) -> tuple[Held, Float[Array, "terms slots"]]:
+        rules, state = self._opened(settings, held, idle)
+        written, read = (self._layout.batch(row, sparse) for row in rows.reshape(2, -1))
+        after, readout = rules.default.step(state.default, written)[0], state.readout
+        if rules.readout and readout:
+            readout, _ = rules.readout.step(readout, written)
+        _, decided = rules.default.step(after, read)  # XLA drops this call's writes
+        costs = jnp.where(after.ledger.counts > 0, after.ledger.costs, jnp.nan)
+        return self._bundled(State(after, readout)), wire.pack(decided, costs)
+
+    def _change(
+        self, settings: list[Array], held: Held, idle: Float[Array, ""], argument: Any, how: Edit
+    ) -> Held:
+        return self._bundled(how(*self._opened(settings, held, idle), argument))
+
+    def _bundled(self, state: State) -> Held:
+        memory, ledger, ballot = state.default
+        return dispatch.bundle((memory, ledger, state.readout)), ballot and dispatch.bundle(ballot)
+
+    def _opened(
+        self, settings: list[Array], held: Held, idle: Float[Array, ""] | None
+    ) -> tuple[Rules, State]:
+        rules = jax.tree.unflatten(self._structure, settings)
+        (memory, ledger, ballot), readout = template(rules, self._layout.slots)
+        memory, ledger, readout = dispatch.unbundle(held[0], (memory, ledger, readout))
+        ballot = held[1] and dispatch.unbundle(held[1], ballot)
+        if idle is not None:
+            ballot = rules.default.voter.idle(ballot, idle)
+        return rules, State(default.State(memory, ledger, ballot), readout)
+
+
+_calls = functools.cache(_Calls)
+
+
+@functools.partial(jax.jit, static_argnames="slots")
 def _init(rules: Rules, slots: int) -> State:
-    state = State(rules.default.init(slots), rules.readout.init(slots) if rules.readout else None)
-    return _folded(state, lazy=True)  # type: ignore[no-any-return]
+    readout = rules.readout.init(slots) if rules.readout else None
+    # The readout's decay is learned, and may be too small to divide by, so it is never lazy.
+    return State(tally.folded(rules.default.init(slots), lazy=True), readout)
 
 
-@partial(jax.jit, static_argnames=("shape", "sparse"), donate_argnames="state")
-def _advance(
-    rules: Rules, state: State, words: Int[Array, " words"], shape: wire.Shape, sparse: bool
-) -> tuple[State, Float[Array, "rows slots"]]:
-    written, read = (wire.batch(row, shape, sparse) for row in words.reshape(2, -1))
-    after, _ = rules.default.step(state.default, written)
-    readout = state.readout
-    if rules.readout and readout:
-        readout, _ = rules.readout.step(readout, written)
-    _, decided = rules.default.step(after, read)  # XLA drops this call's writes
-    costs = jnp.where(after.ledger.counts > 0, after.ledger.costs, jnp.nan)
-    return State(after, readout), wire.pack(decided, costs)
+def _refreshed(rules: Rules, state: State, _: None) -> State:
+    return state._replace(default=rules.default.refresh(tally.folded(state.default, lazy=True)))
 
 
-@partial(jax.jit, donate_argnames="state")
-def _woken(rules: Rules, state: State, idle: Float[Array, ""]) -> State:
-    assert rules.default.voter and state.default.ballot
-    ballot = rules.default.voter.idle(state.default.ballot, idle)
-    return state._replace(default=state.default._replace(ballot=ballot))
-
-
-@partial(jax.jit, donate_argnames="state")
-def _refresh(rules: Rules, state: State, idle: Float[Array, ""]) -> State:
-    state = _folded(_woken(rules, state, idle), lazy=True)
-    return state._replace(default=rules.default.refresh(state.default))
-
-
-@partial(jax.jit, donate_argnames="state")
-def _rebase(rules: Rules, state: State, change: Change) -> State:
+def _rebased(rules: Rules, state: State, change: Change) -> State:
     return state._replace(default=rules.default.rebase(state.default, change))
 
 
-@partial(jax.jit, static_argnames="lazy")
-def _folded(state: State, lazy: bool) -> State:
-    # The readout's decay is learned, and may be too small to divide by, so it is never lazy.
-    return state._replace(default=tally.folded(state.default, lazy))
+def _replayed(rules: Rules, state: State, block: Batch) -> State:
+    after, _ = scan.run(rules.default, tally.folded(state.default, lazy=False), block, False)
+    readout = scan.run(rules.readout, state.readout, block, False)[0] if rules.readout else None
+    return State(tally.folded(after, lazy=True), readout)

@@ -116,7 +116,12 @@ class SigmaMem:
 
     def route(self, task: Task, *, available: Iterable[str] | None = None, k: int = 1) -> Decision:
         """Choose whom to ask: the top `k` among the peers `available`, which by default is all."""
-        return self.route_many([task], available=available, k=k)[0]
+        if k != 1:
+            checks.count("k", k)
+        embedded = self._parts.embedder.one(task)
+        with self._lock:
+            present = self._parts.timeline.roster.serials(available)
+            return deciding.route(self._parts, embedded, present, k)
 
     def route_many(
         self, tasks: Iterable[Task], *, available: Iterable[str] | None = None, k: int = 1
@@ -130,7 +135,7 @@ class SigmaMem:
 
     def vote(self, task: Task, answers: Mapping[str, Any], *, id: str | None = None) -> Vote:
         """Choose among the peers' answers. With `id`, it joins that event and opens none."""
-        [embedded] = self._parts.embedder([task])
+        embedded = self._parts.embedder.one(task)
         with self._lock:
             ballots = Ballots.of(answers, self._parts.timeline.roster)
             return deciding.vote(self._parts, embedded, list(answers), ballots, id)
@@ -159,7 +164,7 @@ class SigmaMem:
         Give your own judge's `scores`, or `responses` and perhaps their final `answers` for this
         memory's judge to read. With `id`, it joins that event and opens none.
         """
-        [embedded] = self._parts.embedder([task])
+        embedded = self._parts.embedder.one(task)
         request = selection.Request.of(self._parts.bench, embedded, responses, answers, scores)
         return self._select(embedded, request, id)
 
@@ -221,7 +226,7 @@ class SigmaMem:
         costs: Costs | None = None,
     ) -> str:
         """Learn from an event that is already graded, and return its id."""
-        [embedded] = self._parts.embedder([task])
+        embedded = self._parts.embedder.one(task)
         with self._lock:
             return deciding.record(self._parts, embedded, labels, answers, costs)
 
@@ -275,7 +280,7 @@ class SigmaMem:
         self, task: Task, *, available: Iterable[str] | None = None
     ) -> Mapping[str, Estimate]:
         """The estimates that `route` would now have for this task, top score first."""
-        [embedded] = self._parts.embedder.copy()([task])
+        embedded = self._parts.embedder.copy().one(task)
         with self._lock:
             timeline = self._parts.timeline
             present = timeline.roster.serials(available)

@@ -75,7 +75,7 @@ class Parts:
     ) -> "Parts":
         rules = settings.rules(roster, head, steered=bool(bench and bench.steering))
         projector = Projector.for_rules(settings.rank, head)
-        engine = Engine(rules, wire.Shape(roster.capacity, projector.rank))
+        engine = Engine(rules, wire.layout(roster.capacity, projector.rank))
         window, full = Window(settings.max_pending), settings.feedback == "full"
         timeline = Timeline(engine, projector, roster, window, settings.seed, full)
         return cls(settings, embedder, timeline, bench)
@@ -84,5 +84,4 @@ class Parts:
         timeline = self.timeline
         steered = timeline.engine.rules.readout is not None
         rules = self.settings.rules(roster, timeline.projector.head, steered)
-        engine = timeline.engine.regrouped(rules, roster.sources(timeline.roster))
-        timeline.engine, timeline.roster = engine, roster
+        timeline.regroup(roster, timeline.engine.regrouped(rules, roster.sources(timeline.roster)))

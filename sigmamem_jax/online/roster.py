@@ -37,6 +37,7 @@ class Roster:
         self.spare = self.capacity - 1
         self.slot_of = np.full(next_serial, self.spare, np.int32)
         self.slot_of[self.everyone] = np.arange(len(self.peers))
+        self.lists_costs = any(peer.cost is not None for peer in self.peers)
         self.listed_costs = np.full(self.capacity, np.nan, np.float32)
         self.listed_costs[: len(self.peers)] = [
             math.nan if peer.cost is None else peer.cost for peer in self.peers

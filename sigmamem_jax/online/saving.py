@@ -70,7 +70,7 @@ def restore(
         _projector(stored, settings, head),
     )
     state = arrays.restore(engine.template(rules, details["slots"]), stored.arrays, "state")
-    running = Engine(rules, wire.Shape(details["slots"], projector.rank), state)
+    running = Engine(rules, wire.layout(details["slots"], projector.rank), state)
     running.idle = details["idle"]
 
     window, events = Window(settings.max_pending), _events(stored)

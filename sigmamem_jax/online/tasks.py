@@ -53,6 +53,9 @@ class Embedder:
             for task in tasks
         ]
 
+    def one(self, task: Task) -> Embedded:
+        return self([task])[0] if isinstance(task, str) else Embedded(self._one(task), None)
+
     def encode(self, texts: Sequence[str]) -> Float[np.ndarray, "tasks width"]:
         if self.identity == OWN_VECTORS:
             raise InputError(
@@ -75,6 +78,10 @@ class Embedder:
         return checked
 
     def _one(self, task: Task) -> Float[np.ndarray, " width"]:
+        # The usual case, checked in one product. Anything else gets the slow check's message.
+        usual = type(task) is np.ndarray and task.shape == (self.width,) and task.dtype.kind == "f"
+        if usual and np.vdot(task, task) < 1e24:  # type: ignore[arg-type]
+            return np.array(task, np.float32)
         if not hasattr(task, "__len__") or isinstance(task, bytes | dict):
             raise InputError(f"the task is {excerpt(task)}. Give text, or a vector of numbers.")
         return self.accept([task], 1).squeeze(0)  # type: ignore[arg-type]

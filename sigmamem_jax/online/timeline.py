@@ -13,10 +13,11 @@ from jaxtyping import Array, Float
 
 from sigmamem_jax.evaluation import inputs
 from sigmamem_jax.evaluation.projector import Projector
-from sigmamem_jax.online import wire
+from sigmamem_jax.online import rows, wire
 from sigmamem_jax.online.engine import Engine
 from sigmamem_jax.online.roster import Roster
 from sigmamem_jax.online.window import Event, Marks, Window
+from sigmamem_jax.online.wire import Row
 from sigmamem_jax.policies.rule import PERIOD
 
 
@@ -40,7 +41,7 @@ class Timeline:
     late: dict[str, Write] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self._coordinates: Float[np.ndarray, " rank"] | None = None  # of the open event
+        self._open_row: Row | None = None  # kept only to save filling it again
         self.rewind_chance()
 
     @property
@@ -65,7 +66,10 @@ class Timeline:
     def reread(self, event: Event) -> wire.Reading:
         """An earlier task, from the state as the open event found it."""
         self.window.keep(event)
-        return wire.unpack(self._advance(None, event, self.coordinates(event)))
+        row = self._row(event)
+        if event is self.open:
+            self._open_row = row
+        return wire.unpack(self._advance(None, row, event.answers is not None))
 
     def grade(self, event: Event, labels: Marks, costs: Marks) -> None:
         event.labels.update(labels)
@@ -96,69 +100,41 @@ class Timeline:
         twin.settle()
         return twin
 
+    def regroup(self, roster: Roster, engine: Engine) -> None:
+        self.roster, self.engine, self._open_row = roster, engine, None
+
     def coordinates(self, event: Event) -> Float[np.ndarray, " rank"]:
-        if event is self.open and self._coordinates is not None:
-            return self._coordinates
         return self.projector.project(event.vector[None]).squeeze(0)
 
     def _begin(self, event: Event) -> wire.Reading:
         if self.late or self.clock % PERIOD == 0:
             self.settle()
-        coordinates, chance = self.coordinates(event), self._generator.random(inputs.DRAWS)[-1]
-        packed = self._advance(self._closing(), event, coordinates, chance)
-        self.open, self._coordinates = event, coordinates
+        row = self._row(event)
+        row[wire.CHANCE] = self._generator.random(inputs.DRAWS).item(-1)
+        packed = self._advance(self._closing(), row, event.answers is not None)
+        self.open, self._open_row = event, row
         self.projector.observe(event.vector[None])
         return wire.unpack(packed)
 
     def _closing(self) -> Write | None:
         return Write(self.open, self.open.labels, self.open.costs) if self.open else None
 
-    def _advance(
-        self,
-        write: Write | None,
-        read: Event | None = None,
-        coordinates: Float[np.ndarray, " rank"] | None = None,
-        chance: float = 0.0,
-    ) -> Array:
-        rows, voting = self.engine.shape.blank(), False
-        if write is not None:
-            self._describe(rows[0], write.event, self.coordinates(write.event))
-            self._mark(rows[0], write)
-            voting = write.event.answers is not None
-        if read is not None and coordinates is not None:
-            self._describe(rows[1], read, coordinates)
-            rows[1]["chance"] = chance
-            voting |= read.answers is not None
-        ticks = write is not None and write.event is self.open
-        return self.engine.advance(rows, voting, len(write.labels) if write else 0, ticks)
-
-    def _describe(
-        self, row: np.void, event: Event, coordinates: Float[np.ndarray, " rank"]
-    ) -> None:
-        slot_of, spare = self.roster.slot_of, self.roster.spare
-        row["clock"] = event.clock % 2**31
-        row["coordinates"], row["variances"] = coordinates, self.projector.variances
-        present = row["present"]
-        present[slot_of[event.present]], present[spare] = 1, 0
-        if event.answers is not None:
-            peers, speakers = slot_of[event.answers[:2]]
-            here = (peers != spare) & (speakers != spare)
-            row["groups"][peers[here]] = speakers[here]
-            row["kinds"][peers] = event.answers[2]
-
-    def _mark(self, row: np.void, write: Write) -> None:
-        roster, event = self.roster, write.event
-        if event is self.open:
-            row["late"] = 0
-            asked = roster.slot_of[list(event.asked)]
-            row["asked"][asked] = 1
-            seen = roster.slot_of[event.present] if self.sees_every_cost else asked
-            row["costs"][seen] = roster.listed_costs[seen]
+    def _advance(self, write: Write | None, read: Row | None = None, voting: bool = False) -> Array:
+        at = self.engine.layout
+        read = at.blank if read is None else read
+        if write is None:
+            return self.engine.advance(np.concatenate((at.blank, read)), voting, 0, ticks=False)
+        event, labels, costs = write
+        ticks = event is self.open
+        described = self._open_row if ticks and self._open_row is not None else self._row(event)
+        both = np.concatenate((described, read))
+        if ticks:
+            rows.close(both, at, self.roster, event, self.sees_every_cost)
         else:
-            row["age"] = self.clock - 1 - event.clock
-        for name, marks in (("costs", write.costs), ("labels", write.labels)):
-            if marks:
-                slots, column = roster.slot_of[list(marks)], row[name]
-                column[slots], column[roster.spare] = list(marks.values()), np.nan
-        if 0 < len(write.labels) <= wire.FEW:
-            row["graded"][: len(slots)] = slots
+            both[wire.AGE] = self.clock - 1 - event.clock
+        rows.mark(both, at, self.roster, labels, costs)
+        return self.engine.advance(both, voting or event.answers is not None, len(labels), ticks)
+
+    def _row(self, event: Event) -> Row:
+        tasks = self.coordinates(event), self.projector.variances
+        return rows.describe(self.engine.layout, self.roster, event, *tasks)

@@ -1,32 +1,62 @@
-"""One event as a row of 32-bit words. Each array passed to a compiled call costs microseconds."""
+"""One event as a row of float32, since each array passed to a compiled call costs microseconds.
+
+Every whole number in a row is below 2²⁴, and so exact.
+"""
 
 import functools
+import math
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from sigmamem_jax.policies.directions import Tasks
 from sigmamem_jax.policies.rule import Batch, Decisions, Live
 
 FEW = 16  # labels that a sparse write takes
+EXACT = 1 << 24
 
-Rows = np.ndarray[Any, Any]  # of `Shape.dtype`
+Row = Float[np.ndarray, " row"]
+
+CLOCK, CHANCE, LATE, AGE = range(4)
 
 
-class Shape(NamedTuple):
-    slots: int
-    rank: int
+class Layout:
+    """Where each part of an event lies in its row."""
 
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return np.dtype(_blank(self).dtype)
+    def __init__(self, slots: int, rank: int) -> None:
+        self.slots, self.rank = slots, rank
+        values = [0.0, 0.0, 1.0, 0.0]
 
-    def blank(self) -> Rows:
-        """Two rows, to write and to read. As they are, they change nothing."""
-        return np.frombuffer(bytearray(_blank(self).data), self.dtype)
+        def part(size: int, value: float) -> slice:
+            values.extend([value] * size)
+            return slice(len(values) - size, len(values))
+
+        self.coordinates, self.variances = part(rank, 0), part(rank, 0)
+        self.graded = part(FEW, slots)
+        self.present, self.asked = part(slots, 0), part(slots, 0)
+        self.labels, self.costs = part(slots, math.nan), part(slots, math.nan)
+        self.groups, self.kinds = part(slots, -1), part(slots, 0)
+        self.blank: Row = np.array(values, np.float32)  # writing it changes nothing
+
+    def batch(self, row: Float[Array, " row"], sparse: bool) -> Batch:
+        one, whole = row[None], row[None].astype(jnp.int32)
+        graded = whole[:, self.graded] if sparse else None
+        return Batch(
+            clock=whole[:, CLOCK],
+            tasks=Tasks(one[:, self.coordinates], one[:, self.variances]),
+            present=one[:, self.present] > 0,
+            labels=one[:, self.labels],
+            costs=one[:, self.costs],
+            groups=whole[:, self.groups],
+            kinds=whole[:, self.kinds],
+            chance=one[:, CHANCE],
+            live=Live(one[:, LATE] > 0, one[:, AGE], one[:, self.asked] > 0, graded),
+        )
+
+
+layout = functools.cache(Layout)  # one object for a size, so that compiled calls are shared
 
 
 class Reading(NamedTuple):
@@ -35,30 +65,7 @@ class Reading(NamedTuple):
     route: int
     vote: int
     vote_confidence: float
-    terms: Float[np.ndarray, "terms slots"]  # in the order of `TERMS`
-
-
-TERMS = ("probability", "evidence", "cost", "charge", "bonus", "propensity")
-
-
-def batch(words: Int[Array, " words"], shape: Shape, sparse: bool) -> Batch:
-    def field(name: str) -> Array:
-        kind, offset = shape.dtype.fields[name][:2]  # type: ignore[index]
-        part = words[offset // 4 : (offset + kind.itemsize) // 4].reshape(1, *kind.shape)
-        return jax.lax.bitcast_convert_type(part, kind.base)
-
-    graded = field("graded") if sparse else None
-    return Batch(
-        clock=field("clock"),
-        tasks=Tasks(field("coordinates"), field("variances")),
-        present=field("present") > 0,
-        labels=field("labels"),
-        costs=field("costs"),
-        groups=field("groups"),
-        kinds=field("kinds"),
-        chance=field("chance"),
-        live=Live(field("late") > 0, field("age"), field("asked") > 0, graded),
-    )
+    terms: Float[np.ndarray, "terms slots"]  # in the order of an `Estimate`
 
 
 def pack(
@@ -75,29 +82,5 @@ def pack(
 
 
 def unpack(packed: Float[Array, "rows slots"]) -> Reading:
-    rows = np.array(packed)
-    route, vote, confidence = rows[0, :3].tolist()
-    return Reading(int(route), int(vote), confidence, rows[1:])
-
-
-@functools.cache
-def _blank(shape: Shape) -> Rows:
-    fields: dict[str, tuple[type, tuple[int, ...], float]] = {
-        "clock": (np.int32, (), 0),
-        "chance": (np.float32, (), 0),
-        "late": (np.int32, (), 1),
-        "age": (np.float32, (), 0),
-        "coordinates": (np.float32, (shape.rank,), 0),
-        "variances": (np.float32, (shape.rank,), 0),
-        "graded": (np.int32, (FEW,), shape.slots),
-        "present": (np.int32, (shape.slots,), 0),
-        "asked": (np.int32, (shape.slots,), 0),
-        "labels": (np.float32, (shape.slots,), np.nan),
-        "costs": (np.float32, (shape.slots,), np.nan),
-        "groups": (np.int32, (shape.slots,), -1),
-        "kinds": (np.int32, (shape.slots,), 0),
-    }
-    rows = np.empty(2, [(name, kind, size) for name, (kind, size, _) in fields.items()])
-    for name, (_, _, value) in fields.items():
-        rows[name] = value
-    return rows
+    rows = np.asarray(packed)
+    return Reading(int(rows.item(0)), int(rows.item(1)), rows.item(2), rows[1:])
