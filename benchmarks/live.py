@@ -6,6 +6,7 @@ Each gets the same ready vectors and the chosen peer's label. Needs the `bench` 
 import argparse
 import logging
 import time
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -27,25 +28,29 @@ def sigmamem(peers, width):
 
     def event(vector, labels):
         decision = memory.route(vector)
-        memory.feedback(decision.id, {decision.peer: bool(labels[index[decision.peer]])})
+        right = bool(labels[index[decision.peer]])
+        memory.feedback(decision.id, {decision.peer: right})
+        return right
 
     return event
 
 
-def vowpal_wabbit(peers, width):
-    """The faster of its two ways in: the actions are parsed once, and their examples reused."""
+def vowpal_wabbit(peers, width, reuse=False):
+    """From lines of text, as in its tutorials. With `reuse`, the actions are parsed only once."""
     learner = vowpalwabbit.Workspace("--cb_explore_adf -q sa --quiet")
+    parsed = learner.example if reuse else str
     template = "shared |s " + " ".join(f"{i}:%.4f" for i in range(width))
     lines, rng = [f"|a {peer}" for peer in peers], np.random.default_rng(0)
-    actions = [learner.example(line) for line in lines]
+    actions = [parsed(line) for line in lines]
 
     def event(vector, labels):
-        examples = [learner.example(template % tuple(vector.tolist())), *actions]
+        examples = [parsed(template % tuple(vector.tolist())), *actions]
         chances = learner.predict(examples)
         totals = np.cumsum(chances)
         i = int(totals.searchsorted(rng.random() * totals[-1]))
-        examples[i + 1] = learner.example(f"0:{-int(labels[i])}:{chances[i]} {lines[i]}")
+        examples[i + 1] = parsed(f"0:{-int(labels[i])}:{chances[i]} {lines[i]}")
         learner.learn(examples)
+        return labels[i]
 
     return event
 
@@ -63,11 +68,17 @@ def pareto_bandit(peers, width):
     def event(vector, labels):
         peer, log = router.route(np.append(vector, 1.0))
         router.process_feedback(log.request_id, float(labels[index[peer]]))
+        return labels[index[peer]]
 
     return event
 
 
-CONTENDERS = {"sigmamem": sigmamem, "Vowpal Wabbit": vowpal_wabbit, "ParetoBandit": pareto_bandit}
+CONTENDERS = {
+    "sigmamem": sigmamem,
+    "Vowpal Wabbit": vowpal_wabbit,
+    "Vowpal Wabbit, reusing examples": partial(vowpal_wabbit, reuse=True),
+    "ParetoBandit": pareto_bandit,
+}
 
 
 def world(peers, width, events, seed=0):
@@ -84,18 +95,19 @@ def world(peers, width, events, seed=0):
 def latencies(peers, width, events):
     names, stream = [f"p{i:04}" for i in range(peers)], world(peers, width, WARM_UP + events)
     steps = {name: make(names, width) for name, make in CONTENDERS.items()}
-    times = {name: [] for name in steps}
+    times, right = {name: [] for name in steps}, dict.fromkeys(steps, 0)
     for first in range(0, len(stream), TURN):
         for name, step in steps.items():
             for event in stream[first : first + TURN]:
                 start = time.perf_counter()
-                step(*event)
+                right[name] += int(step(*event))
                 times[name].append(1e6 * (time.perf_counter() - start))
     return {
         name: {
             "median": np.median(t[WARM_UP:]),
             "p99": np.percentile(t[WARM_UP:], 99),
             "mean": np.mean(t[WARM_UP:]),
+            "right": 100 * right[name] / len(t),  # to show that each is really learning
         }
         for name, t in times.items()
     }
@@ -137,7 +149,9 @@ def main():
         for peers, row in results.items()
         for name, found in row.items()
     ]
-    measure.print_table(["peers", "", "median µs", "99% µs", "mean µs", "median, × ours"], rows)
+    measure.print_table(
+        ["peers", "", "median µs", "99% µs", "mean µs", "% right", "median, × ours"], rows
+    )
     if args.endurance:
         results["endurance"] = endurance(29, args.width, args.endurance)
         print(results["endurance"])

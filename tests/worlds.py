@@ -60,3 +60,11 @@ def one_hot_head():
     head.centroids[...] = jnp.eye(4)
     head.start_at(horizon=200, rate=4)
     return head
+
+
+def labels_of(record):
+    return {peer: entry["correct"] for peer, entry in record["peers"].items()}
+
+
+def answers_of(record):
+    return {peer: entry["answer"] for peer, entry in record["peers"].items()}

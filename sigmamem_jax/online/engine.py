@@ -21,6 +21,7 @@ from sigmamem_jax.policies.rule import Batch
 from sigmamem_jax.policies.tally import Tally
 
 _FEW_SLOTS = 64  # up to this, a write covers every column, and overhead is most of a call
+_ONE_CORE_SLOTS = 4096  # up to this, waking other cores costs more than they give
 
 
 class Rules(NamedTuple):
@@ -120,7 +121,7 @@ class _Calls:
 
     def _compiled_step(self, sparse: bool, voting: bool) -> Callable[..., Any]:
         step = functools.partial(self._step, sparse)
-        if voting or self._layout.slots > _FEW_SLOTS:
+        if voting or self._layout.slots > _ONE_CORE_SLOTS:
             return jax.jit(step, donate_argnums=1)
         return dispatch.as_one_kernel(step, donated=1)
 
@@ -134,7 +135,7 @@ class _Calls:
     ) -> tuple[Held, Float[Array, "terms slots"]]:
         rules, state = self._opened(settings, held, idle)
         written, read = (self._layout.batch(row, sparse) for row in rows.reshape(2, -1))
-        after, readout = rules.default.step(state.default, written)[0], state.readout
+        after, readout = _written(rules.default, state.default, written), state.readout
         if rules.readout and readout:
             readout, _ = rules.readout.step(readout, written)
         _, decided = rules.default.step(after, read)  # XLA drops this call's writes
@@ -170,6 +171,19 @@ def _init(rules: Rules, slots: int) -> State:
     readout = rules.readout.init(slots) if rules.readout else None
     # The readout's decay is learned, and may be too small to divide by, so it is never lazy.
     return State(tally.folded(rules.default.init(slots), lazy=True), readout)
+
+
+def _written(rule: Default, state: default.State, event: Batch) -> default.State:
+    after, _ = rule.step(state, event)
+    if event.live is None or event.live.graded is None:
+        return after
+    # XLA writes in place only if it can see that every read comes first. So the tally is taken
+    # from a second call, which adds a 0 that depends on what the reads gave.
+    _, curvature, moment = after.memory.mixture
+    read = curvature[0, 0] + moment[0] + after.ledger.balance
+    graded = event.live.graded + (0 * read).astype(jnp.int32)
+    again, _ = rule.step(state, event._replace(live=event.live._replace(graded=graded)))
+    return after._replace(memory=after.memory._replace(tasks=again.memory.tasks))
 
 
 def _refreshed(rules: Rules, state: State, _: None) -> State:

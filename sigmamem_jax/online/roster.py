@@ -101,8 +101,8 @@ def listed(names: Iterable[str]) -> list[str]:
 
 
 def _capacity(peers: int) -> int:
-    """More than `peers`. Each capacity compiles once: powers of two, then four to a doubling."""
+    """More than `peers`. Each capacity compiles once: powers of two, then at most 16 to a doubling."""
     if peers < 64:
         return max(4, 1 << peers.bit_length())
-    step = 1 << (peers.bit_length() - 3)
+    step = max(32, 1 << (peers.bit_length() - 5))
     return peers + step - peers % step

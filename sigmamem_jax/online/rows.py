@@ -50,8 +50,9 @@ def mark(row: Row, at: Layout, roster: Roster, labels: Marks, costs: Marks) -> N
         _spread(row[at.labels], roster, labels)
         return
     for place, (serial, label) in enumerate(labels.items(), at.graded.start):
-        if (slot := roster.slot_of.item(serial)) != roster.spare:
-            row[place], row[at.labels.start + slot] = slot, label
+        row[place] = slot = roster.slot_of.item(serial)
+        if slot != roster.spare:
+            row[at.labels.start + slot] = label
 
 
 def _spread(column: Float[np.ndarray, " slots"], roster: Roster, marks: Marks) -> None:

@@ -54,14 +54,14 @@ class Timeline:
 
     def begin(self, event: Event) -> wire.Reading:
         """Close the open event, and open this one."""
-        reading = self._begin(event)
+        packed = self._begin(event)
         self.window.keep(event)
         self.window.trim()
-        return reading
+        return wire.unpack(packed)
 
     def preview(self, event: Event) -> wire.Reading:
         """What `begin` would give."""
-        return self.settled()._begin(event)
+        return wire.unpack(self.settled()._begin(event))
 
     def reread(self, event: Event) -> wire.Reading:
         """An earlier task, from the state as the open event found it."""
@@ -106,7 +106,7 @@ class Timeline:
     def coordinates(self, event: Event) -> Float[np.ndarray, " rank"]:
         return self.projector.project(event.vector[None]).squeeze(0)
 
-    def _begin(self, event: Event) -> wire.Reading:
+    def _begin(self, event: Event) -> Array:
         if self.late or self.clock % PERIOD == 0:
             self.settle()
         row = self._row(event)
@@ -114,7 +114,7 @@ class Timeline:
         packed = self._advance(self._closing(), row, event.answers is not None)
         self.open, self._open_row = event, row
         self.projector.observe(event.vector[None])
-        return wire.unpack(packed)
+        return packed
 
     def _closing(self) -> Write | None:
         return Write(self.open, self.open.labels, self.open.costs) if self.open else None

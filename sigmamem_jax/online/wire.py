@@ -34,7 +34,7 @@ class Layout:
             return slice(len(values) - size, len(values))
 
         self.coordinates, self.variances = part(rank, 0), part(rank, 0)
-        self.graded = part(FEW, slots)
+        self.graded = part(FEW, -1)
         self.present, self.asked = part(slots, 0), part(slots, 0)
         self.labels, self.costs = part(slots, math.nan), part(slots, math.nan)
         self.groups, self.kinds = part(slots, -1), part(slots, 0)

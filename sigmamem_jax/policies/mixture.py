@@ -36,16 +36,14 @@ def step(
     live: Live | None = None,
 ) -> tuple[Mixture, Float[Array, "events peers"]]:
     """The log-odds of each peer being right. Labels are gathered, and take effect at `refresh`."""
-    features, graded = _features(signals, present), ~jnp.isnan(labels)
-    log_odds = jnp.sum(features * state.weights[:, None, None], axis=0)
-    predicted = jax.nn.sigmoid(log_odds)
-    variance = jnp.where(graded, jnp.maximum(predicted * (1 - predicted), _MIN_VARIANCE), 0)
-    target = variance * log_odds + jnp.where(graded, labels - predicted, 0)
-    if live is not None:
-        variance, target = live.weight(DECAY) * variance, live.weight(DECAY) * target
-    curvature = state.curvature + contract("ftp,gtp->fg", features * variance[None], features)
-    moment = state.moment + contract("ftp,tp->f", features, target)
-    return Mixture(state.weights, curvature, moment), log_odds
+    # What a signal says of the task (its mean over the peers) is weighed apart from the rest.
+    count = jnp.maximum(present.sum(axis=1, keepdims=True), 1).astype(signals.dtype)
+    mean = signals.sum(axis=2, keepdims=True, where=present[None]) / count[None]
+    log_odds = _weighed(state.weights, signals - mean, mean)
+    if live is not None and live.graded is not None:
+        signals, labels = signals[:, :, live.graded[0]], labels[:, live.graded[0]]
+        labels = jnp.where(live.graded >= 0, labels, jnp.nan)
+    return _gather(state, signals - mean, mean, labels, live), log_odds
 
 
 def refresh(state: Mixture, prior: Float[Array, " signals"], strength: float) -> Mixture:
@@ -57,14 +55,33 @@ def refresh(state: Mixture, prior: Float[Array, " signals"], strength: float) ->
     return Mixture(weights, FORGETTING * state.curvature, FORGETTING * state.moment)
 
 
-def _features(
-    signals: Float[Array, "signals events peers"], present: Bool[Array, "events peers"]
-) -> Float[Array, "features events peers"]:
-    """What a signal says of the task (its mean over peers) is weighed apart from the rest."""
-    count = jnp.maximum(present.sum(axis=1, keepdims=True), 1).astype(signals.dtype)
-    mean = signals.sum(axis=2, keepdims=True, where=present[None]) / count[None]
-    mean = jnp.broadcast_to(mean, signals.shape)
-    return jnp.concatenate([signals - mean, mean, jnp.ones_like(signals[:1])])
+def _weighed(
+    weights: Float[Array, " features"],
+    own: Float[Array, "signals events peers"],
+    mean: Float[Array, "signals events 1"],
+) -> Float[Array, "events peers"]:
+    # Term by term, which fuses into one pass.
+    terms = (weight * term for weight, term in zip(weights[:-1], (*own, *mean), strict=True))
+    return sum(terms, weights[-1])
+
+
+def _gather(
+    state: Mixture,
+    own: Float[Array, "signals events peers"],
+    mean: Float[Array, "signals events 1"],
+    labels: Float[Array, "events peers"],
+    live: Live | None,
+) -> Mixture:
+    features = jnp.concatenate([own, jnp.broadcast_to(mean, own.shape), jnp.ones_like(own[:1])])
+    log_odds, graded = _weighed(state.weights, own, mean), ~jnp.isnan(labels)
+    predicted = jax.nn.sigmoid(log_odds)
+    variance = jnp.where(graded, jnp.maximum(predicted * (1 - predicted), _MIN_VARIANCE), 0)
+    target = variance * log_odds + jnp.where(graded, labels - predicted, 0)
+    if live is not None:
+        variance, target = live.weight(DECAY) * variance, live.weight(DECAY) * target
+    curvature = state.curvature + contract("ftp,gtp->fg", features * variance[None], features)
+    moment = state.moment + contract("ftp,tp->f", features, target)
+    return Mixture(state.weights, curvature, moment)
 
 
 def _prior_weights(prior: Float[Array, " signals"]) -> Float[Array, " features"]:

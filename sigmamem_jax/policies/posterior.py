@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from sigmamem_jax.kernels import packing
 from sigmamem_jax.kernels.precision import contract
 from sigmamem_jax.policies import tally as tallies
 from sigmamem_jax.policies.tally import Tally
@@ -39,8 +40,8 @@ RIDGES = Ridges(pool=6.0, peers=64.0, inertia=8.0)
 class Posterior(NamedTuple):
     """What is held fixed within a period. Levels are not: they follow each label at once."""
 
-    slopes: Float[Array, "peers rank"]
-    covariance: Float[Array, "peers anchored anchored"]  # in units of the noise variance
+    slopes: Float[Array, "rank peers"]
+    covariance: Float[Array, "packed peers"]  # in units of the noise variance
     pool_level: Float[Array, ""]
     slope_ridge: Float[Array, ""]  # learned: small in a pool of specialists
 
@@ -61,11 +62,11 @@ def refresh(state: Posterior, tally: Tally, ridges: Ridges) -> Posterior:
 
 def read(state: Posterior, tally: Tally, directions: Float[Array, "events rank"]) -> Belief:
     outcomes, counts = (_SCALE * rows for rows in tallies.first_rows(tally))
-    labels, explained = counts[0] + _LEVEL_RIDGE, jnp.sum(state.slopes.T * counts[1:], axis=0)
+    labels, explained = counts[0] + _LEVEL_RIDGE, jnp.sum(state.slopes * counts[1:], axis=0)
     level = (outcomes[0] - explained + _LEVEL_RIDGE * state.pool_level) / labels
     inputs = jnp.pad(directions, ((0, 0), (1, 0)), constant_values=1)
-    variance = contract("pij,tij->tp", state.covariance, inputs[:, :, None] * inputs[:, None])
-    outcome = level[None] + contract("tr,pr->tp", directions, state.slopes)
+    variance = contract("td,dp->tp", packing.outer(inputs).T, state.covariance)
+    outcome = level[None] + contract("tr,rp->tp", directions, state.slopes)
     return Belief(outcome, labels, jnp.sqrt(jnp.maximum(variance, 0)))
 
 
@@ -90,4 +91,5 @@ def _solve(tally: Tally, slope_ridge: Float[Array, ""], ridges: Ridges) -> Poste
     freedom = jnp.trace(determined[:, 1:, 1:], axis1=1, axis2=2).sum()
     spread = jnp.sum(own[:, 1:] ** 2) / _NOISE_VARIANCE
     learned = (freedom + ridges.inertia) / (spread + ridges.inertia / ridges.peers)
-    return Posterior((own + pool[None])[:, 1:], covariance, pool[0], jnp.maximum(learned, 1))
+    slopes = (own + pool[None])[:, 1:].T
+    return Posterior(slopes, packing.pack(covariance), pool[0], jnp.maximum(learned, 1))

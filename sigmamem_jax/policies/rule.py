@@ -21,7 +21,7 @@ class Live(NamedTuple):
     late: Bool[Array, " 1"]  # the clock has already ticked for it, and only labels are left
     age: Float[Array, " 1"]  # ticks since its own
     asked: Bool[Array, "1 peers"]  # whom a route paid for
-    graded: Int[Array, "1 few"] | None = None  # no other peer has a label
+    graded: Int[Array, "1 few"] | None = None  # the peers with a label, and then −1s
 
     def weight(self, decay: Float[Array, "*horizons"] | float) -> Float[Array, "*horizons"]:
         """What a label would have decayed to by now."""

@@ -4,6 +4,7 @@ A live memory decays lazily: an event multiplies one `scale` a horizon, and a la
 divided by it. So writing to k peers touches k columns. `folded` multiplies the scale back in.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -131,6 +132,12 @@ def _write_live(
     written = weights[:, None, None] * packing.outer(direction[None])[None]
     if live.graded is None:
         return Tally(packed + written * _columns(labels)[None], scale)
-    peers = live.graded[0]  # padded with indices out of range, whose writes are dropped
-    columns = jnp.stack([2 * peers, 2 * peers + 1], axis=1).ravel()
-    return Tally(packed.at[:, :, columns].add(written * _columns(labels[:, peers])[None]), scale)
+    columns, peers = _columns(labels), live.graded[0]
+
+    # A scatter along the last axis would copy the whole tally, twice.
+    def write(place: Array, packed: Array) -> Array:
+        pair = partial(jax.lax.dynamic_slice_in_dim, start_index=2 * peers[place], slice_size=2)
+        updated = pair(packed, axis=2) + written * pair(columns, axis=1)[None]
+        return jax.lax.dynamic_update_slice_in_dim(packed, updated, 2 * peers[place], axis=2)
+
+    return Tally(jax.lax.fori_loop(0, jnp.sum(peers >= 0), write, packed), scale)

@@ -189,7 +189,8 @@ def _confidence(
     signals = jnp.stack([logit(jnp.clip(share, 1e-4, 1 - 1e-4)), choice.of_peer(log_odds, winner)])
     there = (winner >= 0)[:, None]
     label = jnp.where(there, choice.of_peer(batch.labels, winner)[:, None], jnp.nan)
-    state, calibrated = mixture.step(state, signals[:, :, None], label, there, batch.live)
+    live = batch.live and batch.live._replace(graded=None)  # the one column here is no peer's
+    state, calibrated = mixture.step(state, signals[:, :, None], label, there, live)
     return state, jnp.where(there, jax.nn.sigmoid(calibrated), 0)[:, 0]
 
 
