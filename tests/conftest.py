@@ -1,5 +1,6 @@
 import functools
 import os
+import sys
 import tempfile
 from pathlib import Path
 
@@ -42,3 +43,22 @@ def strict():
 
     with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
         yield
+
+
+@pytest.fixture
+def sigmamem(tmp_path, monkeypatch, capsys):
+    """Runs a command line in a folder that has log.jsonl, and gives its status and output."""
+    from sigmamem_jax.cli.app import main
+    from sigmamem_jax.events import from_records, write_events
+    from tests import worlds
+
+    monkeypatch.chdir(tmp_path)
+    write_events(from_records(worlds.LOG), "log.jsonl")
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["sigmamem", *line.split()])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run

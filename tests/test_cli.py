@@ -6,26 +6,11 @@ import sys
 import numpy as np
 import pytest
 
-from sigmamem_jax.cli.app import main
 from sigmamem_jax.evaluation import evaluate
 from sigmamem_jax.events import from_records, read_events, write_events
 from tests import worlds
 
-RECORDS = worlds.records(*worlds.specialists(100), costs=[1, 2, 3, 4])
-
-
-@pytest.fixture
-def sigmamem(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    write_events(from_records(RECORDS), "log.jsonl")
-
-    def run(line):
-        monkeypatch.setattr(sys, "argv", ["sigmamem", *line.split()])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capsys.readouterr()
-
-    return run
+RECORDS = worlds.LOG
 
 
 def rows(path):
@@ -117,6 +102,7 @@ def test_the_demo_beats_its_best_model_and_exports_what_it_replays(sigmamem):
     ("imports", "unwanted"),
     [
         ("sigmamem_jax.cli.app", "jax"),
+        ("sigmamem_jax.online", "flax optax orbax datasets matplotlib"),
         ("sigmamem_jax.evaluation", "flax optax orbax datasets matplotlib"),
     ],
 )

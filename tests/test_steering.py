@@ -4,12 +4,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from flax import nnx
 from typer.testing import CliRunner
 
-from sigmamem_jax import events, relations
+from sigmamem_jax import SigmaMem, events, relations
 from sigmamem_jax.cli.app import app
 from sigmamem_jax.errors import InputError
 from sigmamem_jax.evaluation import evaluate, judging
+from sigmamem_jax.nn.encoder import identify
 from sigmamem_jax.nn.judge import Judge
 from sigmamem_jax.nn.prompts import Candidate
 from sigmamem_jax.nn.steering import load_steering
@@ -99,6 +101,28 @@ def test_decisions_are_the_plain_loop_and_see_no_later_label(trained):
         for name in RULES.split(","):
             assert flipped.choices(name)[: cut + 1] == result.choices(name)[: cut + 1]
         assert cut > 3 or flipped.choices("steered") != result.choices("steered")
+
+
+def test_a_live_memory_selects_as_evaluate_does_across_a_restart(trained, tmp_path):
+    class ByDomain:
+        def encode(self, texts, advance=None):
+            return vectors[[tasks.index(text) if text in tasks else 0 for text in texts]]
+
+    records, vectors = world(40, 2)
+    tasks, steering = [record["task"] for record in records], trained[1].model
+    head = nnx.clone(steering.head)
+    head.encoder = identify(ByDomain())
+    settings = {"steering": dataclasses.replace(steering, head=head), "encoder": ByDomain()}
+    expected = evaluate(events.from_records(records), rules="steered_with_g", **settings)
+    memory, chosen = SigmaMem(worlds.PEERS, feedback="full", **settings), []
+    for t, record in enumerate(records):
+        made = memory.select(record["task"], answers=worlds.answers_of(record))
+        if t == 20:
+            memory.save(tmp_path)
+            memory = SigmaMem.load(tmp_path, encoder=ByDomain())
+        memory.feedback(made.id, worlds.labels_of(record))
+        chosen.append(made.peer)
+    assert chosen == expected.choices("steered_with_g")
 
 
 def test_a_stopped_run_resumes_to_the_same_maps_and_reads_each_prompt_once(

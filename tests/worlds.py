@@ -68,3 +68,6 @@ def labels_of(record):
 
 def answers_of(record):
     return {peer: entry["answer"] for peer, entry in record["peers"].items()}
+
+
+LOG = records(*specialists(100), costs=[1, 2, 3, 4])

@@ -48,6 +48,8 @@ def print_store(memory: "SigmaMem", as_json: bool) -> None:
         made.add_row(printable(name), _figure(accuracy, ".1%"), f"{labels:,.0f}", _figure(cost))
     out.print(made)
     _note_rest(len(peers))
+    if any(record["labels"] for record in peers.values()):
+        print("\nLabels are weighted by their age.")
 
 
 def print_estimates(found: Mapping[str, "Estimate"], as_json: bool) -> None:

@@ -22,7 +22,8 @@ class Basis(NamedTuple):
 
 def init(width: int, rank: int) -> Basis:
     """A fixed random projection, which serves until there are tasks to fit."""
-    components = np.linalg.qr(_random_rows(min(rank + _SPARE, width), width).T)[0].T
+    columns = np.linalg.qr(_random_rows(min(rank + _SPARE, width), width).T)[0]
+    components = columns.T.copy()  # in the order of a saved array, so that products round alike
     return Basis(np.zeros(width, np.float32), components, np.zeros(len(components), np.float32), 0)
 
 

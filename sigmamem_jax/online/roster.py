@@ -101,7 +101,7 @@ def listed(names: Iterable[str]) -> list[str]:
 
 
 def _capacity(peers: int) -> int:
-    """More than `peers`. Each capacity compiles once: powers of two, then at most 16 to a doubling."""
+    """More than `peers`. Each compiles once: powers of two, then at most 16 to a doubling."""
     if peers < 64:
         return max(4, 1 << peers.bit_length())
     step = max(32, 1 << (peers.bit_length() - 5))

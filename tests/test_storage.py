@@ -1,0 +1,203 @@
+"""Whatever happens to a save, loading gives the old state, the new state or a clear error."""
+
+import errno
+import json
+import multiprocessing
+import os
+import resource
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from sigmamem_jax import SigmaMem
+from sigmamem_jax.errors import InputError
+from sigmamem_jax.online import saving
+from sigmamem_jax.storage import snapshots
+from tests import worlds
+from tests.worlds import PEERS, answers_of, labels_of
+
+FIXTURES = Path(__file__).parent / "fixtures"
+KILLS = int(os.environ.get("SIGMAMEM_KILLS", "6"))
+RECORDS = worlds.records(*worlds.specialists(140))
+
+
+def play(memory, records):
+    """Route and vote, and give each event's labels three events later."""
+    made, waiting = [], memory.pending
+    for record in records:
+        route = memory.route(record["task"])
+        made += [route, memory.vote(record["task"], answers_of(record), id=route.id)]
+        waiting.append(route.id)
+        if len(waiting) > 3:
+            id = waiting.pop(0)
+            memory.feedback(id, labels_of(RECORDS[int(id.split("-")[0])]))
+    return made
+
+
+def contents(memory):
+    return saving.snapshot(memory._parts)
+
+
+@pytest.fixture(scope="module")
+def stores(tmp_path_factory):
+    """An old state and a new one."""
+    memory, folder = SigmaMem(PEERS), tmp_path_factory.mktemp("stores")
+    for name, records in (("old", RECORDS[:40]), ("new", RECORDS[40:50])):
+        play(memory, records)
+        memory.save(folder / name)
+    return folder / "old", folder / "new"
+
+
+@pytest.fixture
+def store(stores, tmp_path):
+    return shutil.copytree(stores[0], tmp_path / "store")
+
+
+@pytest.mark.parametrize("cut", [0, 1, 64, 77])
+def test_a_restart_changes_no_decision(cut, tmp_path):
+    memory = SigmaMem(PEERS, seed=5)
+    before = play(memory, RECORDS[:cut])
+    memory.save(tmp_path)
+    after = play(SigmaMem.load(tmp_path), RECORDS[cut:])
+    assert before + after == play(SigmaMem(PEERS, seed=5), RECORDS)
+
+
+@pytest.mark.parametrize("label", [True, False])
+def test_one_label_is_enough(label, tmp_path):
+    memory = SigmaMem(PEERS, feedback="full")
+    memory.record("task", {"b": label})
+    memory.save(tmp_path)
+    assert (SigmaMem.load(tmp_path).route("task").peer == "b") == label
+
+
+def test_a_store_holds_its_head(tmp_path):
+    memory = SigmaMem(PEERS, feedback="full", head=worlds.one_hot_head())
+    for domain in [0, 1, 2, 3] * 5:
+        memory.record(np.eye(4)[domain], {peer: peer == PEERS[domain] for peer in PEERS})
+    memory.save(tmp_path)
+    assert [made.peer for made in SigmaMem.load(tmp_path).route_many(np.eye(4))] == PEERS
+
+
+def test_another_encoder_is_an_error_that_names_both(store):
+    with pytest.raises(InputError, match=r"hashed.*tiny-qwen3"):
+        SigmaMem.load(store, encoder=str(FIXTURES / "tiny-qwen3"))
+
+
+def test_a_save_leaves_other_files_alone_and_refuses_a_foreign_manifest(store, tmp_path):
+    ours = snapshots.current(store, saving.FORMAT)
+    notes = [store / "notes.txt", ours / "notes.txt", tmp_path / snapshots.MANIFEST]
+    for note in notes:
+        note.write_text("mine")
+    memory = SigmaMem.load(store)
+    memory.save(store)
+    with pytest.raises(InputError, match="not ours"):
+        memory.save(tmp_path)
+    assert [note.read_text() for note in notes] == ["mine"] * 3
+
+
+def test_a_stale_writer_is_refused(store):
+    stale = SigmaMem.load(store)
+    with SigmaMem.open(store) as memory:
+        memory.route("task")
+    with pytest.raises(InputError, match="another writer"):
+        stale.save(store)
+    assert SigmaMem.load(store).events == 41
+    stale.save(store, overwrite=True)
+    assert SigmaMem.load(store).events == 40
+
+
+@pytest.mark.filterwarnings(
+    "ignore::pytest.PytestUnraisableExceptionWarning"
+)  # Orbax's other writes
+def test_a_write_that_fails_keeps_the_old_state(stores, store, monkeypatch):
+    new, files = SigmaMem.load(stores[1]), sorted(store.rglob("*"))
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    for size in (100, 20_000):  # within the JSON, and within the arrays
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+        try:
+            with pytest.raises(InputError, match="saved before is intact"):
+                new.save(store)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+    def fail(_):
+        raise OSError(errno.EIO, "Input/output error")
+
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(InputError, match="Input/output error"):
+        new.save(store)
+    assert sorted(store.rglob("*")) == files
+    assert SigmaMem.load(store).events == 40
+
+
+def test_a_truncated_altered_or_missing_file_is_an_error(store):
+    rng = np.random.default_rng(0)
+    files = [path for path in store.rglob("*") if path.is_file() and path.stat().st_size]
+    assert len(files) > 5
+    for path in files:
+        whole = path.read_bytes()
+        harmed = [whole[: len(whole) // 2], b"", None]
+        for place in rng.integers(len(whole), size=20):
+            harmed.append(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
+        for content in harmed:
+            path.unlink() if content is None else path.write_bytes(content)
+            with pytest.raises(InputError, match="store"):
+                SigmaMem.load(store)
+        path.write_bytes(whole)
+    assert SigmaMem.load(store).events == 40
+
+
+def test_a_newer_version_is_refused_by_name_and_not_overwritten(store):
+    memory, manifest = SigmaMem.load(store), store / snapshots.MANIFEST
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 99}))
+    for call in (SigmaMem.load, memory.save):
+        with pytest.raises(InputError, match=r"memory format is version 99.*Upgrade"):
+            call(store)
+
+
+def save_for_ever(sources, target, started):
+    states = [snapshots.load(source, saving.FORMAT) for source in sources]
+    started.send(None)
+    while True:
+        for state in states[::-1]:
+            snapshots.save(target, saving.FORMAT, state)
+
+
+@pytest.mark.slow
+def test_a_kill_during_a_save_leaves_the_old_state_or_the_new(stores, store):
+    expected = {memory.events: contents(memory) for memory in map(SigmaMem.load, stores)}
+    context, unfinished = multiprocessing.get_context("forkserver"), 0
+    context.set_forkserver_preload(["orbax.checkpoint", __name__])
+    started = time.perf_counter()
+    SigmaMem.load(store).save(store)
+    for delay in np.random.default_rng(0).random(KILLS) * 2 * (time.perf_counter() - started):
+        ours, theirs = context.Pipe()
+        saver = context.Process(target=save_for_ever, args=(stores, store, theirs))
+        saver.start()
+        assert ours.poll(120)
+        time.sleep(delay)
+        saver.kill()
+        saver.join()
+        unfinished += len(list(store.glob("sigmamem-*"))) > 1
+        memory = SigmaMem.load(store)
+        np.testing.assert_equal(contents(memory), expected[memory.events])
+    assert unfinished, "no kill fell within a save"
+    memory.save(store)
+    assert len(list(store.glob("sigmamem-*"))) == 1
+
+
+@pytest.mark.slow
+def test_a_store_opens_on_another_number_of_devices(store):
+    code = (
+        "import jax, sys; from sigmamem_jax import SigmaMem; m = SigmaMem.load(sys.argv[1]);"
+        "print(jax.device_count(), m.route('task').confidence); m.save(sys.argv[1])"
+    )
+    expected, three = SigmaMem.load(store).route("task"), os.environ | {"JAX_NUM_CPU_DEVICES": "3"}
+    printed = subprocess.check_output([sys.executable, "-c", code, store], env=three).split()
+    assert list(map(float, printed)) == [3, pytest.approx(expected.confidence)]
+    assert SigmaMem.load(store).pending[-1] == expected.id
