@@ -6,12 +6,13 @@ from typing import Annotated
 import typer
 
 from sigmamem_jax import __version__
-from sigmamem_jax.cli import decide, demo, evaluate, inspect, store, terminal, train
+from sigmamem_jax.cli import decide, demo, evaluate, inspect, simulate, store, terminal, train
 from sigmamem_jax.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(demo.demo)
 app.command()(evaluate.evaluate)
+app.command()(simulate.simulate)
 app.add_typer(train.app, name="train")
 for _command in (
     store.init,

@@ -1,8 +1,12 @@
 """Process-wide settings that suit a command, and that a library must leave alone."""
 
 import os
+import re
 
+from sigmamem_jax.errors import InputError
 from sigmamem_jax.folders import cache_folder
+
+_HEARTBEAT_SECONDS = 30  # without one for so long, a process is dead and the others stop
 
 
 def prepare() -> None:
@@ -16,3 +20,29 @@ def prepare() -> None:
         return  # every run compiles afresh
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(compiled))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+
+
+def join(
+    coordinator: str | None, processes: int | None, process_id: int | None, devices: int | None
+) -> None:
+    """Become one of several processes. It listens at the address given, and detects no cluster."""
+    if coordinator is None or processes is None or process_id is None or devices is not None:
+        raise InputError(
+            "several processes need --coordinator, --processes and --process-id, and use every "
+            "device. Give those three, and no --devices."
+        )
+    if not (re.fullmatch(r".+:\d{1,5}", coordinator) and 0 <= process_id < processes):
+        raise InputError(
+            "--coordinator must be HOST:PORT, and --process-id from 0 to below --processes."
+        )
+    import jax
+
+    jax.distributed.initialize(
+        coordinator,
+        processes,
+        process_id,
+        coordinator_bind_address=coordinator,
+        cluster_detection_method="deactivate",
+        heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
+        shutdown_timeout_seconds=_HEARTBEAT_SECONDS,
+    )

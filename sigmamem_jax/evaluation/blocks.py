@@ -1,7 +1,7 @@
 """A stream as blocks of arrays, with directions from a head or fitted on earlier tasks alone."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,8 +11,9 @@ from sigmamem_jax.evaluation.projector import Projector
 from sigmamem_jax.events import Stream, answers
 from sigmamem_jax.events.stream import Table
 from sigmamem_jax.nn import basis
+from sigmamem_jax.policies import sparse
 from sigmamem_jax.policies.directions import Change, Tasks
-from sigmamem_jax.policies.rule import PERIOD, Batch
+from sigmamem_jax.policies.rule import PERIOD, Batch, Rule
 
 _BLOCK_CELLS = 1 << 20
 _ENCODED_TOGETHER = 2048  # enough for an encoder to find texts of like length
@@ -43,19 +44,34 @@ class Blocks:
     projector: Callable[[], Projector]  # for one pass
     graded: Bool[np.ndarray, " events"]  # whether the event's labels are fed back
     chance: Float[np.ndarray, " events"]
+    sparse: bool = False  # with a column a slot, and not a peer
+
+    def for_rules(self, rules: Sequence[Rule]) -> "Blocks":
+        """Sparse, if these rules allow that and it is the cheaper way."""
+        starts = np.arange(0, len(self.stream), basis.LONGEST_WAIT)
+        crowds = np.maximum.reduceat(np.diff(self.stream.offsets), starts)
+        pays = sparse.pays(len(self.stream.peers), float(crowds.mean()))
+        return replace(self, sparse=pays and all(rule.may_be_sparse for rule in rules))
 
     def __iter__(self) -> Iterator[Block]:
         kinds = np.array([*map(answers.kind, self.stream.answers), 0], np.int32)
-        size = basis.LONGEST_WAIT
-        while size > PERIOD and size * len(self.stream.peers) > _BLOCK_CELLS:
-            size //= 2
         for span in self._projected():
+            size, slots = basis.LONGEST_WAIT, self._slots(span.start) if self.sparse else None
+            width = min(PERIOD * slots, len(self.stream.peers)) if slots else len(self.stream.peers)
+            while size > PERIOD and size * width > _BLOCK_CELLS:
+                size //= 2
             for offset in range(0, len(span.coordinates), size):
                 start = span.start + offset
                 part = span._replace(start=start, coordinates=span.coordinates[offset:][:size])
-                table = self.stream.table(start, start + len(part.coordinates))
+                table = self.stream.table(start, start + len(part.coordinates), slots)
                 batch = self._batch(part, table, kinds, size)
                 yield Block(start, table, batch, None if offset else span.change)
+
+    def _slots(self, start: int) -> int:
+        """Enough for any span from here. Each number compiles, so there are two to a doubling."""
+        most = int(np.diff(self.stream.offsets[start:][: basis.LONGEST_WAIT + 1]).max())
+        step = max(4, 1 << most.bit_length() >> 2)
+        return most + -most % step
 
     def _projected(self) -> Iterator[Span]:
         projector = self.projector()
@@ -94,4 +110,5 @@ class Blocks:
             groups=padded(table.groups, np.int32, -1),
             kinds=padded(kinds[table.answers], np.int32),
             chance=padded(self.chance[events], np.float32),
+            members=None if table.members is None else padded(table.members, np.int32, -1),
         )

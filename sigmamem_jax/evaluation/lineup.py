@@ -13,7 +13,7 @@ from sigmamem_jax import checks
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.evaluation import scoring
 from sigmamem_jax.evaluation.models import Models
-from sigmamem_jax.evaluation.scan import JUDGED, is_route
+from sigmamem_jax.evaluation.scan import JUDGED
 from sigmamem_jax.events import Stream
 from sigmamem_jax.policies.baselines import Beta, Majority
 from sigmamem_jax.policies.default import Default
@@ -21,7 +21,7 @@ from sigmamem_jax.policies.explorer import Explorer
 from sigmamem_jax.policies.forecast import Forecaster
 from sigmamem_jax.policies.paper import Paper
 from sigmamem_jax.policies.route import Allowance, Budget, GiveUp
-from sigmamem_jax.policies.rule import Rule
+from sigmamem_jax.policies.rule import MAX_RANK, Rule, is_route
 from sigmamem_jax.policies.vote import Voter
 
 if TYPE_CHECKING:
@@ -29,21 +29,19 @@ if TYPE_CHECKING:
 
 NAMES = ("route", "vote", "paper_route", "paper_vote", "majority", "beta", "best_fixed", "oracle")
 PRESETS = {"all": NAMES, "paper": NAMES[2:]}
-MAX_RANK = 256
 
 
 def names(stream: Stream, asked: str | Iterable[str], chosen: bool, models: Models) -> list[str]:
     """Those of the rules asked for that can run on this stream."""
-    wanted: set[str] = set()
     possible = JUDGED if models.steering else JUDGED[:1] if models.judge else ()
-    for name in map(str.strip, asked.split(",") if isinstance(asked, str) else asked):
-        if name in JUDGED and name not in possible:
-            needed = "judge" if name == "judge" else "trained steering"
-            raise InputError(f"{name} needs a {needed}. Give one.")
-        if name not in (*NAMES, *JUDGED, *PRESETS):
-            options = ", ".join((*NAMES, *JUDGED, *PRESETS))
-            raise InputError(f"there is no rule {excerpt(name)}. Choose from {options}.")
-        wanted.update((*PRESETS[name], *possible[:3]) if name in PRESETS else [name])
+    asked = _listed(asked)
+    for name in set(asked) & set(JUDGED) - set(possible):
+        raise InputError(
+            f"{name} needs a {'judge' if name == 'judge' else 'trained steering'}. Give one."
+        )
+    wanted = set(expanded(asked, (*NAMES, *JUDGED)))
+    if set(asked) & set(PRESETS):
+        wanted.update(possible[:3])
     if chosen and wanted & set(JUDGED):
         raise InputError("a judge reads every peer's response. Use it with feedback on all peers.")
     if chosen or not np.any(stream.entries.answer >= 0):
@@ -56,6 +54,21 @@ def names(stream: Stream, asked: str | Iterable[str], chosen: bool, models: Mode
             "best_fixed needs a peer that saw half the events. Ask for other rules."
         )
     return [name for name in (*NAMES, *JUDGED) if name in wanted]
+
+
+def expanded(asked: str | Iterable[str], known: Sequence[str]) -> list[str]:
+    """The known names that are asked for, by themselves or by a preset."""
+    wanted: set[str] = set()
+    for name in _listed(asked):
+        if name not in (*known, *PRESETS):
+            options = ", ".join((*known, *PRESETS))
+            raise InputError(f"there is no rule {excerpt(name)}. Choose from {options}.")
+        wanted.update(PRESETS.get(name, [name]))
+    return [name for name in known if name in wanted]
+
+
+def _listed(asked: str | Iterable[str]) -> list[str]:
+    return [str(name).strip() for name in (asked.split(",") if isinstance(asked, str) else asked)]
 
 
 def rules(

@@ -9,12 +9,15 @@ import numpy as np
 from sigmamem_jax.evaluation import scan
 from sigmamem_jax.evaluation.blocks import Block, Blocks
 from sigmamem_jax.evaluation.inputs import Progress
+from sigmamem_jax.nn import basis
+from sigmamem_jax.policies.periods import Decided
 from sigmamem_jax.policies.rule import Rule
+from sigmamem_jax.policies.sparse import Sparse
 
 
 def replay(
     rules: Sequence[Rule], blocks: Blocks, chosen: bool, progress: Progress | None = None
-) -> Iterator[tuple[Block, list[scan.Decided]]]:
+) -> Iterator[tuple[Block, list[Decided]]]:
     """Each block, with each rule's decisions on it as NumPy arrays."""
     # A block is fetched only once the next has started, so the host and the device overlap.
     for (block, decided), _ in pairwise(chain(_started(rules, blocks, chosen), [None])):  # type: ignore[misc]
@@ -26,7 +29,10 @@ def replay(
 
 def _started(
     rules: Sequence[Rule], blocks: Blocks, chosen: bool
-) -> Iterator[tuple[Block, list[scan.Decided]]]:
+) -> Iterator[tuple[Block, list[Decided]]]:
+    if blocks.sparse:
+        refits = 1 << basis.count_refits(len(blocks.stream)).bit_length()  # few sizes to compile
+        rules, chosen = [Sparse(rule, chosen, refits) for rule in rules], False
     states = [scan.init(rule, len(blocks.stream.peers)) for rule in rules]
     for block in blocks:
         batch, decided = jax.device_put(block.batch), []

@@ -8,9 +8,9 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from sigmamem_jax.evaluation import metrics
-from sigmamem_jax.evaluation.scan import is_route
 from sigmamem_jax.evaluation.scoring import Record
 from sigmamem_jax.events import Stream
+from sigmamem_jax.policies.rule import is_route
 
 __all__ = ["Evaluation", "Record"]
 

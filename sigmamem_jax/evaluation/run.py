@@ -16,9 +16,10 @@ from sigmamem_jax.evaluation.inputs import Feedback, Progress
 from sigmamem_jax.evaluation.models import HeadLike, JudgeLike, Models, SteeringLike
 from sigmamem_jax.evaluation.replay import replay
 from sigmamem_jax.evaluation.result import Evaluation
-from sigmamem_jax.evaluation.scan import JUDGED, Decided
+from sigmamem_jax.evaluation.scan import JUDGED
 from sigmamem_jax.events import Stream
 from sigmamem_jax.nn import Encoder
+from sigmamem_jax.policies.periods import Decided
 
 _CURVE_POINTS = 7
 
@@ -95,6 +96,8 @@ def evaluate(
         head=trained.head,
     )
     blocks = inputs.blocks(stream, encoder, vectors, feedback, seed, rank, progress, trained.head)
+    if not keep_estimates and trained.judge is None:  # those have a column for every peer
+        blocks = blocks.for_rules(running)
     judged = _judged(stream, names, trained, seed, progress)
 
     best = scoring.best_fixed_peer(stream)

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from sigmamem_jax.evaluation.scan import JUDGED, is_route
+from sigmamem_jax.evaluation.scan import JUDGED
 from sigmamem_jax.events import Stream
 from sigmamem_jax.events.stream import Table
-from sigmamem_jax.policies.rule import Decisions
+from sigmamem_jax.policies.rule import Decisions, is_route
 
 
 class Record(NamedTuple):
@@ -29,7 +29,7 @@ def score(name: str, decisions: Decisions, table: Table) -> Record:
     label = table.labels[chosen]
     cost = table.costs.sum(axis=1, where=table.present)
     if is_route(name):
-        choice, cost = peer, cost if name in JUDGED else table.costs[chosen]
+        choice, cost = table.peer_in(peer), cost if name in JUDGED else table.costs[chosen]
     else:
         choice = table.answers[chosen]
         # If the speaker was not graded, others who gave its answer may have been.
@@ -63,8 +63,10 @@ def best_fixed_peer(stream: Stream) -> int | None:
 
 def fixed(peer: int, table: Table) -> Record:
     """Always this peer. Its absence is wrong, and costs nothing."""
-    there = table.present[:, peer]
-    label, cost = (np.where(there, column[:, peer], 0) for column in (table.labels, table.costs))
+    columns = np.arange(table.present.shape[1]) if table.members is None else table.members
+    its = table.present & (columns == peer)
+    label, cost = (values.sum(axis=1, where=its) for values in (table.labels, table.costs))
+    there = its.any(axis=1)
     return Record(np.where(there, peer, -1), label, cost)
 
 
@@ -74,4 +76,4 @@ def oracle(table: Table) -> Record:
     top = labels == labels.max(axis=1, keepdims=True)
     peer = np.where(top, np.nan_to_num(table.costs, nan=1e300), np.inf).argmin(axis=1)
     chosen = np.arange(len(peer)), peer
-    return Record(peer, table.labels[chosen], table.costs[chosen])
+    return Record(table.peer_in(peer), table.labels[chosen], table.costs[chosen])

@@ -18,13 +18,17 @@ class Entries(NamedTuple):
 
 
 class Table(NamedTuple):
-    """Consecutive events with a column for every peer."""
+    """Consecutive events with a column for every peer, or with `members` for every slot."""
 
     present: Bool[np.ndarray, "events peers"]
     labels: Float[np.ndarray, "events peers"]  # NaN if absent or not graded
     answers: Int[np.ndarray, "events peers"]  # an index into `Stream.answers`; -1 if none
     groups: Int[np.ndarray, "events peers"]  # the peer that speaks for this answer; -1 if none
     costs: Float[np.ndarray, "events peers"]
+    members: Int[np.ndarray, "events peers"] | None = None  # who is in each slot; -1 if nobody
+
+    def peer_in(self, columns: Int[np.ndarray, " events"]) -> Int[np.ndarray, " events"]:
+        return columns if self.members is None else self.members[np.arange(len(columns)), columns]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -59,17 +63,19 @@ class Stream:
         answers = [self.answers[index] if index >= 0 else None for index in answer]
         return dict(zip(peer, zip(response, answers, strict=True), strict=True))
 
-    def table(self, start: int = 0, stop: int | None = None) -> Table:
-        """The events from `start` up to `stop` as dense arrays."""
+    def table(self, start: int = 0, stop: int | None = None, slots: int | None = None) -> Table:
+        """The events from `start` up to `stop`, with a column a peer or in so many `slots`."""
         offsets = self.offsets[start : (len(self) if stop is None else stop) + 1]
         peer, label, answer, cost, _ = (c[offsets[0] : offsets[-1]] for c in self.entries)
         event = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
-        cells = event * len(self.peers) + peer
+        column = np.arange(len(peer)) + offsets[0] - offsets[event] if slots else peer
+        width = slots or len(self.peers)
+        cells = event * width + column
 
         def spread(
             values: Shaped[np.ndarray, " entries"], absent: Any
         ) -> Shaped[np.ndarray, "t p"]:
-            dense = np.full((len(offsets) - 1, len(self.peers)), absent, values.dtype)
+            dense = np.full((len(offsets) - 1, width), absent, values.dtype)
             dense.ravel()[cells] = values
             return dense
 
@@ -77,8 +83,9 @@ class Stream:
             present=spread(np.ones(len(peer), bool), False),
             labels=spread(label, np.nan),
             answers=spread(answer, -1),
-            groups=spread(np.where(answer < 0, -1, peer[self._speakers(event, answer)]), -1),
+            groups=spread(np.where(answer < 0, -1, column[self._speakers(event, answer)]), -1),
             costs=spread(cost, np.nan),
+            members=spread(peer, -1) if slots else None,
         )
 
     def _speakers(

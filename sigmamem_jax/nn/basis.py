@@ -34,6 +34,11 @@ def next_refit(count: int) -> int:
     return max(FIRST_REFIT, 1 << count.bit_length())
 
 
+def count_refits(events: int) -> int:
+    """At most how many there are in so many events."""
+    return (LONGEST_WAIT // FIRST_REFIT).bit_length() + events // LONGEST_WAIT
+
+
 def refit(basis: Basis, vectors: Float[np.ndarray, "tasks width"]) -> Basis:
     """Take in the tasks since the last fit. The cost does not depend on how many came before."""
     vectors = vectors[vectors.any(axis=1)]  # an empty task says nothing about the others

@@ -11,9 +11,11 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from sigmamem_jax.evaluation import scan
+from sigmamem_jax.kernels import ordering
 from sigmamem_jax.online import dispatch, wire
 from sigmamem_jax.online.dispatch import Bundle
 from sigmamem_jax.policies import default, tally
+from sigmamem_jax.policies.columns import Columns
 from sigmamem_jax.policies.default import Default
 from sigmamem_jax.policies.directions import Change
 from sigmamem_jax.policies.readout import Readout
@@ -75,15 +77,7 @@ class Engine:
 
     def regrouped(self, rules: Rules, sources: Int[np.ndarray, " slots"]) -> "Engine":
         """An engine whose slot i has this one's column `sources[i]`."""
-
-        def take(leaf: Array, of_one: Array, of_two: Array) -> Any:
-            array = np.asarray(leaf)
-            for axis, (each, twice) in enumerate(zip(of_one.shape, of_two.shape, strict=True)):
-                if twice != each:  # an axis that grows with the pool, by `each` a peer
-                    array = array.take((each * sources[:, None] + np.arange(each)).ravel(), axis)
-            return array
-
-        state = jax.tree.map(take, self.state, template(rules, 1), template(rules, 2))
+        state = Columns(functools.partial(_init, rules)).take(self.state, sources)
         engine = Engine(rules, wire.layout(len(sources), self.layout.rank), state)
         engine.idle = self.idle
         return engine
@@ -177,11 +171,8 @@ def _written(rule: Default, state: default.State, event: Batch) -> default.State
     after, _ = rule.step(state, event)
     if event.live is None or event.live.graded is None:
         return after
-    # XLA writes in place only if it can see that every read comes first. So the tally is taken
-    # from a second call, which adds a 0 that depends on what the reads gave.
-    _, curvature, moment = after.memory.mixture
-    read = curvature[0, 0] + moment[0] + after.ledger.balance
-    graded = event.live.graded + (0 * read).astype(jnp.int32)
+    # The tally is taken from a second call, which can write in place.
+    graded = ordering.after((after.memory.mixture, after.ledger), event.live.graded)
     again, _ = rule.step(state, event._replace(live=event.live._replace(graded=graded)))
     return after._replace(memory=after.memory._replace(tasks=again.memory.tasks))
 

@@ -17,6 +17,10 @@ Counts = Float[Array, "2 peers"]  # α and β
 class Majority(Rule):
     """The commonest answer."""
 
+    @property
+    def may_be_sparse(self) -> bool:
+        return True
+
     def step(self, state: tuple[()], batch: Batch) -> tuple[tuple[()], dict[str, Decisions]]:
         peer = choice.weighted_vote(jnp.ones_like(batch.labels), batch.groups, batch.clock)
         return state, {"majority": Decisions(peer)}
@@ -31,6 +35,10 @@ class Beta(Rule):
     """
 
     decay: ArrayLike = 0.9
+
+    @property
+    def may_be_sparse(self) -> bool:
+        return True
 
     def init(self, peers: int) -> Counts:
         return jnp.ones((2, peers), jnp.float32)

@@ -2,7 +2,7 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, Real
 
 
 def best(
@@ -12,10 +12,18 @@ def best(
 ) -> Int[Array, " events"]:
     """The first eligible peer with the top score, or −1. If all n tie, the (t mod n)-th."""
     scores = jnp.where(eligible, scores, -jnp.inf)
-    all_tie = jnp.all(scores == scores.max(axis=1, keepdims=True), axis=1, where=eligible)
-    turn = clock % jnp.maximum(eligible.sum(axis=1), 1)
-    in_turn = jnp.argmax(jnp.cumsum(eligible, axis=1) > turn[:, None], axis=1)
-    return jnp.where(eligible.any(axis=1), jnp.where(all_tie, in_turn, scores.argmax(axis=1)), -1)
+    top = scores.argmax(axis=1)
+    lowest = scores.min(axis=1, where=eligible, initial=jnp.inf)
+    all_tie = lowest == scores.max(axis=1)
+
+    def taking_turns() -> Int[Array, " events"]:
+        turn = clock % jnp.maximum(eligible.sum(axis=1), 1)
+        in_turn = jnp.argmax(jnp.cumsum(eligible, axis=1) > turn[:, None], axis=1)
+        return jnp.where(all_tie, in_turn, top)
+
+    # Ties are rare, and a running sum over a large or a sharded pool is dear.
+    peer = jax.lax.cond(all_tie.any(), taking_turns, lambda: top)
+    return jnp.where(eligible.any(axis=1), peer, -1)
 
 
 def draw(
@@ -47,8 +55,8 @@ def by_answer(
 
 
 def of_answer(
-    values: Float[Array, "events peers"], groups: Int[Array, "events peers"]
-) -> Float[Array, "events peers"]:
+    values: Real[Array, "events peers"], groups: Int[Array, "events peers"]
+) -> Real[Array, "events peers"]:
     """For each peer, the value in its speaker's column; 0 if it gave no answer."""
     return jnp.where(groups >= 0, jnp.take_along_axis(values, jnp.maximum(groups, 0), axis=1), 0)
 

@@ -1,15 +1,16 @@
 """The default `route` and `vote`: one forecast, and the two decisions made from it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import jax
-from jaxtyping import Array, Int
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
 
 from sigmamem_jax.policies import route
 from sigmamem_jax.policies.directions import Change
 from sigmamem_jax.policies.forecast import Forecaster, Memory
-from sigmamem_jax.policies.rule import Batch, Decisions, Rule
+from sigmamem_jax.policies.rule import Batch, Decisions, Rule, Turns
 from sigmamem_jax.policies.vote import Ballot, Voter
 
 
@@ -33,6 +34,11 @@ class Default(Rule):
     def one_at_a_time(self) -> bool:
         return self.forecaster.one_at_a_time
 
+    @property
+    def may_be_sparse(self) -> bool:
+        """Exploring and prices both depend on every peer's state."""
+        return not self.one_at_a_time and self.allowance is None
+
     def init(self, peers: int) -> State:
         ballot = self.voter.init(peers) if self.voter else None
         return State(self.forecaster.init(peers), route.init(peers), ballot)
@@ -49,6 +55,20 @@ class Default(Rule):
         ballot = self.voter.refresh(state.ballot) if self.voter and state.ballot else None
         return State(self.forecaster.refresh(state.memory), state.ledger, ballot)
 
-    def rebase(self, state: State, change: Change) -> State:
-        ballot = self.voter.rebase(state.ballot, change) if self.voter and state.ballot else None
-        return State(self.forecaster.rebase(state.memory, change), state.ledger, ballot)
+    def turns(self, change: Change) -> Turns:
+        voters = (change.turn(self.voter.rank),) if self.voter else ()
+        return self.forecaster.turn(change), *voters
+
+    def turned(self, state: State, turns: Turns) -> State:
+        ballot = self.voter.turned(state.ballot, turns[1]) if self.voter and state.ballot else None
+        return State(self.forecaster.turned(state.memory, turns[0]), state.ledger, ballot)
+
+    def absent(self, state: State, events: Float[Array, ""]) -> State:
+        ballot = self.voter.absent(state.ballot, events) if self.voter and state.ballot else None
+        return State(self.forecaster.absent(state.memory, events), state.ledger, ballot)
+
+    def among(self, peers: Int[Array, " columns"]) -> "Default":
+        if self.lineages is None:
+            return self
+        roots = self.lineages[peers]
+        return replace(self, lineages=jnp.searchsorted(jnp.sort(roots), roots))

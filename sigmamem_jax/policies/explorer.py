@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from sigmamem_jax.policies import mixture, posterior
-from sigmamem_jax.policies.directions import Change
 from sigmamem_jax.policies.forecast import Forecast, Forecaster, Memory
 from sigmamem_jax.policies.rule import Batch
 
@@ -55,8 +54,8 @@ class Explorer(Forecaster):
     def refresh(self, state: Memory) -> Memory:
         return self._solved(super().refresh(state))
 
-    def rebase(self, state: Memory, change: Change) -> Memory:
-        return self._solved(super().rebase(state, change))
+    def turned(self, state: Memory, turn: Float[Array, "anchored anchored"]) -> Memory:
+        return self._solved(super().turned(state, turn))
 
     def _solved(self, state: Memory) -> Memory:
         assert state.posterior is not None

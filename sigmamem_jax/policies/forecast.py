@@ -69,9 +69,18 @@ class Forecaster:
             mixture=mixture.refresh(state.mixture, self._prior(), self.mixture_ridge)
         )
 
-    def rebase(self, state: Memory, change: Change) -> Memory:
-        transform = change.of_anchored(self.rank, self.anchor, self.whitening)
-        return state._replace(tasks=tally.rebase(state.tasks, transform))
+    def turn(self, change: Change) -> Float[Array, "anchored anchored"]:
+        return change.of_anchored(self.rank, self.anchor, self.whitening)
+
+    def turned(self, state: Memory, turn: Float[Array, "anchored anchored"]) -> Memory:
+        return state._replace(tasks=tally.rebase(state.tasks, turn))
+
+    def absent(self, state: Memory, events: Float[Array, ""]) -> Memory:
+        blind_decays = self.task_decays[:1] + self.recent_decays
+        return state._replace(
+            tasks=tally.decayed(state.tasks, jnp.array(self.task_decays) ** events),
+            blind=tally.decayed(state.blind, jnp.array(blind_decays) ** events),
+        )
 
     def directions(self, tasks: Tasks) -> Float[Array, "events anchored"]:
         """Those that the task-conditioned tallies are written with."""

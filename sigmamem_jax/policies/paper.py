@@ -4,13 +4,13 @@ from dataclasses import dataclass, field
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import ArrayLike
+from jaxtyping import Array, ArrayLike, Float
 
 from sigmamem_jax import competence
 from sigmamem_jax.competence import Competence
 from sigmamem_jax.policies import choice
 from sigmamem_jax.policies.directions import Change
-from sigmamem_jax.policies.rule import Batch, Decisions, Rule
+from sigmamem_jax.policies.rule import Batch, Decisions, Rule, Turns
 
 
 @jax.tree_util.register_dataclass
@@ -21,6 +21,10 @@ class Paper(Rule):
     decay: ArrayLike = 0.877
     rate: ArrayLike = 0.42
     rank: int = field(default=16, metadata={"static": True})
+
+    @property
+    def may_be_sparse(self) -> bool:
+        return True
 
     def init(self, peers: int) -> Competence:
         return competence.init(peers, self.rank)
@@ -35,5 +39,11 @@ class Paper(Rule):
             "paper_vote": Decisions(choice.weighted_vote(scores, batch.groups, batch.clock)),
         }
 
-    def rebase(self, state: Competence, change: Change) -> Competence:
-        return competence.rebase(state, change.turn(self.rank))
+    def turns(self, change: Change) -> Turns:
+        return (change.turn(self.rank),)
+
+    def turned(self, state: Competence, turns: Turns) -> Competence:
+        return competence.rebase(state, turns[0])
+
+    def absent(self, state: Competence, events: Float[Array, ""]) -> Competence:
+        return Competence(jnp.power(self.decay, events) * state.packed)

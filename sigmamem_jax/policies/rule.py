@@ -7,7 +7,15 @@ from jaxtyping import Array, Bool, Float, Int
 
 from sigmamem_jax.policies.directions import Change, Tasks
 
+MAX_RANK = 256
 PERIOD = 32  # events between two calls of `Rule.refresh`
+
+Turns = tuple[Float[Array, "..."], ...]  # square matrices, which compose by their product
+
+
+def is_route(name: str) -> bool:
+    """Whether the decisions of this name choose a peer, and not an answer."""
+    return not name.endswith(("vote", "majority"))
 
 
 def outcomes_of(labels: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
@@ -40,6 +48,9 @@ class Batch(NamedTuple):
     kinds: Int[Array, "events peers"]  # a hash of what kind of answer it is
     chance: Float[Array, " events"]  # uniform on [0, 1), for rules that explore
     live: Live | None = None
+    members: Int[Array, "events peers"] | None = (
+        None  # if columns are slots: who is in each, in order
+    )
 
     @property
     def graded(self) -> Bool[Array, "events peers"]:
@@ -88,12 +99,22 @@ class Rule:
         """Whether `step` takes single events only."""
         return False
 
+    @property
+    def periodic(self) -> bool:
+        """Whether a batch has to lie within one period."""
+        return type(self).refresh is not Rule.refresh
+
+    @property
+    def may_be_sparse(self) -> bool:
+        """Whether `absent` is all that happens to a peer that takes no part in a period."""
+        return False
+
     def init(self, peers: int) -> Any:
         """The state before any event."""
         return ()
 
     def step(self, state: Any, batch: Batch) -> tuple[Any, dict[str, Decisions]]:
-        """Decide on each event and then learn from it. The batch lies within one period.
+        """Decide on each event and then learn from it.
 
         Any way of cutting a period into batches gives the same result, up to rounding.
         """
@@ -105,4 +126,19 @@ class Rule:
 
     def rebase(self, state: Any, change: Change) -> Any:
         """Carry the state into new coordinates."""
+        return self.turned(state, self.turns(change))
+
+    def turns(self, change: Change) -> Turns:
+        """The linear maps that `turned` needs for this change."""
+        return ()
+
+    def turned(self, state: Any, turns: Turns) -> Any:
         return state
+
+    def absent(self, state: Any, events: Float[Array, ""]) -> Any:
+        """What whole periods of so many events, without its peers, do to their part of a state."""
+        return state
+
+    def among(self, peers: Int[Array, " columns"]) -> "Rule":
+        """The rule for a pool of these peers."""
+        return self

@@ -4,6 +4,7 @@ A live memory decays lazily: an event multiplies one `scale` a horizon, and a la
 divided by it. So writing to k peers touches k columns. `folded` multiplies the scale back in.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -66,7 +67,14 @@ def replay(
         scores = jnp.stack([recurrent.read(packed, directions[0]) for packed in tally.packed])
         scores = _fold(Tally(scores[:, None], tally.scale))
         after = _write_live(tally, directions[0], labels, decays, live)
-    return after, Sums(scores[:, :, 0::2], jnp.maximum(scores[:, :, 1::2], 0))
+    outcomes, counts = _parted(scores)
+    return after, Sums(outcomes, jnp.maximum(counts, 0))
+
+
+def decayed(tally: Tally, factors: Float[Array, " horizons"]) -> Tally:
+    if tally.scale is None:
+        return Tally(factors[:, None, None] * tally.packed)
+    return Tally(tally.packed, factors * tally.scale)
 
 
 def rebase(tally: Tally, transform: Float[Array, "rank rank"]) -> Tally:
@@ -78,33 +86,66 @@ def matrices(
     tally: Tally,
 ) -> tuple[Float[Array, "peers rank rank"], Float[Array, "peers rank rank"]]:
     """At the first horizon: of the outcomes, and of the counts of labels."""
-    both = competence.matrices(Competence(_fold(tally)[0]))
-    return both[0::2], both[1::2]
+    outcomes, counts = map(Competence, _parted(_fold(tally)[0]))
+    return competence.matrices(outcomes), competence.matrices(counts)
 
 
 def readouts(
     tally: Tally, direction: Float[Array, " rank"]
 ) -> tuple[Float[Array, "peers rank"], Float[Array, "peers rank"]]:
     """Mφ for each of `matrices`."""
-    both = competence.readouts(Competence(_fold(tally)[0]), direction)
-    return both[0::2], both[1::2]
+    outcomes, counts = map(Competence, _parted(_fold(tally)[0]))
+    return competence.readouts(outcomes, direction), competence.readouts(counts, direction)
 
 
 def first_rows(tally: Tally) -> tuple[Float[Array, "rank peers"], Float[Array, "rank peers"]]:
     """Of each of `matrices`, with nothing else unpacked."""
-    both = packing.first_row(_fold(tally)[0])
-    return both[:, 0::2], both[:, 1::2]
+    return _parted(packing.first_row(_fold(tally)[0]))
 
 
 def folded(state: Any, lazy: bool) -> Any:
     """The state with the scale of every tally in it multiplied in, and then 1 or gone."""
+    return _each(
+        lambda part: Tally(_fold(part), jnp.ones(len(part.packed), jnp.float32) if lazy else None),
+        state,
+    )
 
-    def fold(part: Any) -> Any:
-        if not isinstance(part, Tally):
+
+def with_total(one: Any, many: Any) -> Any:
+    """A state of one peer, whose task-blind tallies are the sums of those in `many`."""
+    return _each(lambda part, of: Tally(_total(of)) if part.rank == 1 else part, one, many)
+
+
+def with_remainder(many: Any, total: Any) -> Any:
+    """The last peer's task-blind tallies made up so that each sums to the one in `total`."""
+
+    def made_up(part: Tally, whole: Tally) -> Tally:
+        if part.rank > 1:
             return part
-        return Tally(_fold(part), jnp.ones(len(part.packed), jnp.float32) if lazy else None)
+        return Tally(part.packed.at[:, :, -2:].add(whole.packed - _total(part)))
 
-    return jax.tree.map(fold, state, is_leaf=lambda part: isinstance(part, Tally))
+    return _each(made_up, many, total)
+
+
+def _each(change: Callable[..., Tally], state: Any, *others: Any) -> Any:
+    return jax.tree.map(
+        lambda part, *rest: change(part, *rest) if isinstance(part, Tally) else part,
+        state,
+        *others,
+        is_leaf=lambda part: isinstance(part, Tally),
+    )
+
+
+def _total(tally: Tally) -> Float[Array, "horizons packed 2"]:
+    return jnp.stack([half.sum(axis=2) for half in _parted(tally.packed)], axis=2)
+
+
+def _parted(
+    both: Float[Array, "*rows columns"],
+) -> tuple[Float[Array, "*rows peers"], Float[Array, "*rows peers"]]:
+    # By a reshape, which a sharded array survives in place. A strided slice would gather it.
+    pairs = both.reshape(*both.shape[:-1], -1, 2)
+    return pairs[..., 0], pairs[..., 1]
 
 
 def _fold(tally: Tally) -> Float[Array, "horizons packed columns"]:

@@ -21,7 +21,6 @@ from jaxtyping import Array, Bool, Float, Int
 
 from sigmamem_jax.kernels.precision import contract
 from sigmamem_jax.policies import choice, mixture, tally
-from sigmamem_jax.policies.directions import Change
 from sigmamem_jax.policies.mixture import FORGETTING, Mixture
 from sigmamem_jax.policies.rule import PERIOD, Batch, Decisions
 
@@ -110,10 +109,8 @@ class Voter:
         return state, Decisions(winner, confidence)
 
     def idle(self, state: Ballot, events: Float[Array, ""]) -> Ballot:
-        """A lazy ballot after so many events with no answers, at which it need not step."""
-        assert state.errors.scale is not None
-        scale = state.errors.scale * _SLOW_DECAY**events
-        return state._replace(errors=state.errors._replace(scale=scale))
+        """The ballot after so many events with no answers, at which it need not step."""
+        return state._replace(errors=tally.decayed(state.errors, (_SLOW_DECAY**events)[None]))
 
     def refresh(self, state: Ballot) -> Ballot:
         """An online Newton step for the shared weights, and an AdaGrad step for the rest."""
@@ -128,9 +125,15 @@ class Voter:
             mixture.refresh(state.calibration, jnp.array(_FIRST_CALIBRATION), _CALIBRATION_RIDGE),
         )
 
-    def rebase(self, state: Ballot, change: Change) -> Ballot:
+    def absent(self, state: Ballot, events: Float[Array, ""]) -> Ballot:
+        """After whole periods, and their calls of `refresh`, without its peers."""
+        fade = _SLOW_DECAY**events
+        peers = state.peers._replace(squares=fade * state.peers.squares)
+        return state._replace(errors=tally.decayed(state.errors, fade[None]), peers=peers)
+
+    def turned(self, state: Ballot, turn: Float[Array, "rank rank"]) -> Ballot:
         weights = state.peers.weights
-        slopes = contract("ab,pb->pa", change.turn(self.rank), weights[:, 1:])
+        slopes = contract("ab,pb->pa", turn, weights[:, 1:])
         return state._replace(peers=state.peers._replace(weights=weights.at[:, 1:].set(slopes)))
 
 

@@ -92,6 +92,16 @@ def current(folder: Folder, kind: Format) -> Path:
     return folder / str(_manifest(folder, kind)["generation"])
 
 
+def require_format(folder: Path, kind: Format, name: object, version: object) -> None:
+    if name != kind.name:
+        raise InputError(f"{folder}: it holds {excerpt(name)}, not a {kind.name}. Name another.")
+    if version not in range(1, kind.version + 1):
+        raise InputError(
+            f"{folder}: its {kind.name} format is version {excerpt(version)}, and this release "
+            f"reads up to version {kind.version}. Upgrade sigmamem-jax."
+        )
+
+
 def require_unchanged(folder: Path, kind: Format, generation: str) -> None:
     if exists(folder) and current(folder, kind).name != generation:
         raise InputError(
@@ -168,13 +178,7 @@ def _manifest(folder: Path, kind: Format) -> dict[str, Any]:
             f"{path}: the file is damaged, or is not ours. Restore the folder from a copy, or "
             "name another folder."
         ) from None
-    if name != kind.name:
-        raise InputError(f"{folder}: it holds {excerpt(name)}, not a {kind.name}. Name another.")
-    if version not in range(1, kind.version + 1):
-        raise InputError(
-            f"{folder}: its {kind.name} format is version {excerpt(version)}, and this release "
-            f"reads up to version {kind.version}. Upgrade sigmamem-jax."
-        )
+    require_format(folder, kind, name, version)
     files = manifest.get("files")
     if not (
         _GENERATION.fullmatch(str(manifest.get("generation")))

@@ -2,15 +2,12 @@
 
 import math
 import os
-import tomllib
 from dataclasses import dataclass, fields
-from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
-from sigmamem_jax import checks
+from sigmamem_jax import checks, config_files
 from sigmamem_jax.errors import InputError, excerpt
 
-_MAX_CONFIG_BYTES = 1 << 16
 _RANGES: dict[str, tuple[float, float]] = {
     "seed": (0, 2**31 - 1),
     "steps": (0, math.inf),
@@ -54,16 +51,7 @@ class Settings:
     @classmethod
     def from_toml(cls, path: str | os.PathLike[str]) -> Self:
         """From lines such as `steps = 100`. What the file leaves out keeps its default."""
-        found, names = _read(Path(path)), [field.name for field in fields(cls)]
-        if unknown := [key for key in found if key not in names]:
-            raise InputError(
-                f"{path}: there is no setting {excerpt(unknown[0])}. Choose from "
-                f"{', '.join(names)}."
-            )
-        try:
-            return cls(**found)
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from None
+        return config_files.read(cls, path)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,19 +78,3 @@ class SteeringSettings(Settings):
     max_tokens: int = 1024
     dtype: str = "float32"  # or "bfloat16", for the frozen model
     remat: bool = False  # compute each block again for the gradient, to save memory
-
-
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        with path.open("rb") as file:
-            content = file.read(_MAX_CONFIG_BYTES + 1)
-        if len(content) > _MAX_CONFIG_BYTES:
-            raise ValueError(f"it is over {_MAX_CONFIG_BYTES:,} bytes")
-        wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))
-        return tomllib.loads(content.decode("utf-16" if wide else "utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"{path}: cannot read it ({error.strerror}). Check the path.") from None
-    except (ValueError, RecursionError) as error:
-        raise InputError(
-            f"{path}: this is no TOML config ({error}). Write lines such as steps = 100."
-        ) from None

@@ -1,0 +1,149 @@
+"""`sigmamem simulate`."""
+
+import json
+import tomllib
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from sigmamem_jax.cli import arguments, runtime, tables, terminal
+from sigmamem_jax.cli.options import AsJson
+from sigmamem_jax.errors import InputError, excerpt
+
+if TYPE_CHECKING:
+    from sigmamem_jax.simulation import Simulation
+
+_WORLDS = "steady, drift, shift, churn, hostile, noisy, chosen, sparse, or a TOML file."
+_HOSTS = "Many devices"
+
+
+def simulate(
+    world: Annotated[str, Argument(metavar="WORLD", help=_WORLDS)] = "steady",
+    peers: Annotated[int | None, Option(metavar="N", help="In the pool.")] = None,
+    events: Annotated[int | None, Option(metavar="N", help="In a run.")] = None,
+    feedback: Annotated[str | None, Option(metavar="MODE", help="full or chosen.")] = None,
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", metavar="NAME=VALUE", help="Any setting of the world. Repeatable."),
+    ] = None,
+    rules: Annotated[str, Option(metavar="NAMES", help="With commas; or all, or paper.")] = "all",
+    rank: Annotated[int | None, Option(metavar="N", help="Of every memory.")] = None,
+    decay: Annotated[float | None, Option(metavar="X", help="Of the published rules.")] = None,
+    seed: Annotated[int, Option(metavar="N", help="The first.")] = 0,
+    seeds: Annotated[int, Option(metavar="N", help="How many to average.")] = 1,
+    sweep: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=X,Y", help="Values of decay, or of a setting. Repeatable."),
+    ] = None,
+    out: Annotated[
+        Path | None,
+        Option(
+            metavar="DIR", help="For checkpoints, figures and a plot. The same command resumes."
+        ),
+    ] = None,
+    checkpoint_every: Annotated[
+        int | None, Option(metavar="N", help="Events. Default: a tenth of them.")
+    ] = None,
+    devices: Annotated[
+        int | None, Option(metavar="N", help="Default: all.", rich_help_panel=_HOSTS)
+    ] = None,
+    coordinator: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Of process 0.", rich_help_panel=_HOSTS)
+    ] = None,
+    processes: Annotated[
+        int | None, Option(metavar="N", help="On all hosts.", rich_help_panel=_HOSTS)
+    ] = None,
+    process_id: Annotated[
+        int | None, Option(metavar="N", help="This one's, from 0.", rich_help_panel=_HOSTS)
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run the rules on a simulated pool, and print accuracy, regret and time to recover."""
+    changes = {k: _value(v) for k, v in arguments.pairs("--set", settings or []).items()}
+    flags = {"peers": peers, "events": events, "feedback": feedback}
+    changes |= {name: value for name, value in flags.items() if value is not None}
+    swept = {k: _value(f"[{v}]") for k, v in arguments.pairs("--sweep", sweep or []).items()}
+    runtime.prepare()
+    from sigmamem_jax import checks, simulation
+
+    checks.count("--seeds", seeds)
+    made = simulation.World.load(world).changed(**changes)
+    if (coordinator, processes, process_id) != (None, None, None):
+        runtime.join(coordinator, processes, process_id, devices)
+    if out and not (out / "checkpoints").exists():
+        for taken in (out / "result.json", out / "curves.png"):
+            if taken.exists():
+                raise InputError(f"{taken}: the simulation would replace it. Name another folder.")
+    with terminal.stages() as report:
+        result = simulation.simulate(
+            made,
+            rules=rules,
+            rank=rank,
+            decay=decay,
+            seeds=range(seed, seed + seeds),
+            sweep=swept,
+            devices=devices,
+            out=out,
+            checkpoint_every=checkpoint_every,
+            progress=lambda done, total: report("simulate", done, total, {}),
+        )
+    if not process_id:
+        _deliver(result, out, as_json)
+
+
+def _value(text: str) -> Any:
+    """As TOML would read it, or else as text."""
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except (ValueError, RecursionError):
+        if text.isalpha():
+            return text
+        raise InputError(
+            f"{excerpt(text)} is no value. Write one as 0.5, 1000 or [1, 2]."
+        ) from None
+
+
+def _deliver(result: "Simulation", out: Path | None, as_json: bool) -> None:
+    from sigmamem_jax.storage import snapshots
+
+    summary = result.summary()
+    if as_json:
+        print(json.dumps(summary))
+    else:
+        _print(summary, result.resumed_from)
+    if out:
+        with snapshots.writing(out):
+            (out / "result.json").write_text(json.dumps(summary, indent=1) + "\n")
+            result.plot().savefig(out / "curves.png", dpi=110)
+        if not as_json:
+            print(f"Wrote {terminal.printable(str(out / 'curves.png'))} and result.json.")
+
+
+def _print(summary: dict[str, Any], resumed_from: int) -> None:
+    out, world, seeds = terminal.console(), summary["world"], len(summary["seeds"])
+    present = f", {world['present']:,} an event" if world["present"] else ""
+    out.print(
+        f"{world['peers']:,} simulated peers{present}; {world['events']:,} events; "
+        f"{world['feedback']} feedback; {seeds:,} seed{'s' * (seeds > 1)}."
+        + f" Resumed at event {resumed_from:,}."
+        * (resumed_from > 0)
+    )
+    for found in summary["results"]:
+        swept = ", ".join(f"{name} = {value:g}" for name, value in found["settings"].items())
+        out.print(f"\n{swept}" if swept else "", style="bold")
+        columns = {
+            "accuracy": {name: f"{value:.1%}" for name, value in found["accuracy"].items()},
+            "std. error": {name: f"{value:.1%}" for name, value in found["standard_error"].items()},
+            "regret": {name: f"{value:,.0f}" for name, value in found["regret"].items()},
+            "events to recover": {
+                name: ", ".join("never" if t is None else f"{t:,}" for t in times)
+                for name, times in found["recovery"].items()
+            },
+        }
+        columns = {header: cells for header, cells in columns.items() if cells}
+        made = tables.table("rule", *(f"  {header}" for header in columns))
+        for name in found["accuracy"]:
+            made.add_row(name, *(cells.get(name, "") for cells in columns.values()))
+        out.print(made)
+    out.print("\nideal knows each peer's true chance. Regret is right answers lost against it.")

@@ -1,0 +1,37 @@
+"""Running a rule over a period of events, with every label or with its own choices' alone."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from sigmamem_jax.policies.rule import Batch, Decisions, Rule, is_route
+
+Decided = dict[str, Decisions]
+Step = Callable[[Any, Batch], tuple[Any, Decided]]
+
+
+def run(rule: Rule, state: Any, period: Batch, chosen: bool) -> tuple[Any, Decided]:
+    """With `chosen`, the rule sees the label and the cost of its own choice alone."""
+
+    def one_event(state: Any, event: Batch) -> tuple[Any, Decided]:
+        # XLA drops the first call's writes and the second call's choice.
+        unseen = event.seen_by(jnp.full_like(event.clock, -1))
+        name, routed = next(
+            item for item in rule.step(state, unseen)[1].items() if is_route(item[0])
+        )
+        return rule.step(state, event.seen_by(routed.peer))[0], {name: routed}
+
+    if chosen or rule.one_at_a_time:
+        state, decided = over(1, one_event if chosen else rule.step, state, period)
+    else:
+        state, decided = rule.step(state, period)
+    return rule.refresh(state), {name: made._replace(terms=None) for name, made in decided.items()}
+
+
+def over(size: int, step: Step, state: Any, events: Batch) -> tuple[Any, Decided]:
+    """Scan `step` over batches of `size` events."""
+    batches = jax.tree.map(lambda x: x.reshape(len(x) // size, size, *x.shape[1:]), events)
+    state, decided = jax.lax.scan(step, state, batches)
+    return state, jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), decided)

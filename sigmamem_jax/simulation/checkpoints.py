@@ -1,0 +1,80 @@
+"""A simulation's sharded checkpoint. Each host writes its own shards, and Orbax commits them."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import jax
+import orbax.checkpoint as ocp
+
+from sigmamem_jax.errors import InputError, excerpt
+from sigmamem_jax.simulation.program import Carry
+from sigmamem_jax.storage import snapshots
+from sigmamem_jax.storage.snapshots import Folder, Format
+
+FORMAT = Format("simulation checkpoint", 1)
+
+
+class Checkpoints:
+    """Refuses at once a folder that holds another simulation. `identity` defines this one."""
+
+    def __init__(self, folder: Folder, identity: dict[str, Any]) -> None:
+        self._path = Path(folder).expanduser().absolute() / "checkpoints"
+        self._details = {"format": FORMAT.name, "version": FORMAT.version, "identity": identity}
+        options = ocp.CheckpointManagerOptions(
+            max_to_keep=1, step_prefix="sigmamem", enable_async_checkpointing=False
+        )
+        with snapshots.writing(self._path):
+            self._manager = ocp.CheckpointManager(self._path, options=options)
+        self.clock: int = self._manager.latest_step() or 0
+        if self.clock:
+            with self._reading():
+                only = ocp.args.Composite(details=ocp.args.JsonRestore())
+                self._require_same(self._manager.restore(self.clock, args=only).details)
+
+    def save(self, clock: int, carry: Carry) -> None:
+        items = ocp.args.Composite(
+            details=ocp.args.JsonSave(self._details), arrays=ocp.args.StandardSave(_named(carry))
+        )
+        with snapshots.writing(self._path):
+            try:
+                self._manager.save(clock, args=items, force=True)  # force: whatever the interval
+            except ValueError as error:  # how TensorStore reports a full disk
+                raise OSError(str(error).split(" [")[0]) from error
+
+    def restore(self, like: Carry) -> Carry:
+        """Onto the mesh of `like`. A mesh of another size pads the pool differently."""
+        target = _named(jax.tree.map(ocp.utils.to_shape_dtype_struct, like))
+        with self._reading():
+            items = ocp.args.Composite(arrays=ocp.args.StandardRestore(target, strict=False))
+            found = self._manager.restore(self.clock, args=items).arrays
+        return jax.tree.unflatten(jax.tree.structure(like), [found[name] for name in target])  # type: ignore[no-any-return]
+
+    def _require_same(self, stored: dict[str, Any]) -> None:
+        snapshots.require_format(self._path, FORMAT, stored["format"], stored["version"])
+        for name, value in json.loads(json.dumps(self._details["identity"])).items():
+            if stored["identity"].get(name) != value:
+                raise InputError(
+                    f"{self._path}: it holds another simulation, in which {name} is "
+                    f"{excerpt(stored['identity'].get(name))} and not {excerpt(value)}. Name "
+                    "another folder, or delete this one."
+                )
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError:
+            raise
+        except Exception as error:  # Orbax raises a bare Exception for an array it cannot read
+            raise InputError(
+                f"{self._path}: the checkpoint cannot be read ({excerpt(str(error), 200)}). "
+                "Restore the folder from a copy, or delete it to start again."
+            ) from None
+
+
+def _named(carry: Carry) -> dict[str, Any]:
+    leaves = jax.tree.leaves_with_path(carry)
+    return {jax.tree_util.keystr(path, simple=True, separator="-"): leaf for path, leaf in leaves}

@@ -1,0 +1,66 @@
+"""How large a block to draw, and whether the run will fit."""
+
+import math
+from functools import partial
+
+import jax
+
+from sigmamem_jax.errors import InputError
+from sigmamem_jax.policies.columns import Columns
+from sigmamem_jax.policies.rule import PERIOD, Rule
+from sigmamem_jax.policies.sparse import Sparse
+from sigmamem_jax.simulation import devices
+from sigmamem_jax.simulation.generate import Plan
+from sigmamem_jax.simulation.program import Program
+
+_BLOCK_CELLS, _LONGEST_BLOCK = 1 << 21, 512
+_CALL_CELLS, _LONGEST_CALL = 1 << 25, 8192  # about a second's work, between reports of progress
+
+# From XLA's accounting of the compiled programs, rounded up.
+_CELL_BYTES = 40  # for an event and a peer in a block
+_PERIOD_CELL_BYTES = 150  # and in a period of a rule that has periods
+_COPIES, _SOLVING_COPIES = 3, 7  # of a state, with what is computed from it
+
+
+def block_size(plan: Plan, runs: int) -> int:
+    size = _LONGEST_BLOCK
+    while size > PERIOD and size * _columns(plan) * runs > _BLOCK_CELLS:
+        size //= 2
+    return size
+
+
+def blocks_a_call(plan: Plan, runs: int, block: int, checkpoint_every: int) -> int:
+    """So that the calls are of one length, and the last has little padding."""
+    events = min(_CALL_CELLS // (_columns(plan) * runs), _LONGEST_CALL, checkpoint_every)
+    total = math.ceil(plan.world.events / block)
+    return math.ceil(total / math.ceil(total / max(events // block, 1)))
+
+
+def peak_bytes(program: Program, rules: list[Rule], runs: int) -> float:
+    """An estimate for all the devices together, from shapes alone."""
+    plan, columns = program.plan, _columns(program.plan)
+    total = 24 * (3 + plan.world.domains) * plan.padded + _CELL_BYTES * program.block * columns
+    for rule in rules:
+        inner = rule.rule if isinstance(rule, Sparse) else rule
+        each = sum(
+            x.size * 4 for x in Columns(inner.init).own(jax.eval_shape(partial(inner.init, 1)))
+        )
+        copies = _SOLVING_COPIES if inner.one_at_a_time else _COPIES
+        total += columns * (copies * each + _PERIOD_CELL_BYTES * PERIOD * inner.periodic)
+        total += plan.padded * each * isinstance(rule, Sparse)
+    return float(total * runs)
+
+
+def require_room(program: Program, rules: list[Rule], runs: int) -> None:
+    needed = peak_bytes(program, rules, runs) / program.mesh.size
+    if needed > (free := devices.free_bytes(program.mesh)):
+        each = f" on each of {program.mesh.size} devices" * (program.mesh.size > 1)
+        raise InputError(
+            f"this simulation needs about {needed / 1e9:,.1f} GB{each}, and {free / 1e9:,.1f} GB "
+            "is free. Use fewer peers, rules or runs, a lower rank, or more devices."
+        )
+
+
+def _columns(plan: Plan) -> int:
+    """The peers that a period touches."""
+    return min(plan.padded, PERIOD * plan.world.present) if plan.world.present else plan.padded
