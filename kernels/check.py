@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from sigmamem_jax import competence, relations
-from sigmamem_jax.kernels import agreement, schedule
+from sigmamem_jax.kernels import agreement, schedule, spectral
 
 SHAPES = [(65, 3, 16), (300, 29, 16), (130, 7, 64)]  # events, peers, rank
 DECAYS = [0, 0.01, 0.877, 0.999, 1]
@@ -27,6 +27,9 @@ def spectrum_checks(rng):
     expected = np.linalg.eigvalsh(np.asarray(competence.matrices(state), np.float64))
     found = np.sort(competence.spectrum(state).values)
     yield "spectrum", np.abs(found - expected).max() / np.abs(expected).max()
+    tiled = spectral.tiled(state.packed, 4)
+    error = np.abs(np.abs(tiled.values) - np.sort(np.abs(expected))[:, :-5:-1]).max()
+    yield "spectrum, tiled", max(error / np.abs(expected).max(), tiled.residual.max())
 
 
 def relations_checks(rng, peers=6):

@@ -128,7 +128,7 @@ def spectrum(state: Competence, k: int | None = None) -> Spectrum:
     """
     k = state.rank if k is None else k
     checks.count("k", k, high=state.rank)
-    return spectral.spectrum(matrices(state), k)  # type: ignore[no-any-return]
+    return spectral.of_pool(state.packed, k)
 
 
 def rebase(state: Competence, transform: Float[ArrayLike, "new_rank rank"]) -> Competence:

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 
 ON_EIGHT = """
 import json, math, re, sys
-import jax
+import jax, numpy as np
 from sigmamem_jax.simulation import World, run, simulate
 
 settings = json.loads(sys.argv[1])
@@ -31,11 +31,11 @@ except KeyboardInterrupt:
     pass
 program, runs = run.prepare(world, settings["rules"], settings["rank"], None, [{"seed": 0}], 8, 1)
 pool, carry = program.start(runs)
-text = type(program).advance.lower(program, runs, pool, carry, 0).compile().as_text()
-exchanges = re.findall(r"= (.*?) (?:all-\\w+|all-to-all|collective-\\w+|reduce-scatter)\\S*\\(", text)
+text = type(program).advance.lower(program, runs, pool, carry, np.int32(0)).compile().as_text()
+exchanges = re.findall(r"= (.*?) (?:all-|collective-|reduce-scatter)\\S*\\(", text)
 largest = max(jax.tree.leaves(carry.states), key=lambda leaf: leaf.size)
 print(json.dumps({
-    "summary": simulate(world, **settings).summary(),
+    "summary": simulate(world, **settings, out=sys.argv[2] + "/whole").summary(),
     "exchanged": [json.loads(s) for line in exchanges for s in re.findall(r"\\[[\\d,]*\\]", line)],
     "shards": largest.size // largest.addressable_shards[0].data.size,
 }))
@@ -74,7 +74,7 @@ def test_eight_devices_equal_one_and_never_gather_the_state(changes, rules, tmp_
     eight = os.environ | {"JAX_NUM_CPU_DEVICES": "8"}
     found = json.loads(subprocess.check_output(arguments, env=eight))
 
-    expected = simulate(World(**world), **settings).summary()
+    expected = simulate(World(**world), **settings, out=tmp_path / "one").summary()
     assert_alike(found["summary"], expected)
     resumed = simulate(World(**world), **settings, out=tmp_path)  # 208 columns into 203
     assert resumed.resumed_from == 512

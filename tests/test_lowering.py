@@ -13,7 +13,7 @@ import pytest
 
 from sigmamem_jax import competence, relations
 from sigmamem_jax.evaluation import inputs, lineup, scan
-from sigmamem_jax.kernels import schedule
+from sigmamem_jax.kernels import schedule, spectral
 from sigmamem_jax.policies.route import Budget
 from tests import worlds
 
@@ -38,6 +38,7 @@ KERNELS = {
     "write": (competence.write, STATE, DIRECTIONS[0], OUTCOMES[0]),
     "rebase": (competence.rebase, STATE, DIRECTIONS[:8]),
     "spectrum": (partial(competence.spectrum, k=2), STATE),
+    "tiled": (partial(spectral.tiled, k=2), STATE.packed),
     "relations": (relations.replay, G, OUTCOMES),
     "exact": (partial(relations.select, exact=True), G, OUTCOMES[0]),
     "mean field": (partial(relations.select, exact=False), G, OUTCOMES[0]),
@@ -57,7 +58,7 @@ def precisions(platform, function, *arguments):
 def test_kernels(name, platform):
     found = precisions(platform, *KERNELS[name])
     assert all(found)
-    assert found or name in ("write", "spectrum")
+    assert found or name in ("write", "tiled")
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])

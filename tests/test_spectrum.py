@@ -1,10 +1,12 @@
 """Eigen-readouts, and the guarantees that the paper proves."""
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from sigmamem_jax import competence
 from sigmamem_jax.errors import InputError
+from sigmamem_jax.kernels import packing
 from tests.worlds import unit_rows
 
 pytestmark = pytest.mark.usefixtures("strict")
@@ -34,6 +36,41 @@ def test_the_spectrum_matches_numpy(seed):
     np.testing.assert_allclose(directions @ matrices, values[:, :3, None] * directions, atol=1e-4)
     np.testing.assert_allclose(np.linalg.norm(directions, axis=2), 1, atol=1e-5)
     assert np.all(directions.max(axis=2) >= -directions.min(axis=2))
+
+
+def test_a_large_pools_spectrum_matches_numpy_on_awkward_matrices():
+    rng, rank, peers = np.random.default_rng(0), 20, 1030
+    events = unit_rows(rng, 300, rank), rng.choice([-1, 0, 1], (300, peers))
+    matrices = np.array(
+        competence.matrices(competence.replay(competence.init(peers, rank), *events)[0])
+    )
+    awkward = [
+        [],
+        [1],
+        [1] * 20,
+        [1, -1] * 3,
+        [5, 5, 5 - 1e-5, 1e-4],
+        0.1 ** np.arange(20),
+        [2] * 3,
+    ]
+    for p, values in enumerate(awkward * 40):
+        turn = np.linalg.qr(rng.standard_normal((rank, rank)))[0] if p % 4 else np.eye(rank)
+        scale = 10.0 ** rng.integers(-25, 10)
+        matrices[p] = scale * (turn[:, : len(values)] * values) @ turn.T[: len(values)]
+
+    found = competence.spectrum(competence.Competence(packing.pack(jnp.asarray(matrices))), k=4)
+    matrices, directions = np.float64(matrices), np.float64(found.directions)
+    magnitudes = np.sort(np.abs(np.linalg.eigvalsh(matrices)))[:, ::-1]
+    norms = np.maximum(magnitudes[:, :1], 1e-300)
+    assert (np.abs(np.abs(np.float64(found.values)) - magnitudes[:, :4]) / norms).max() < 1e-5
+    errors = directions @ matrices - np.float64(found.values)[:, :, None] * directions
+    residuals = (np.linalg.norm(errors, axis=2) / norms).max(axis=1)
+    assert residuals.max() < 1e-3
+    np.testing.assert_allclose(found.residual, residuals, atol=1e-6)
+    assert np.abs(directions @ directions.swapaxes(1, 2) - np.eye(4)).max() < 1e-3
+    shares = magnitudes / np.maximum(magnitudes.sum(axis=1, keepdims=True), 1e-300)
+    expected = np.prod(shares**-shares, axis=1) * magnitudes.any(axis=1)
+    np.testing.assert_allclose(found.effective_rank, expected, rtol=2e-3)
 
 
 def test_an_empty_memory_has_a_finite_spectrum():

@@ -2,11 +2,12 @@
 
 import os
 import re
+import sys
 
 from sigmamem_jax.errors import InputError
 from sigmamem_jax.folders import cache_folder
 
-_HEARTBEAT_SECONDS = 30  # without one for so long, a process is dead and the others stop
+_HEARTBEAT_SECONDS = 15  # without one for so long, a process is dead and the others stop
 
 
 def prepare() -> None:
@@ -37,6 +38,9 @@ def join(
         )
     import jax
 
+    # Gloo prints to descriptor 1, where it would spoil the JSON.
+    sys.stdout = os.fdopen(os.dup(1), "w", errors="backslashreplace")
+    os.dup2(2, 1)
     jax.distributed.initialize(
         coordinator,
         processes,

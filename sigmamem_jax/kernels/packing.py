@@ -46,8 +46,12 @@ def first_row(packed: Float[Array, "packed peers"]) -> Float[Array, "rank peers"
 
 
 def unpack(packed: Float[Array, "packed peers"]) -> Float[Array, "peers rank rank"]:
+    return square(packed).transpose(2, 0, 1)
+
+
+def square(packed: Float[Array, "packed peers"]) -> Float[Array, "rank rank peers"]:
     rank = rank_of(len(packed))
     rows, columns, scale = _layout(rank)
     place = np.empty((rank, rank), np.int32)
     place[rows, columns] = place[columns, rows] = np.arange(rows.size)
-    return (packed / scale)[place].transpose(2, 0, 1)
+    return (packed / scale)[place]

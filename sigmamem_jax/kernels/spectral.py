@@ -5,7 +5,14 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
+
+from sigmamem_jax.kernels import packing, tridiagonal
+from sigmamem_jax.kernels.precision import contract
+
+# Where the tiled form repays the seconds that it takes to compile.
+_LARGE_POOL, _FEW, _TILED_RANKS = 1024, 8, range(16, 129)
+_CPU_TILE, _ACCELERATOR_TILE = 128, 8192
 
 
 class Spectrum(NamedTuple):
@@ -15,21 +22,78 @@ class Spectrum(NamedTuple):
     directions: Float[Array, "peers k rank"]  # unit rows, each with its largest entry positive
     norm: Float[Array, " peers"]  # the largest magnitude
     effective_rank: Float[Array, " peers"]  # exp(entropy of all magnitudes); 0 for a zero matrix
+    residual: Float[Array, " peers"]  # the largest ‖Mv − λv‖, as a fraction of the norm
+
+
+def of_pool(packed: Float[Array, "packed peers"], k: int) -> Spectrum:
+    rank, peers = packing.rank_of(len(packed)), packed.shape[1]
+    if peers >= _LARGE_POOL and k <= _FEW and rank in _TILED_RANKS:
+        return tiled(packed, k)  # type: ignore[no-any-return]
+    return spectrum(_unpack(packed), k)  # type: ignore[no-any-return]
 
 
 @partial(jax.jit, static_argnames="k")
 def spectrum(matrices: Float[Array, "peers rank rank"], k: int) -> Spectrum:
+    """By the library's `eigh`."""
     with jax.default_matmul_precision("highest"):  # a TPU's eigh is made of matrix products
         values, vectors = jnp.linalg.eigh(matrices, symmetrize_input=False)
-    magnitudes, order = jax.lax.top_k(jnp.abs(values), k)
+    top, order = _largest(values, k)
     directions = jnp.take_along_axis(vectors.swapaxes(1, 2), order[:, :, None], axis=1)
+    return _readout(values, top, directions, contract("pki,pij->pkj", directions, matrices))
+
+
+@partial(jax.jit, static_argnames="k")
+def tiled(packed: Float[Array, "packed peers"], k: int) -> Spectrum:
+    """By `tridiagonal`, on as many peers at a time as stay in a CPU's cache."""
+    peers = packed.shape[1]
+    size = min(peers, _CPU_TILE if jax.default_backend() == "cpu" else _ACCELERATOR_TILE)
+    padded = jnp.pad(packed, ((0, 0), (0, -peers % size)))
+    tiles = jax.lax.map(
+        lambda first: _tile(jax.lax.dynamic_slice_in_dim(padded, first, size, axis=1), k),
+        jnp.arange(0, peers, size),
+    )
+    return Spectrum(*(part.reshape(-1, *part.shape[2:])[:peers] for part in tiles))
+
+
+def _tile(packed: Float[Array, "packed peers"], k: int) -> Spectrum:
+    scale = jnp.abs(packed).max(axis=0)
+    matrices = packing.square(packed / jnp.where(scale > 0, scale, 1)[None])
+    form = tridiagonal.reduce(matrices)
+    values = tridiagonal.eigenvalues(form).T
+    # Magnitudes are largest at the two ends, so only those need sorting.
+    top, _ = _largest(jnp.concatenate([values[:, :k], values[:, -k:]], axis=1), k)
+    vectors = tridiagonal.eigenvectors(form, top.T).swapaxes(0, 1)
+    images = jax.lax.map(partial(tridiagonal.times, matrices), vectors)
+    found = _readout(values, top, vectors.transpose(2, 0, 1), images.transpose(2, 0, 1))
+    return found._replace(values=found.values * scale[:, None], norm=found.norm * scale)
+
+
+def _largest(
+    values: Float[Array, "peers rank"], k: int
+) -> tuple[Float[Array, "peers k"], Int[Array, "peers k"]]:
+    _, order = jax.lax.top_k(jnp.abs(values), k)
+    return jnp.take_along_axis(values, order, axis=1), order
+
+
+def _readout(
+    values: Float[Array, "peers rank"],
+    top: Float[Array, "peers k"],
+    directions: Float[Array, "peers k rank"],
+    images: Float[Array, "peers k rank"],
+) -> Spectrum:
+    norm = jnp.abs(top[:, 0])
+    errors = (images - top[:, :, None] * directions) / jnp.where(norm > 0, norm, 1)[:, None, None]
     largest = jnp.take_along_axis(directions, jnp.abs(directions).argmax(2, keepdims=True), axis=2)
     return Spectrum(
-        values=jnp.take_along_axis(values, order, axis=1),
+        values=top,
         directions=directions * jnp.sign(largest),
-        norm=magnitudes[:, 0],
+        norm=norm,
         effective_rank=_effective_rank(jnp.abs(values)),
+        residual=jnp.sqrt(jnp.sum(errors**2, axis=2).max(axis=1)),
     )
+
+
+_unpack = jax.jit(packing.unpack)
 
 
 def _effective_rank(magnitudes: Float[Array, "peers rank"]) -> Float[Array, " peers"]:

@@ -95,11 +95,10 @@ class Program:
 
     def _counted(self, sums: Sums, decided: Decided, batch: Batch, truth: Truth) -> Sums:
         points, right = batch.clock // self.spacing, truth.right.astype(jnp.float32)
-        top = truth.chances.max(axis=1, where=batch.present, initial=0)
+        chances = jnp.where(batch.present, truth.chances, 0)
+        top = chances.max(axis=1)
         earned = {name: choice.of_peer(right, decided[name].peer) for name in self.names}
-        lost = {
-            name: top - choice.of_peer(truth.chances, decided[name].peer) for name in sums.regret
-        }
+        lost = {name: top - choice.of_peer(chances, decided[name].peer) for name in sums.regret}
         by_peer = sums.by_peer
         if batch.members is None:
             by_peer += truth.right.sum(axis=0, dtype=jnp.int32)

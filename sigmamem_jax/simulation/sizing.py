@@ -1,9 +1,6 @@
 """How large a block to draw, and whether the run will fit."""
 
 import math
-from functools import partial
-
-import jax
 
 from sigmamem_jax.errors import InputError
 from sigmamem_jax.policies.columns import Columns
@@ -19,7 +16,7 @@ _CALL_CELLS, _LONGEST_CALL = 1 << 25, 8192  # about a second's work, between rep
 # From XLA's accounting of the compiled programs, rounded up.
 _CELL_BYTES = 40  # for an event and a peer in a block
 _PERIOD_CELL_BYTES = 150  # and in a period of a rule that has periods
-_COPIES, _SOLVING_COPIES = 3, 7  # of a state, with what is computed from it
+_COPIES = 3  # of a state, with what is computed from it
 
 
 def block_size(plan: Plan, runs: int) -> int:
@@ -42,11 +39,8 @@ def peak_bytes(program: Program, rules: list[Rule], runs: int) -> float:
     total = 24 * (3 + plan.world.domains) * plan.padded + _CELL_BYTES * program.block * columns
     for rule in rules:
         inner = rule.rule if isinstance(rule, Sparse) else rule
-        each = sum(
-            x.size * 4 for x in Columns(inner.init).own(jax.eval_shape(partial(inner.init, 1)))
-        )
-        copies = _SOLVING_COPIES if inner.one_at_a_time else _COPIES
-        total += columns * (copies * each + _PERIOD_CELL_BYTES * PERIOD * inner.periodic)
+        each = Columns(inner.init).bytes_a_peer
+        total += columns * (_COPIES * each + _PERIOD_CELL_BYTES * PERIOD * inner.periodic)
         total += plan.padded * each * isinstance(rule, Sparse)
     return float(total * runs)
 

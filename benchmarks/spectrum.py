@@ -1,0 +1,59 @@
+"""Top-k eigen-readouts of a whole pool beside batched `eigh`, on a simulated stream's state."""
+
+import argparse
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import measure
+import numpy as np
+
+from sigmamem_jax import competence
+from sigmamem_jax.simulation import World, generate
+from sigmamem_jax.simulation.world import KNOBS
+
+
+def replayed(peers, rank, task_noise):
+    world = World(peers=peers, events=2048, width=rank, task_noise=task_noise)
+    plan, knobs = generate.Plan.of([world], peers, rank), {k: getattr(world, k) for k in KNOBS}
+    pool = generate.pool(plan, knobs, 0)
+    batch, _ = generate.events(plan, knobs, 0, pool, jnp.arange(world.events))
+    directions = batch.tasks.directions(rank)
+    return competence.replay(competence.init(peers, rank), directions, batch.outcomes, 0.999)[0]
+
+
+def compare(state, k, rounds):
+    matrices = competence.matrices(state)
+    eigh = jax.jit(lambda matrices: jnp.linalg.eigh(matrices, symmetrize_input=False))
+    calls = {"sigmamem": lambda: competence.spectrum(state, k), "eigh": lambda: eigh(matrices)}
+    compiling = measure.interleaved(calls, 1)["sigmamem"][0]
+    times, found = measure.interleaved(calls, rounds), calls["sigmamem"]()
+    exact = np.sort(np.abs(np.linalg.eigvalsh(np.float64(matrices))))[:, ::-1][:, :k]
+    return {
+        "seconds": np.median(times["sigmamem"]),
+        "first call": compiling,
+        "× eigh": np.median(times["eigh"] / times["sigmamem"]),
+        "eigenvalue error": (np.abs(np.abs(found.values) - exact) / exact[:, :1]).max(),
+        "residual": float(found.residual.max()),
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peers", type=int, default=4096)
+    parser.add_argument("--rank", type=int, default=64)
+    parser.add_argument("--k", type=int, default=4)
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--json", type=Path, default=Path("build/spectrum.json"))
+    args = parser.parse_args()
+    results = {
+        name: compare(replayed(args.peers, args.rank, noise), args.k, args.rounds)
+        for name, noise in (("eight domains", 0.5), ("no structure", 1.0))
+    }
+    rows = [[name, *(f"{v:.2g}" for v in found.values())] for name, found in results.items()]
+    measure.print_table(["tasks", *results["no structure"]], rows)
+    measure.write_json(args.json, results)
+
+
+if __name__ == "__main__":
+    main()
