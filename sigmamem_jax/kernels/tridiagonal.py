@@ -91,12 +91,15 @@ def eigenvectors(
 
     start = np.random.default_rng(0).standard_normal((*pivots.shape[:2], 1), np.float32)
     vectors, _ = jax.lax.scan(iterate, jnp.broadcast_to(start, pivots.shape), length=_ITERATIONS)
-    return jax.lax.scan(
-        lambda x, v: (x - v[:, None] * times(x, v)[None], None),
-        vectors,
-        form.reflectors,
-        reverse=True,
-    )[0]
+
+    # As in `_reflect`, each step leaves its subtraction to the next.
+    def reflect(carry: tuple[Array, Array, Array], v: Array) -> tuple[Any, None]:
+        vectors = carry[0] - carry[1][:, None] * carry[2][None]
+        return (vectors, v, times(vectors, v)), None
+
+    nothing = jnp.zeros_like(form.diagonal), jnp.zeros_like(shifts)
+    carry, _ = jax.lax.scan(reflect, (vectors, *nothing), form.reflectors, reverse=True)
+    return reflect(carry, nothing[0])[0][0]  # type: ignore[no-any-return]
 
 
 def times(
