@@ -40,7 +40,7 @@ def main():
             _, status, usage = os.wait4(child.pid, 0)
         if status:
             sys.exit(f"{name} failed.")
-        peaks[name] = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+        peaks[name] = measure.peak_megabytes(usage)
 
     with tempfile.TemporaryDirectory() as cache:
         calls = {name: partial(run, name, f"{cache}/{i}") for i, name in enumerate(commands)}
@@ -56,8 +56,7 @@ def main():
         }
         for name, times in warm.items()
     }
-    rows = [[name, *(f"{v:.3g}" for v in found.values())] for name, found in results.items()]
-    measure.print_table(["", *results["evaluate"]], rows)
+    measure.print_figures(results)
     measure.write_json(args.json, results)
 
 

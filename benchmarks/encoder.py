@@ -63,8 +63,7 @@ def main():
         }
         for name in calls
     }
-    rows = [[name, *(f"{v:.3g}" for v in found.values())] for name, found in results.items()]
-    measure.print_table(["", *results["sigmamem"]], rows)
+    measure.print_figures(results)
     measure.write_json(args.json, results)
 
 

@@ -3,6 +3,8 @@
 import json
 import os
 import platform
+import resource
+import sys
 import time
 from pathlib import Path
 
@@ -40,7 +42,23 @@ def print_table(header, rows):
     widths = [max(len(str(line[i])) for line in lines) for i in range(len(header))]
     for line in lines:
         print("| " + " | ".join(f"{c!s:>{w}}" for c, w in zip(line, widths, strict=True)) + " |")
-    print()
+    print(flush=True)
+
+
+def rounded(value):
+    """To three figures, and never with an exponent above 1."""
+    return f"{float(f'{value:.3g}'):,.0f}" if value >= 1000 else f"{value:.3g}"
+
+
+def print_figures(results):
+    """From a row's name to its figures by name."""
+    rows = [[name, *map(rounded, found.values())] for name, found in results.items()]
+    print_table(["", *next(iter(results.values()))], rows)
+
+
+def peak_megabytes(usage=None):
+    usage = usage or resource.getrusage(resource.RUSAGE_SELF)
+    return usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
 
 
 def write_json(path: Path, results):

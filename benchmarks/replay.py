@@ -21,6 +21,7 @@ LONGEST_CALL = 1.5  # seconds; a slower contender replays a prefix of the events
 FEWEST_EVENTS = 64  # so that copying the state once does not count against it
 COSTED_EVENTS = 512  # compile time and memory are for this many, the same for all
 PRODUCT_SIZE = 2048
+COPY_BYTES = 1 << 28
 OTHERS = ["plain scan", "plain Numba", "tuned Numba"]
 
 
@@ -105,9 +106,10 @@ def run(peers, rank, rounds):
     for name, found in scores.items():
         np.testing.assert_allclose(found, scores["sigmamem"][: len(found)], atol=1e-4, err_msg=name)
 
-    multiply = products()
-    measure.interleaved(multiply, 1)
-    times = measure.interleaved(calls | multiply, rounds)
+    multiply, source = products(), np.ones(COPY_BYTES, np.uint8)
+    limits = multiply | {"copy": partial(np.copyto, source.copy(), source)}
+    measure.interleaved(limits, 1)
+    times = measure.interleaved(calls | limits, rounds)
     rates = {name: len(scores[name]) / times[name] for name in calls}
     product_rate = max(2 * PRODUCT_SIZE**3 / np.median(times[name]) for name in multiply)
     flops = 4 * packing.packed_size(rank) * peers * np.median(rates["sigmamem"])
@@ -115,6 +117,8 @@ def run(peers, rank, rounds):
         "peers": peers,
         "rank": rank,
         "product_gflops": product_rate / 1e9,
+        "copy_gigabytes_per_second": 2 * COPY_BYTES / np.median(times["copy"]) / 1e9,
+        "flops_per_byte": 4 * packing.packed_size(rank) * peers / (4 * (2 * peers + rank)),
         "share_of_product_rate": flops / product_rate,
         "contenders": {
             name: {

@@ -50,8 +50,7 @@ def main():
         name: compare(replayed(args.peers, args.rank, noise), args.k, args.rounds)
         for name, noise in (("eight domains", 0.5), ("no structure", 1.0))
     }
-    rows = [[name, *(f"{v:.2g}" for v in found.values())] for name, found in results.items()]
-    measure.print_table(["tasks", *results["no structure"]], rows)
+    measure.print_figures(results)
     measure.write_json(args.json, results)
 
 

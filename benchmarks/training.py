@@ -106,8 +106,7 @@ def compare(calls, work, unit_name, rounds):
         }
         for name in calls
     }
-    rows = [[name, *(f"{v:.3g}" for v in found.values())] for name, found in results.items()]
-    measure.print_table(["", *results["sigmamem"]], rows)
+    measure.print_figures(results)
     return results
 
 

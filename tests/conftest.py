@@ -2,6 +2,7 @@ import functools
 import os
 import sys
 import tempfile
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,11 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
     os.environ["SIGMAMEM_CACHE"] = _scratch.name
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", f"{_scratch.name}/compiled")
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
+    # Compiling is most of the tests' time, and this cuts it to a third. On a newer jax, or with
+    # XLA_FLAGS set to nothing, they run the code that users get.
+    if version("jaxlib").startswith("0.10."):
+        quick = "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
+        os.environ.setdefault("XLA_FLAGS", quick)
 
 
 def pytest_configure():

@@ -1,5 +1,7 @@
 import json
+import shutil
 from dataclasses import dataclass
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -150,6 +152,15 @@ def test_a_stopped_run_resumes_to_the_same_result(tmp_path):
         simulate(SMALL, **PAPER, out=tmp_path)
 
 
+def test_version_1_of_a_checkpoint_still_resumes(tmp_path):
+    out = shutil.copytree(Path(__file__).parent / "fixtures/simulation-v1", tmp_path / "out")
+    settings = {"rules": "route,paper_route", "rank": 4}
+    resumed = simulate(SMALL, **settings, out=out)
+    assert resumed.resumed_from == 512
+    for name, regret in simulate(SMALL, **settings).regret.items():
+        assert resumed.regret[name] == pytest.approx(regret, rel=0.01)
+
+
 def test_a_world_too_large_is_refused_with_the_estimate():
     with pytest.raises(InputError, match=r"needs about [\d,.]+ GB, and [\d,.]+ GB is free"):
         simulate(World(peers=500_000_000), rank=64)
@@ -163,7 +174,8 @@ def test_the_estimate_covers_what_the_program_takes(changes):
     shapes = jax.eval_shape(program.start, runs)
     sizes = type(program).advance.lower(program, runs, *shapes, 0).compile().memory_analysis()
     taken = sizes.argument_size_in_bytes + sizes.temp_size_in_bytes
-    assert taken < sizing.peak_bytes(program, runs.rules, 1) < min(2.5 * taken, 4e9)
+    estimate = sizing.peak_bytes(program.plan, program.block, runs.rules, 1)
+    assert taken < estimate < min(2.5 * taken, 4e9)
 
 
 def test_the_command_reads_a_file_and_writes_its_figures(sigmamem, tmp_path):

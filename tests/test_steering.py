@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -161,3 +162,11 @@ def test_misuse_is_refused(trained, tmp_path):
         evaluate(stream, head=trained[0])
     with pytest.raises(InputError, match='Add "response" or "answer"'):
         train_steering([{"peers": {"a": {"correct": True}}}], tmp_path, judge=TINY)
+
+
+def test_version_1_still_opens_and_steers(tmp_path):
+    steering = load_steering(shutil.copytree(FIXTURES / "steering-v1", tmp_path / "steering"))
+    assert float(steering.maps.gain[...]) == pytest.approx(-0.3446759)
+    records, vectors = world(100, 1)
+    settings = {"rules": RULES, "vectors": vectors, "steering": steering, "judge": TINY}
+    assert evaluate(events.from_records(records), **settings).accuracy["steered"] > 0.7

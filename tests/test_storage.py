@@ -117,7 +117,8 @@ def test_a_stale_writer_is_refused(store):
 def test_a_write_that_fails_keeps_the_old_state(stores, store, monkeypatch):
     new, files = SigmaMem.load(stores[1]), sorted(store.rglob("*"))
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    for size in (100, 20_000):  # within the JSON, and within the arrays
+    largest = max(path.stat().st_size for path in stores[1].glob("*/arrays/**/d/*"))
+    for size in (100, largest - 1000):  # within the JSON, and within the arrays
         resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
         try:
             with pytest.raises(InputError, match="saved before is intact"):
@@ -201,3 +202,14 @@ def test_a_store_opens_on_another_number_of_devices(store):
     printed = subprocess.check_output([sys.executable, "-c", code, store], env=three).split()
     assert list(map(float, printed)) == [3, pytest.approx(expected.confidence)]
     assert SigmaMem.load(store).pending[-1] == expected.id
+
+
+def test_version_1_still_opens_and_decides_as_it_did(tmp_path):
+    memory = SigmaMem.load(shutil.copytree(FIXTURES / "memory-v1", tmp_path / "store"))
+    assert memory.pending == ["38-610840a6", "39-9ef8986c"]
+    assert (memory.settings.budget, memory.records()["b"].lineage) == (3, "x")
+    memory.feedback("38-610840a6", {"a": True})
+    made = memory.route(np.eye(4)[0])
+    assert (made.id, made.peer) == ("40-4fc19cad", "b")
+    found = [made.estimates[peer].probability for peer in PEERS]
+    assert found == pytest.approx([0.44004, 0.54334, 0.51820, 0.53670], abs=1e-4)

@@ -1,12 +1,12 @@
 """Which axes of a rule's state run over the peers, found by comparing pools of one and of two."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int, Shaped
+from jaxtyping import Array, ArrayLike, Int, Shaped
 
 Rows = list[Shaped[Array, "peers ..."]]
 
@@ -41,7 +41,7 @@ class Columns:
         leaves = zip(jax.tree.leaves(state), self.axes, strict=True)
         return [leaf for leaf, axis in leaves if axis is not None]
 
-    def with_own(self, state: Any, own: list[Array]) -> Any:
+    def with_own(self, state: Any, own: Sequence[ArrayLike]) -> Any:
         given, leaves = iter(own), zip(jax.tree.leaves(state), self.axes, strict=True)
         return jax.tree.unflatten(
             self._structure, [s if a is None else next(given) for s, a in leaves]

@@ -33,10 +33,10 @@ def blocks_a_call(plan: Plan, runs: int, block: int, checkpoint_every: int) -> i
     return math.ceil(total / math.ceil(total / max(events // block, 1)))
 
 
-def peak_bytes(program: Program, rules: list[Rule], runs: int) -> float:
+def peak_bytes(plan: Plan, block: int, rules: list[Rule], runs: int) -> float:
     """An estimate for all the devices together, from shapes alone."""
-    plan, columns = program.plan, _columns(program.plan)
-    total = 24 * (3 + plan.world.domains) * plan.padded + _CELL_BYTES * program.block * columns
+    columns = _columns(plan)
+    total = 24 * (3 + plan.world.domains) * plan.padded + _CELL_BYTES * block * columns
     for rule in rules:
         inner = rule.rule if isinstance(rule, Sparse) else rule
         each = Columns(inner.init).bytes_a_peer
@@ -46,7 +46,7 @@ def peak_bytes(program: Program, rules: list[Rule], runs: int) -> float:
 
 
 def require_room(program: Program, rules: list[Rule], runs: int) -> None:
-    needed = peak_bytes(program, rules, runs) / program.mesh.size
+    needed = peak_bytes(program.plan, program.block, rules, runs) / program.mesh.size
     if needed > (free := devices.free_bytes(program.mesh)):
         each = f" on each of {program.mesh.size} devices" * (program.mesh.size > 1)
         raise InputError(
