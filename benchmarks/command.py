@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import subprocess
 import sys
 import tempfile
 from functools import partial
@@ -36,11 +35,7 @@ def main():
     def run(name, cache):
         environment = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
         environment["SIGMAMEM_CACHE"] = cache
-        with subprocess.Popen(commands[name], stdout=subprocess.DEVNULL, env=environment) as child:
-            _, status, usage = os.wait4(child.pid, 0)
-        if status:
-            sys.exit(f"{name} failed.")
-        peaks[name] = measure.peak_megabytes(usage)
+        peaks[name] = measure.command(commands[name], environment)[1]
 
     with tempfile.TemporaryDirectory() as cache:
         calls = {name: partial(run, name, f"{cache}/{i}") for i, name in enumerate(commands)}

@@ -4,6 +4,7 @@ import json
 import os
 import platform
 import resource
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -59,6 +60,16 @@ def print_figures(results):
 def peak_megabytes(usage=None):
     usage = usage or resource.getrusage(resource.RUSAGE_SELF)
     return usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+
+
+def command(arguments, environment=None):
+    """Its seconds, and its peak megabytes."""
+    start = time.perf_counter()
+    with subprocess.Popen(arguments, stdout=subprocess.DEVNULL, env=environment) as child:
+        _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        sys.exit(f"{arguments} failed.")
+    return time.perf_counter() - start, peak_megabytes(usage)
 
 
 def write_json(path: Path, results):

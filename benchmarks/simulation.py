@@ -1,4 +1,4 @@
-"""Whole simulations: beside bare replay, as the pool and the stream grow, and with sparse events."""
+"""Whole simulations: beside bare replay, as the pool and the stream grow, and when sparse."""
 
 import argparse
 import multiprocessing
@@ -96,7 +96,8 @@ def sparse(rounds, count=10_000):
 
 
 def main():
-    parts = {part.__name__: part for part in (rates, growth, sparse)}
+    # Growth comes first, since a new process counts its parent's memory in its own peak.
+    parts = {part.__name__: part for part in (growth, rates, sparse)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--rounds", type=int, default=5)

@@ -78,12 +78,13 @@ def shifted(case, parts=4):
     return replace(case, stream=replace(stream, entries=entries._make(c[order] for c in entries)))
 
 
-def copies(case):
-    """Ten copies of the least accurate peer join the pool."""
+def copies(case, count=10):
+    """Copies of the least accurate peer join the pool."""
     weak = case.stream.peers[np.nanmean(case.stream.table().labels, axis=0).argmin()]
     records = list(events.to_records(case.stream))
     for record in records:
-        record["peers"] |= {f"{weak} copy {i}": record["peers"][weak] for i in range(10)}
+        if entry := record["peers"].get(weak):
+            record["peers"] |= {f"{weak} copy {i}": entry for i in range(count)}
     return replace(case, stream=events.from_records(records))
 
 

@@ -1,7 +1,7 @@
 """Checks of arguments, made on the host. Values that are being traced pass unchecked."""
 
 import math
-from numbers import Integral
+from numbers import Integral, Real
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,12 @@ def count(name: str, value: object, low: int = 1, high: float = math.inf) -> Non
     if not isinstance(value, Integral) or not low <= int(value) <= high:
         span = f"of at least {low}" if high == math.inf else f"from {low} to {high:,}"
         raise InputError(f"{name} is {excerpt(value)}. Give a whole number {span}.")
+
+
+def number(name: str, value: object, low: float, high: float) -> None:
+    if not isinstance(value, Real | np.bool_):
+        raise InputError(f"{name} is {excerpt(value)}. Give a number from {low:g} to {high:g}.")
+    within(name, float(value), low, high)
 
 
 def shape(name: str, value: ArrayLike, **axes: int | None) -> None:

@@ -29,17 +29,22 @@ def pytest_configure():
 
 
 @pytest.fixture(scope="session")
-def real_stream():
+def public():
+    """The path of a public file, such as streams/mmlu_pro.jsonl.gz."""
+
+    def find(name):
+        if not (path := Path(os.environ.get("SIGMAMEM_DATA", "nowhere"), name)).exists():
+            pytest.skip(f"set SIGMAMEM_DATA to a folder that holds {name}")
+        return path
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def real_stream(public):
     from sigmamem_jax.events import read_events
 
-    @functools.cache
-    def read(name):
-        path = Path(os.environ.get("SIGMAMEM_DATA", ""), "streams", f"{name}.jsonl.gz")
-        if not path.is_file():
-            pytest.skip("set SIGMAMEM_DATA to a folder that holds the public streams in streams/")
-        return read_events(path)
-
-    return read
+    return functools.cache(lambda name: read_events(public(f"streams/{name}.jsonl.gz")))
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@ import csv
 import json
 import subprocess
 import sys
+from unittest.mock import ANY
 
 import numpy as np
 import pytest
@@ -24,7 +25,7 @@ def test_json_and_sheets_hold_what_the_library_gives(sigmamem, tmp_path):
     )
     expected = evaluate(from_records(RECORDS), decay=0.5, keep_estimates=True)
     assert (code, err) == (0, "")
-    assert json.loads(out) == expected.summary()
+    assert json.loads(out) == expected.summary() | {"input": ANY}
     assert (
         expected.accuracy["paper_route"] != evaluate(from_records(RECORDS)).accuracy["paper_route"]
     )
@@ -93,7 +94,7 @@ def test_bad_input_gives_one_message_and_status_2(sigmamem, tmp_path, arguments,
 def test_the_demo_beats_its_best_model_and_exports_what_it_replays(sigmamem):
     found = json.loads(sigmamem("demo --json --export demo.jsonl")[1])
     assert found["accuracy"]["route"] > found["accuracy"]["best_fixed"] + 0.15
-    assert json.loads(sigmamem("evaluate demo.jsonl --json")[1]) == found
+    assert json.loads(sigmamem("evaluate demo.jsonl --json")[1]) == found | {"input": ANY}
     assert "route mostly asked" in sigmamem("demo")[1]
 
 

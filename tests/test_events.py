@@ -9,7 +9,7 @@ import pytest
 
 from sigmamem_jax import events
 from sigmamem_jax.errors import InputError
-from sigmamem_jax.events import canonical, from_records, jsonl, read_events, to_records
+from sigmamem_jax.events import canonical, from_records, limits, read_events, to_records
 
 RECORDS = [
     {
@@ -49,8 +49,12 @@ def read(tmp_path, content):
         gzip.compress(TEXT.encode("utf-16"), mtime=0),
         TEXT.replace("null", "NaN").replace("true", "1.0").replace("false", "0"),
         TEXT.replace('"391"', "391"),
+        TEXT.encode("utf-16-le"),
+        json.dumps(RECORDS),
+        json.dumps({"events": RECORDS}, indent=2),
+        "".join(json.dumps(record, indent=2) + "\n" for record in RECORDS),
     ],
-    ids=range(12),
+    ids=range(16),
 )
 def test_a_file_as_people_save_it_reads_like_the_clean_one(tmp_path, content):
     assert list(to_records(read(tmp_path, content))) == RECORDS
@@ -99,14 +103,12 @@ def test_an_answer_is_spoken_for_by_its_commonest_spelling():
         ('{"id": ' + "9" * 5000 + "}", "too many digits"),
         ("[" * 100_000, "nested over 100"),
         ('{"peers": {"a": {"answer": ' + "[" * 101 + "]" * 101 + "}}}", "nested over 100"),
-        (b'{"task": "caf\xe9"}', "column 14 is not UTF-8"),
     ],
-    ids=range(19),
+    ids=range(18),
 )
 def test_a_bad_line_gives_its_file_number_and_cause(tmp_path, line, cause):
-    line = line if isinstance(line, bytes) else line.encode()
     with pytest.raises(InputError, match=r"events\.jsonl, line 3: .*" + re.escape(cause)):
-        read(tmp_path, GOOD.encode() + b"\n\n" + line + b"\n" + GOOD.encode())
+        read(tmp_path, f"{GOOD}\n\n{line}\n{GOOD}")
 
 
 def test_unreadable_files_are_named(tmp_path, monkeypatch):
@@ -116,7 +118,7 @@ def test_unreadable_files_are_named(tmp_path, monkeypatch):
         read(tmp_path, "\n")
     with pytest.raises(InputError, match="cut short or damaged"):
         read(tmp_path, gzip.compress(TEXT.encode())[:-12])
-    monkeypatch.setattr(jsonl, "MAX_LINE_CHARACTERS", 50)
+    monkeypatch.setattr(limits, "LINE_CHARACTERS", 50)
     with pytest.raises(InputError, match="line 1: the line is over 50"):
         read(tmp_path, TEXT)
 

@@ -6,14 +6,28 @@ from typing import Annotated
 import typer
 
 from sigmamem_jax import __version__
-from sigmamem_jax.cli import decide, demo, evaluate, inspect, simulate, store, terminal, train
+from sigmamem_jax.cli import (
+    convert,
+    decide,
+    demo,
+    errand,
+    evaluate,
+    inspect,
+    simulate,
+    store,
+    terminal,
+    train,
+)
 from sigmamem_jax.errors import InputError
+from sigmamem_jax.texts import printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(demo.demo)
 app.command()(evaluate.evaluate)
+app.command()(convert.convert)
 app.command()(simulate.simulate)
 app.add_typer(train.app, name="train")
+app.add_typer(errand.app, name="errand")
 for _command in (
     store.init,
     store.learn,
@@ -46,5 +60,5 @@ def main() -> None:
     try:
         app(prog_name="sigmamem")
     except InputError as error:
-        print(f"sigmamem: {terminal.printable(str(error))}", file=sys.stderr)
+        print(f"sigmamem: {printable(str(error))}", file=sys.stderr)
         sys.exit(2)

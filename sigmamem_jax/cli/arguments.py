@@ -40,7 +40,7 @@ def pairs(what: str, texts: Sequence[str]) -> dict[str, str]:
     for text in texts:
         name, equals, value = text.partition("=")
         if not equals:
-            raise InputError(f"{what} is {excerpt(text)}. Write the peer, then =, then the value.")
+            raise InputError(f"{what} is {excerpt(text)}. Write the name, then =, then the value.")
         if found.setdefault(name, value) != value:
             raise InputError(f"{what} is given twice for {excerpt(name)}. Keep one.")
     return found
@@ -94,6 +94,9 @@ def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None])
 
 
 def _same_file(first: Path, second: Path) -> bool:
+    if second.is_dir():  # of which every file but a report is read
+        read = first.exists() and first.suffix != ".html"
+        return read and first.resolve().is_relative_to(second.resolve())
     if first.exists() and second.exists():
         return first.samefile(second)
     return first.resolve() == second.resolve()

@@ -9,8 +9,8 @@ from typer import Argument, Option
 from sigmamem_jax.cli import arguments, portraits, requests
 from sigmamem_jax.cli.options import AsJson, Encoder, Store
 from sigmamem_jax.cli.requests import Request, field
-from sigmamem_jax.cli.terminal import printable
 from sigmamem_jax.errors import InputError, excerpt
+from sigmamem_jax.texts import printable
 
 if TYPE_CHECKING:
     from sigmamem_jax import SigmaMem

@@ -4,22 +4,24 @@ import json
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
 from sigmamem_jax.cli import arguments, runtime, tables, terminal
+from sigmamem_jax.cli.logs import Logs, arranged, takes_logs, tell
 from sigmamem_jax.errors import InputError
+from sigmamem_jax.texts import printable
 
 _MEMORY, _TRAINED, _COST, _OUTPUT = "Memory", "Trained parts", "Cost and confidence", "Output"
+_MOST_ENTRIES_FOR_A_FREE_CURVE = 2_000_000  # in a report, without --cost-curve
 
 
 def _option(panel: str, metavar: str | None, text: str, *flags: str) -> Any:
     return Option(*flags, metavar=metavar, help=text, rich_help_panel=panel)
 
 
+@takes_logs
 def evaluate(
-    files: Annotated[
-        list[Path], Argument(metavar="FILE...", help="Events as JSON lines, plain or gzip.")
-    ],
+    logs: Logs,
     rules: Annotated[
         str, _option(_MEMORY, "NAMES", "all, paper, or a list such as route,vote,best_fixed.")
     ] = "all",
@@ -46,7 +48,10 @@ def evaluate(
     feedback: Annotated[
         str, _option(_MEMORY, "MODE", "The labels seen: full, chosen, or a fraction of events.")
     ] = "full",
-    seed: Annotated[int, _option(_MEMORY, "N", "For exploring, and which events are graded.")] = 0,
+    seed: Annotated[int, _option(_MEMORY, "N", "For exploring, shuffling and grading.")] = 0,
+    shuffle: Annotated[
+        bool, _option(_MEMORY, None, "For a log that is grouped by topic.", "--shuffle")
+    ] = False,
     decay: Annotated[
         float | None,
         _option(_MEMORY, "X", "Of the published rules, from 0 to 1."),
@@ -72,6 +77,9 @@ def evaluate(
     abstain_below: Annotated[
         float | None, _option(_COST, "X", "Withhold decisions of less confidence, from 0 to 1.")
     ] = None,
+    report: Annotated[
+        Path | None, _option(_OUTPUT, "OUT.html", "Write a page of results and charts.")
+    ] = None,
     decisions: Annotated[
         Path | None, _option(_OUTPUT, "OUT.csv", "Write each event's decisions.")
     ] = None,
@@ -87,19 +95,24 @@ def evaluate(
     arguments.check_one_source(encoder, vectors)
     if (max_tokens is not None or dtype != "float32") and not (judge or steering):
         raise InputError("--max-tokens and --dtype are for a judge. Add --judge, or drop them.")
-    arguments.check_outputs([decisions, estimates], [*files, vectors])
+    arguments.check_outputs([report, decisions, estimates], [*logs.paths, vectors])
+    stream = logs.read(keep_responses=bool(judge or steering))
+    stream, own = arranged(stream, vectors, seed if shuffle else None)
     runtime.prepare()
-    from sigmamem_jax import evaluation, events
+    from sigmamem_jax import evaluation
     from sigmamem_jax.cli import sheets
     from sigmamem_jax.evaluation import lineup, models
 
-    stream = events.read_events(*files)
+    if not as_json:
+        tell(stream)
     if cost_curve:
         lineup.require_costs(stream)  # now, and not after the first pass
+    elif report and len(stream.entries.peer) <= _MOST_ENTRIES_FOR_A_FREE_CURVE:
+        cost_curve = bool((stream.mean_costs() >= 0).all()) and len(set(stream.mean_costs())) > 1
     trained = models.load(head, judge, steering, max_tokens, dtype)
     shared = {
         "encoder": encoder,
-        "vectors": vectors and arguments.vectors(vectors, len(stream)),
+        "vectors": own,
         "feedback": arguments.feedback(feedback),
         "seed": seed,
         "rank": rank,
@@ -127,6 +140,10 @@ def evaluate(
         sheets.write_decisions(result, decisions)
     if estimates:
         sheets.write_estimates(result, estimates)
+    if report:
+        from sigmamem_jax.report import write_report
+
+        write_report(result, report, cost_curve=curve)
     summary = result.summary()
     if curve:
         summary["cost_curve"] = [
@@ -134,6 +151,8 @@ def evaluate(
             for budget, cost, accuracy in zip(*curve, strict=True)
         ]
     if as_json:
-        print(json.dumps(summary))
+        print(json.dumps(summary | {"input": stream.origin.summary()}))
     else:
         tables.print_summary(terminal.console(), summary)
+        if report:
+            print(f"\nWrote {printable(str(report))}.")

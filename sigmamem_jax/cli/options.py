@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 Store = Annotated[Path, Argument(metavar="STORE", help="The memory's folder.")]
-Files = Annotated[list[Path], Argument(metavar="FILE...", help="Events as JSON lines.")]
 Encoder = Annotated[str | None, Option(metavar="MODEL", help="hashed, or a hub name or folder.")]
 Vectors = Annotated[Path | None, Option(metavar="FILE.npy", help="Your own task vectors.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+Shuffle = Annotated[bool, Option("--shuffle", help="For a log that is grouped by topic.")]

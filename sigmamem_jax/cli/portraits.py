@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from rich.padding import Padding
 
 from sigmamem_jax.cli import tables, terminal
-from sigmamem_jax.cli.terminal import printable
+from sigmamem_jax.texts import printable
 
 if TYPE_CHECKING:
     from sigmamem_jax.online import Estimate, Profile, SigmaMem

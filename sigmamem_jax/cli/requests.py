@@ -86,7 +86,8 @@ def _handled(
 
 
 def _arrivals() -> Iterator[list[Placed]]:
-    from sigmamem_jax.events import jsonl
+    from sigmamem_jax.events.origin import Notes
+    from sigmamem_jax.events.readers import files, json_text
 
     waiting: queue.Queue[Placed | None] = queue.Queue(_MAX_GROUP)
     # A reader of its own: at exit, Python must not find a thread blocked in sys.stdin.
@@ -94,8 +95,9 @@ def _arrivals() -> Iterator[list[Placed]]:
 
     def read() -> None:
         try:
-            for place, request in jsonl.placed_values(source, "standard input"):
-                waiting.put((f"{place}: ", request))
+            with files.reporting(name := "standard input"):
+                for number, request in json_text.lines(files.Text(source, name, Notes())):
+                    waiting.put((f"{name}, line {number}: ", request))
         except InputError as error:
             waiting.put(("", error))
         finally:

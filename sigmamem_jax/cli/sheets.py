@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from sigmamem_jax.errors import InputError
+from sigmamem_jax import outputs
 from sigmamem_jax.evaluation import Evaluation
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
@@ -45,15 +45,13 @@ def write_estimates(result: Evaluation, path: Path) -> None:
 
 
 def _write(path: Path, header: list[str], rows: Iterable[Iterable[object]]) -> None:
-    try:
-        with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-            writer = csv.writer(file)
-            writer.writerow(header)
-            writer.writerows(map(_cell, row) for row in rows)
-    except OSError as error:
-        raise InputError(
-            f"{path}: cannot write it ({error.strerror}). Give another path."
-        ) from None
+    with (
+        outputs.replacing(path) as draft,
+        draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+    ):
+        writer = csv.writer(file)
+        writer.writerow(header)
+        writer.writerows(map(_cell, row) for row in rows)
 
 
 def _cell(value: object) -> str:

@@ -10,6 +10,7 @@ from typer import Argument, Option
 from sigmamem_jax.cli import arguments, runtime, tables, terminal
 from sigmamem_jax.cli.options import AsJson
 from sigmamem_jax.errors import InputError, excerpt
+from sigmamem_jax.texts import printable
 
 if TYPE_CHECKING:
     from sigmamem_jax.simulation import Simulation
@@ -42,6 +43,9 @@ def simulate(
             metavar="DIR", help="For checkpoints, figures and a plot. The same command resumes."
         ),
     ] = None,
+    report: Annotated[
+        Path | None, Option(metavar="OUT.html", help="Write a page of results and charts.")
+    ] = None,
     checkpoint_every: Annotated[
         int | None, Option(metavar="N", help="Events. Default: a tenth of them.")
     ] = None,
@@ -64,6 +68,7 @@ def simulate(
     flags = {"peers": peers, "events": events, "feedback": feedback}
     changes |= {name: value for name, value in flags.items() if value is not None}
     swept = {k: _value(f"[{v}]") for k, v in arguments.pairs("--sweep", sweep or []).items()}
+    arguments.check_outputs([report], [Path(world)])
     runtime.prepare()
     from sigmamem_jax import checks, simulation
 
@@ -75,7 +80,7 @@ def simulate(
         for taken in (out / "result.json", out / "curves.png"):
             if taken.exists():
                 raise InputError(f"{taken}: the simulation would replace it. Name another folder.")
-    with terminal.stages() as report:
+    with terminal.stages() as progress:
         result = simulation.simulate(
             made,
             rules=rules,
@@ -86,10 +91,10 @@ def simulate(
             devices=devices,
             out=out,
             checkpoint_every=checkpoint_every,
-            progress=lambda done, total: report("simulate", done, total, {}),
+            progress=lambda done, total: progress("simulate", done, total, {}),
         )
     if not process_id:
-        _deliver(result, out, as_json)
+        _deliver(result, out, report, as_json)
 
 
 def _value(text: str) -> Any:
@@ -104,7 +109,7 @@ def _value(text: str) -> Any:
         ) from None
 
 
-def _deliver(result: "Simulation", out: Path | None, as_json: bool) -> None:
+def _deliver(result: "Simulation", out: Path | None, report: Path | None, as_json: bool) -> None:
     from sigmamem_jax.storage import snapshots
 
     summary = result.summary()
@@ -117,7 +122,13 @@ def _deliver(result: "Simulation", out: Path | None, as_json: bool) -> None:
             (out / "result.json").write_text(json.dumps(summary, indent=1) + "\n")
             result.plot().savefig(out / "curves.png", dpi=110)
         if not as_json:
-            print(f"Wrote {terminal.printable(str(out / 'curves.png'))} and result.json.")
+            print(f"Wrote {printable(str(out / 'curves.png'))} and result.json.")
+    if report:
+        from sigmamem_jax.report import write_report
+
+        write_report(result, report)
+        if not as_json:
+            print(f"Wrote {printable(str(report))}.")
 
 
 def _print(summary: dict[str, Any], resumed_from: int) -> None:

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from sigmamem_jax.cli import arguments, portraits, runtime, terminal
-from sigmamem_jax.cli.options import AsJson, Encoder, Files, Store, Vectors
+from sigmamem_jax.cli.logs import Logs, arranged, takes_logs, tell
+from sigmamem_jax.cli.options import AsJson, Encoder, Shuffle, Store, Vectors
 from sigmamem_jax.errors import InputError
 
 if TYPE_CHECKING:
@@ -62,22 +63,23 @@ def init(
     portraits.print_store(memory, as_json)
 
 
+@takes_logs
 def learn(
     store: Store,
-    files: Files,
+    logs: Logs,
     feedback: Feedback = None,
     encoder: Encoder = None,
     head: Head = None,
     vectors: Vectors = None,
+    shuffle: Shuffle = False,
     as_json: AsJson = False,
 ) -> None:
     """Learn from logs of graded events, adding any peer that is new."""
     arguments.check_one_source(encoder, vectors)
     runtime.prepare()
-    from sigmamem_jax import events
-
-    stream = events.read_events(*files)
-    own = None if vectors is None else arguments.vectors(vectors, len(stream))
+    stream, own = arranged(logs.read(), vectors, 0 if shuffle else None)
+    if not as_json:
+        tell(stream)
     settings: dict[str, Any] = {"feedback": feedback or "chosen", "encoder": encoder, "head": head}
     with _opened(store, **settings) as (memory, created):
         if not created and (head or feedback not in (None, memory.settings.feedback)):
@@ -88,7 +90,8 @@ def learn(
         with terminal.progress(len(stream)) as progress:
             memory.learn(stream, vectors=own, progress=lambda count: progress("replay", count))
     if as_json:
-        print(json.dumps({"learned": len(stream)} | portraits.summary(memory)))
+        learned = {"learned": len(stream), "input": stream.origin.summary()}
+        print(json.dumps(learned | portraits.summary(memory)))
     else:
         print(f"Learned {len(stream):,} events.")
         portraits.print_store(memory, as_json)

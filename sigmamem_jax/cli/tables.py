@@ -5,7 +5,7 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
-from sigmamem_jax.cli.terminal import printable
+from sigmamem_jax.texts import printable
 
 _MAX_DOMAINS = 40
 _ROUTES = ("route", "paper_route", "beta", "best_fixed", "oracle")

@@ -3,7 +3,6 @@
 import io
 import sys
 import time
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -13,23 +12,12 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TaskID, TextColumn
 
 _SECONDS_A_LINE = 30
-_DIRECTION_OVERRIDES = "\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
 
 
 def console() -> Console:
     """Standard output, with nothing read as markup. A file or a pipe gets no narrow columns."""
     width = None if sys.stdout.isatty() else 100
     return Console(markup=False, emoji=False, highlight=False, width=width)
-
-
-def printable(text: str) -> str:
-    """The text, with anything that a terminal would act on spelled out."""
-    return "".join(
-        ascii(c)[1:-1]
-        if unicodedata.category(c) in ("Cc", "Cs") or c in _DIRECTION_OVERRIDES
-        else c
-        for c in text
-    )
 
 
 def tolerate_any_text() -> None:

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import shlex
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,7 +11,9 @@ import typer
 from typer import Option
 
 from sigmamem_jax.cli import arguments, runtime, terminal
-from sigmamem_jax.cli.options import AsJson, Encoder, Files, Vectors
+from sigmamem_jax.cli.logs import Logs, arranged, takes_logs, tell
+from sigmamem_jax.cli.options import AsJson, Encoder, Shuffle, Vectors
+from sigmamem_jax.texts import printable
 
 app = typer.Typer(no_args_is_help=True, help="Train a projection head, or a judge's steering.")
 
@@ -20,12 +23,12 @@ Steps = Annotated[int | None, Option(metavar="N", help="At most; training may st
 Batch = Annotated[int | None, Option(metavar="N", help="Examples a step, shared among devices.")]
 LearningRate = Annotated[float | None, Option(metavar="X", help="At its peak.")]
 Seed = Annotated[int | None, Option(metavar="N", help="For the split, the start and the order.")]
-Shuffle = Annotated[bool, Option("--shuffle", help="For a log that is grouped by topic.")]
 
 
 @app.command()
+@takes_logs
 def head(
-    files: Files,
+    logs: Logs,
     out: Out,
     form: Annotated[
         str | None, Option(metavar="NAME", help="general, or centroids as published.")
@@ -44,12 +47,12 @@ def head(
     """Learn each task's direction, the decay and the rate from graded events."""
     arguments.check_one_source(encoder, vectors)
     runtime.prepare()
-    from sigmamem_jax import events, training
+    from sigmamem_jax import training
 
     flags = {"steps": steps, "batch": batch, "learning_rate": learning_rate, "seed": seed}
     settings = _settings(training.HeadSettings, config, shuffle, form=form, rank=rank, **flags)
-    stream = events.read_events(*files)
-    own = None if vectors is None else arguments.vectors(vectors, len(stream))
+    stream, own = arranged(logs.read(), vectors, None)
+    tell(stream, sys.stderr if as_json else None)
     with terminal.stages() as progress:
         run = training.train_head(
             stream, out, settings, encoder=encoder or "hashed", vectors=own, progress=progress
@@ -59,8 +62,9 @@ def head(
 
 
 @app.command()
+@takes_logs
 def steering(
-    files: Files,
+    logs: Logs,
     judge: Annotated[str, Option(metavar="MODEL", help="A Llama, Qwen2 or Qwen3 name or folder.")],
     out: Out,
     head: Annotated[
@@ -86,13 +90,13 @@ def steering(
     """Learn to steer a frozen judge with the memory's readouts."""
     arguments.check_one_source(encoder, vectors)
     runtime.prepare()
-    from sigmamem_jax import events, training
+    from sigmamem_jax import training
 
     flags = {"steps": steps, "batch": batch, "learning_rate": learning_rate, "seed": seed}
     model = {"max_tokens": max_tokens, "dtype": dtype, "remat": remat or None}
     settings = _settings(training.SteeringSettings, config, shuffle, **flags, **model)
-    stream = events.read_events(*files)
-    own = None if vectors is None else arguments.vectors(vectors, len(stream))
+    stream, own = arranged(logs.read(keep_responses=True), vectors, None)
+    tell(stream, sys.stderr if as_json else None)
     source: dict[str, Any] = {"head": head, "encoder": encoder, "vectors": own}
     with terminal.stages() as progress:
         run = training.train_steering(
@@ -126,4 +130,4 @@ def _report(
     ]
     if summary["resumed_from"]:
         lines.insert(0, f"Resumed from step {summary['resumed_from']:,}.")
-    print("\n".join(map(terminal.printable, lines)))
+    print("\n".join(map(printable, lines)))

@@ -41,13 +41,13 @@ def blocks(
     draws = generator(seed).random((len(stream), DRAWS))
     graded = draws[:, 0] < _share_graded(feedback)
     if vectors is not None:
-        source = _given(stream, vectors)
+        source: Vectors = partial(_rows, encoders.checked_vectors(vectors, len(stream)))
         if head:
             head.encoder.require(encoders.OWN_VECTORS, "the head")
     elif head:
-        source = _encoded(stream, head.encoder.load(encoder, "the head"), progress)
+        source = partial(_encoded, stream, head.encoder.load(encoder, "the head"), progress)
     else:
-        source = _encoded(stream, encoders.load_encoder(encoder or "hashed"), progress)
+        source = partial(_encoded, stream, encoders.load_encoder(encoder or "hashed"), progress)
     return Blocks(stream, source, partial(Projector.for_rules, rank, head), graded, draws[:, 1])
 
 
@@ -67,11 +67,14 @@ def _share_graded(feedback: object) -> float:
     )
 
 
-def _encoded(stream: Stream, encoder: Encoder, progress: Progress | None) -> Vectors:
-    advance = None if progress is None else lambda count: progress("encode", count)
-    return lambda start, stop: encoders.encode_tasks(encoder, stream.tasks[start:stop], advance)
+def _encoded(
+    stream: Stream, encoder: Encoder, progress: Progress | None, start: int, stop: int
+) -> Float[np.ndarray, "events width"]:
+    advance = None if progress is None else partial(progress, "encode")
+    return encoders.encode_tasks(encoder, stream.tasks[start:stop], advance)
 
 
-def _given(stream: Stream, vectors: Float[ArrayLike, "events width"]) -> Vectors:
-    checked = encoders.checked_vectors(vectors, len(stream))
-    return lambda start, stop: checked[start:stop]
+def _rows(
+    vectors: Float[np.ndarray, "all width"], start: int, stop: int
+) -> Float[np.ndarray, "events width"]:
+    return vectors[start:stop]

@@ -37,17 +37,40 @@ def difference(
     return Estimate(mean, max(mean - half, -1), min(mean + half, 1))
 
 
+def unpaired_difference(first: float, second: float, events: int) -> Estimate:
+    """Of two accuracies, for when the events themselves are gone. It errs on the wide side."""
+    half = _Z * math.sqrt((first * (1 - first) + second * (1 - second) + 2 / events) / events)
+    return Estimate(first - second, first - second - half, first - second + half)
+
+
+def mean(runs: Float[np.ndarray, " runs"]) -> Estimate:
+    """With Student's interval, since seeds are often few. It needs two."""
+    from scipy.special import stdtrit
+
+    value = float(runs.mean())
+    half = float(stdtrit(len(runs) - 1, 0.975) * runs.std(ddof=1) / math.sqrt(len(runs)))
+    return Estimate(value, value - half, value + half)
+
+
 def calibration_sums(
     probabilities: Float[np.ndarray, "*shape"], labels: Float[np.ndarray, "*shape"]
-) -> Float[np.ndarray, "2 bins"]:
-    """Each bin's count and summed error, over the graded entries. Sums from blocks can be added."""
+) -> Float[np.ndarray, "3 bins"]:
+    """Each bin's count, probabilities and labels, if graded. Sums from blocks can be added."""
     graded = ~np.isnan(labels)
     probabilities, labels = probabilities[graded], labels[graded]
     bins = np.minimum((probabilities * _BINS).astype(int), _BINS - 1)
-    errors = np.bincount(bins, probabilities - labels, _BINS)
-    return np.stack([np.bincount(bins, minlength=_BINS), errors])
+    return np.stack([np.bincount(bins, summed, _BINS) for summed in (None, probabilities, labels)])
 
 
-def calibration_error(sums: Float[np.ndarray, "2 bins"]) -> float:
+def calibration_error(sums: Float[np.ndarray, "3 bins"]) -> float:
     """The expected calibration error, over ten bins of equal width."""
-    return float(np.abs(sums[1]).sum() / max(sums[0].sum(), 1))
+    return float(np.abs(sums[1] - sums[2]).sum() / max(sums[0].sum(), 1))
+
+
+def calibration_curve(
+    probabilities: Float[np.ndarray, "*shape"], labels: Float[np.ndarray, "*shape"]
+) -> tuple[Float[np.ndarray, " bins"], Float[np.ndarray, " bins"], Float[np.ndarray, " bins"]]:
+    """The mean probability, the mean label and the count of each bin that is not empty."""
+    sums = calibration_sums(probabilities, labels)
+    counts, stated, found = sums[:, sums[0] > 0]
+    return stated / counts, found / counts, counts

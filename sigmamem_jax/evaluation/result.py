@@ -1,6 +1,6 @@
 """The result of an evaluation, and its summary."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from sigmamem_jax.evaluation import metrics
+from sigmamem_jax.evaluation.blocks import Vectors
 from sigmamem_jax.evaluation.scoring import Record
 from sigmamem_jax.events import Stream
 from sigmamem_jax.policies.rule import is_route
@@ -26,6 +27,7 @@ class Evaluation:
     probabilities: Float[np.ndarray, "events peers"] | None = None  # NaN for an absent peer
     evidence: Float[np.ndarray, "events peers"] | None = None
     warnings: tuple[str, ...] = ()
+    vectors: Vectors | None = None  # gives those of the tasks from a start to a stop
 
     def __repr__(self) -> str:
         figures = ", ".join(f"{name}={value:.3f}" for name, value in self.accuracy.items())
@@ -124,8 +126,6 @@ class Evaluation:
         ungraded = {name: int(np.isnan(r.label).sum()) for name, r in self.records.items()}
         if counts := ", ".join(f"{name} {count:,}" for name, count in ungraded.items() if count):
             notes.append(f"Choices that have no label earn nothing: {counts}.")
-        if repeats := sum(count - 1 for count in Counter(self.stream.ids).values()):
-            notes.append(f"Events that repeat an earlier id: {repeats:,}. All were kept.")
         return notes
 
 

@@ -17,7 +17,7 @@ from sigmamem_jax.evaluation.models import HeadLike, JudgeLike, Models, Steering
 from sigmamem_jax.evaluation.replay import replay
 from sigmamem_jax.evaluation.result import Evaluation
 from sigmamem_jax.evaluation.scan import JUDGED
-from sigmamem_jax.events import Stream
+from sigmamem_jax.events import Stream, remarks
 from sigmamem_jax.nn import Encoder
 from sigmamem_jax.policies.periods import Decided
 
@@ -118,7 +118,7 @@ def evaluate(
             if keep_estimates:
                 estimates.append(np.where(table.present, [probabilities, evidence], np.nan))
 
-    records = {name: scoring.join(parts[name]) for name in names}
+    records = {name: scoring.join(parts.pop(name)) for name in names}
     kept = np.concatenate(estimates, axis=1) if estimates else (None, None)
     return Evaluation(
         stream,
@@ -128,6 +128,7 @@ def evaluate(
         kept[0],
         kept[1],
         _warnings(stream, records, budget, blind=vectors is None and not any(stream.tasks)),
+        blocks.vectors,
     )
 
 
@@ -191,9 +192,8 @@ def cost_curve(
 
 
 def _spanning_budgets(stream: Stream) -> Float[np.ndarray, " points"]:
-    priced = ~np.isnan(stream.entries.cost)
-    _, peer = np.unique(stream.entries.peer[priced], return_inverse=True)
-    means = np.bincount(peer, stream.entries.cost[priced]) / np.bincount(peer)
+    means = stream.mean_costs()
+    means = means[~np.isnan(means)]
     spacing = np.geomspace if means.min() > 0 else np.linspace
     return np.unique(spacing(means.min(), means.max(), _CURVE_POINTS))
 
@@ -211,7 +211,9 @@ def _warnings(
 ) -> tuple[str, ...]:
     warnings = []
     if blind:
-        warnings.append("No event has task text, so the memory is task-blind.")
+        warnings.append(remarks.TASK_BLIND)
+    if remarks.is_grouped(stream):
+        warnings.append(remarks.GROUPED)
     if budget is not None and (spent := np.nanmean(records["route"].cost)) > budget * 1.001:
         warnings.append(
             f"route spent {spent:.4g} a task, over the budget of {budget:.4g}: the peers "

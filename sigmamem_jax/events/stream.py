@@ -1,10 +1,13 @@
 """A stream of events in columns. Its size follows the entries present, not events × peers."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
+
+from sigmamem_jax.errors import InputError
+from sigmamem_jax.events.origin import Origin
 
 
 class Entries(NamedTuple):
@@ -44,6 +47,7 @@ class Stream:
     meanings: Int[np.ndarray, " answers"]  # equal for answers with the same canonical form
     offsets: Int[np.ndarray, " bounds"]  # event t has the entries offsets[t]:offsets[t + 1]
     entries: Entries
+    origin: Origin = field(default_factory=Origin)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -53,6 +57,19 @@ class Stream:
 
     def event_of_entries(self) -> Int[np.ndarray, " entries"]:
         return np.repeat(np.arange(len(self)), np.diff(self.offsets))
+
+    def mean_costs(self) -> Float[np.ndarray, " peers"]:
+        """NaN for a peer that never gave one."""
+        peer, cost = self.entries.peer, self.entries.cost
+        given = np.bincount(peer, ~np.isnan(cost), len(self.peers))
+        sums = np.bincount(peer, np.nan_to_num(cost), len(self.peers))
+        return sums / np.where(given, given, np.nan)
+
+    def random_order(self, seed: int = 0) -> Int[np.ndarray, " events"]:
+        """For `take`."""
+        if seed < 0:
+            raise InputError(f"seed is {seed}. Give a whole number of at least 0.")
+        return np.random.default_rng(seed).permutation(len(self))
 
     def replies(self, event: int) -> dict[int, tuple[str | None, str | None]]:
         """The response and the answer of each peer present, by its index."""

@@ -27,7 +27,7 @@ def choose_chunk_size(form: Form, events: int, peers: int, rank: int) -> int:
     elif size * peers <= 1 << 18:  # the state stays in cache, so a pass over it is cheap
         target = 64 if size < 512 else 128
     else:
-        target = min(max(2 ** round(math.log2(8 * math.sqrt(size))), 32), 512)
+        target = min(max(2 ** round(math.log2(4 * math.sqrt(size))), 32), 512)
     # Chunks of equal length waste less than one event a chunk on padding.
     return math.ceil(events / math.ceil(events / target)) if events else 1
 

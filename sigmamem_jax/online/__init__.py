@@ -1,7 +1,8 @@
 """The live memory: decide now, learn later, restart at any time."""
 
+from sigmamem_jax.evaluation.portraits import Trait
 from sigmamem_jax.online.memory import SigmaMem
-from sigmamem_jax.online.profile import PeerRecord, Profile, Trait
+from sigmamem_jax.online.profile import PeerRecord, Profile
 from sigmamem_jax.online.results import Decision, Estimate, Selection, Vote
 
 __all__ = [

@@ -42,11 +42,13 @@ def vote(
     event, reading = _enter(parts, task, peers, ballots.coded, id)
     estimates = Estimates(roster, event.present, reading.terms)
     if reading.vote < 0:
-        return Vote(event.id, None, 0.0, (), estimates)
+        return Vote(event.id, None, 0.0, (), (), estimates)
     speaker = roster.peers[reading.vote].serial
     slots = roster.slot_of[ballots.coded[0, ballots.coded[1] == speaker]]
     supporters = tuple(roster.names[slot] for slot in slots)
-    return Vote(event.id, ballots.written[speaker], reading.vote_confidence, supporters, estimates)
+    lineages = tuple(dict.fromkeys(roster[name].lineage or name for name in supporters))
+    answer, confidence = ballots.written[speaker], reading.vote_confidence
+    return Vote(event.id, answer, confidence, supporters, lineages, estimates)
 
 
 def start_selection(

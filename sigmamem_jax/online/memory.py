@@ -14,7 +14,7 @@ from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.evaluation import models
 from sigmamem_jax.evaluation.models import HeadLike, JudgeLike, SteeringLike
 from sigmamem_jax.events import Stream
-from sigmamem_jax.events.records import as_stream
+from sigmamem_jax.events.readers.reading import as_stream
 from sigmamem_jax.nn import Encoder
 from sigmamem_jax.online import deciding, profile, reports, saving, selection
 from sigmamem_jax.online.parts import Parts, Settings
@@ -26,7 +26,8 @@ from sigmamem_jax.online.selection import Bench
 from sigmamem_jax.online.tasks import Embedded, Embedder, Task
 from sigmamem_jax.online.warm_start import WarmStart
 from sigmamem_jax.storage import snapshots
-from sigmamem_jax.storage.snapshots import Folder
+from sigmamem_jax.storage.keeper import Keeper
+from sigmamem_jax.storage.snapshots import Folder, Snapshot
 
 
 class SigmaMem:
@@ -76,12 +77,12 @@ class SigmaMem:
         trained = models.load(head, judge, steering, cache=False)
         bench = Bench.of(trained.judge, trained.steering) if trained.judge else None
         embedder = Embedder.of(encoder, trained.head)
-        self._start(Parts.empty(settings, roster, embedder, trained.head, bench))
+        self._start(
+            Parts.empty(settings, roster, embedder, trained.head, bench), Keeper(saving.FORMAT)
+        )
 
-    def _start(self, parts: Parts) -> None:
-        self._parts, self._lock = parts, threading.RLock()
-        self._saving = threading.Lock()
-        self._generations: dict[Path, str] = {}  # what each folder held when we last saw it
+    def _start(self, parts: Parts, keeper: Keeper) -> None:
+        self._parts, self._keeper, self._lock = parts, keeper, threading.RLock()
 
     def __repr__(self) -> str:
         peers = excerpt(list(self.peers), 200)
@@ -306,26 +307,21 @@ class SigmaMem:
         If another writer has saved there since this memory last loaded from it or saved to it,
         that is an error, unless `overwrite`.
         """
-        folder = Path(path).expanduser().resolve()
-        with self._saving, snapshots.writing(folder), snapshots.locked(folder, create=True):
-            if not overwrite and folder in self._generations:
-                snapshots.require_unchanged(folder, saving.FORMAT, self._generations[folder])
+
+        def snapshot() -> Snapshot:
             with self._lock:
-                snapshot = saving.snapshot(self._parts)
-            self._generations[folder] = snapshots.save(folder, saving.FORMAT, snapshot)
+                return saving.snapshot(self._parts)
+
+        self._keeper.save(path, snapshot, overwrite)
 
     @classmethod
     def load(
         cls, path: Folder, *, encoder: str | Encoder | None = None, judge: str | None = None
     ) -> Self:
         """The memory saved there. Name the `encoder` or `judge` if it is your own or has moved."""
-        folder = Path(path).expanduser().resolve()
-        with snapshots.locked(folder):
-            stored = snapshots.load(path, saving.FORMAT)
-            generation = snapshots.current(folder, saving.FORMAT).name
-        memory = cls.__new__(cls)
-        memory._start(saving.restore(stored, f"the memory in {path}", encoder, judge))
-        memory._generations[folder] = generation
+        memory, keeper = cls.__new__(cls), Keeper(saving.FORMAT)
+        parts = saving.restore(keeper.load(path), f"the memory in {path}", encoder, judge)
+        memory._start(parts, keeper)
         return memory
 
     @classmethod

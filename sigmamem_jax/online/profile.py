@@ -8,14 +8,14 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from sigmamem_jax.evaluation.portraits import SHOWN, Portrait, Trait, portrait
 from sigmamem_jax.online.roster import Peer
 from sigmamem_jax.online.timeline import Timeline
 from sigmamem_jax.online.window import Event
-from sigmamem_jax.policies import tally, traits
+from sigmamem_jax.policies import tally
 from sigmamem_jax.policies.directions import Tasks
 
 RECENT_EVENTS = 1024  # from which examples are taken, and shared errors counted
-_SHOWN = 3
 _MIN_SHARED = 10
 
 
@@ -26,15 +26,6 @@ class PeerRecord(NamedTuple):
     labels: float
     cost: float | None
     lineage: str | None
-
-
-class Trait(NamedTuple):
-    """A kind of task on which a peer does clearly better, or worse, than it does on average."""
-
-    eigenvalue: float
-    accuracy: float
-    evidence: float
-    examples: tuple[str, ...]  # none if the memory keeps no text
 
 
 @dataclass(frozen=True)
@@ -65,36 +56,21 @@ def records(settled: Timeline) -> dict[str, PeerRecord]:
 
 def profile(settled: Timeline, peer: Peer) -> Profile:
     recent = list(islice(reversed(settled.window), RECENT_EVENTS))
-    found = _traits(settled, peer, [event for event in recent if event.text])
-    return Profile(
-        peer.name,
-        records(settled)[peer.name],
-        tuple(trait for trait in found if trait.eigenvalue > 0)[:_SHOWN],
-        tuple(trait for trait in found if trait.eigenvalue < 0)[:_SHOWN],
-        _errs_with(settled, peer, recent),
-    )
+    found = _portrait(settled, peer, [event for event in recent if event.text])
+    record, errs_with = records(settled)[peer.name], _errs_with(settled, peer, recent)
+    return Profile(peer.name, record, found.strengths, found.weaknesses, errs_with)
 
 
-def _traits(settled: Timeline, peer: Peer, events: list[Event]) -> list[Trait]:
-    tasks, slot = settled.engine.state.default.memory.tasks, settled.roster.slot_of[peer.serial]
-    columns = np.asarray(tasks.packed)[:, :, 2 * slot : 2 * slot + 2]
-    found = jax.device_get(traits.traits(tasks._replace(packed=columns)))  # type: ignore[arg-type]
-    likeness = np.zeros((0, len(found.values)))
+def _portrait(settled: Timeline, peer: Peer, events: list[Event]) -> Portrait:
+    tasks = settled.engine.state.default.memory.tasks
+    directions = np.zeros((0, tasks.rank))
     if events:
         coordinates = np.zeros((RECENT_EVENTS, settled.projector.rank), np.float32)
         coordinates[: len(events)] = settled.projector.project(np.stack([e.vector for e in events]))
         seen = Tasks(*jax.device_put((coordinates, settled.projector.variances[None])))
         directions = np.asarray(settled.engine.rules.default.forecaster.directions(seen))
-        likeness = (directions[: len(events)] @ found.directions.T) ** 2
-    return [
-        Trait(
-            float(found.values[k]),
-            float(found.accuracies[k]),
-            float(found.evidence[k]),
-            tuple(dict.fromkeys(str(events[t].text) for t in np.argsort(-likeness[:, k])))[:_SHOWN],
-        )
-        for k in np.flatnonzero(found.clear)
-    ]
+    texts = [str(event.text) for event in events]
+    return portrait(tasks, settled.roster.slot_of[peer.serial], directions[: len(events)], texts)
 
 
 def _errs_with(settled: Timeline, peer: Peer, events: list[Event]) -> dict[str, float]:
@@ -111,4 +87,4 @@ def _errs_with(settled: Timeline, peer: Peer, events: list[Event]) -> dict[str, 
             correlation = float(np.corrcoef(shared)[0, 1])
             if correlation > 2 / np.sqrt(shared.shape[1]):
                 found[other.name] = correlation
-    return dict(sorted(found.items(), key=lambda item: -item[1])[: 2 * _SHOWN])
+    return dict(sorted(found.items(), key=lambda item: -item[1])[: 2 * SHOWN])

@@ -79,6 +79,7 @@ class Vote:
     answer: str | None
     confidence: float  # the probability that it is right
     supporters: tuple[str, ...]
+    lineages: tuple[str, ...]  # theirs, each once; a peer with none is its own
     estimates: Mapping[str, Estimate] = field(repr=False)
 
 

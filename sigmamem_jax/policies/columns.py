@@ -61,7 +61,7 @@ class Columns:
 
         return self.with_own(state, self._each(joined, rows))
 
-    def _each(self, function: Callable[..., Array], own: list[Array]) -> list[Array]:
+    def _each(self, function: Callable[..., Any], own: list[Array]) -> list[Any]:
         pairs = zip(self.axes, self._of_one, strict=True)
         places = [(axis, one.shape) for axis, one in pairs if axis is not None]
         return [function(leaf, *place) for leaf, place in zip(own, places, strict=True)]

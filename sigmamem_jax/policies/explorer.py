@@ -41,7 +41,7 @@ class Explorer(Forecaster):
         # Near an even chance, the log-odds are twice the expected outcome.
         signals = jnp.concatenate([2 * belief.outcome[None], recent])
         mixed, log_odds = mixture.step(
-            state.mixture, signals, batch.labels, batch.present, batch.live
+            state.mixture, signals, batch.labels, batch.present, batch.live, batch.weights
         )
 
         # As in MOSS, the bonus falls away for a peer that has had more than its share of trials.

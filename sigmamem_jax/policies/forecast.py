@@ -60,7 +60,7 @@ class Forecaster:
         on_task = _shift(similar.rates(record, _TASK_PRIOR), record)
         signals = jnp.concatenate([_log_odds(record)[None], on_task, recent])
         mixed, log_odds = mixture.step(
-            state.mixture, signals, batch.labels, batch.present, batch.live
+            state.mixture, signals, batch.labels, batch.present, batch.live, batch.weights
         )
         return Memory(tasks, blind, mixed), Forecast(log_odds, evidence)
 
@@ -99,7 +99,9 @@ class Forecaster:
     ) -> tuple[tally.Tally, tally.Sums, Float[Array, "events peers"]]:
         """Also the evidence, scaled so that a fresh label on this very task would count 1."""
         directions, decays = self.directions(batch.tasks), self._decays(batch)
-        tasks, sums = tally.replay(state.tasks, directions, batch.labels, decays, batch.live)
+        tasks, sums = tally.replay(
+            state.tasks, directions, batch.labels, decays, batch.live, batch.weights
+        )
         likeness_to_itself = jnp.sum(directions**2, axis=1, keepdims=True) ** 2
         return tasks, sums, sums.labels[0] / jnp.maximum(likeness_to_itself, 1e-12)
 
@@ -109,7 +111,9 @@ class Forecaster:
         """Each peer's long record, and how far each recent horizon departs from it."""
         decays = jnp.append(self._decays(batch)[0], jnp.array(self.recent_decays, jnp.float32))
         no_task = jnp.ones_like(batch.labels[:, :1])
-        blind, sums = tally.replay(state.blind, no_task, batch.labels, decays, batch.live)
+        blind, sums = tally.replay(
+            state.blind, no_task, batch.labels, decays, batch.live, batch.weights
+        )
         pooled = tally.Sums(*(s[:1].sum(axis=2, keepdims=True) for s in sums))
         pool = pooled.rates(jnp.full_like(pooled.labels[0], 0.5), 2.0)[0]
         record = sums.rates(jnp.broadcast_to(pool, batch.labels.shape), _RECORD_PRIOR)[0]

@@ -34,6 +34,7 @@ def step(
     labels: Float[Array, "events peers"],
     present: Bool[Array, "events peers"],
     live: Live | None = None,
+    weights: Float[Array, " events"] | None = None,
 ) -> tuple[Mixture, Float[Array, "events peers"]]:
     """The log-odds of each peer being right. Labels are gathered, and take effect at `refresh`."""
     # What a signal says of the task (its mean over the peers) is weighed apart from the rest.
@@ -43,7 +44,9 @@ def step(
     if live is not None and live.graded is not None:
         signals, labels = signals[:, :, live.graded[0]], labels[:, live.graded[0]]
         labels = jnp.where(live.graded >= 0, labels, jnp.nan)
-    return _gather(state, signals - mean, mean, labels, live), log_odds
+    weights = jnp.ones_like(labels[:, 0]) if weights is None else weights
+    weights *= 1 if live is None else live.weight(DECAY)
+    return _gather(state, signals - mean, mean, labels, weights[:, None]), log_odds
 
 
 def refresh(state: Mixture, prior: Float[Array, " signals"], strength: float) -> Mixture:
@@ -70,15 +73,14 @@ def _gather(
     own: Float[Array, "signals events peers"],
     mean: Float[Array, "signals events 1"],
     labels: Float[Array, "events peers"],
-    live: Live | None,
+    weights: Float[Array, "events 1"],
 ) -> Mixture:
     features = jnp.concatenate([own, jnp.broadcast_to(mean, own.shape), jnp.ones_like(own[:1])])
     log_odds, graded = _weighed(state.weights, own, mean), ~jnp.isnan(labels)
     predicted = jax.nn.sigmoid(log_odds)
     variance = jnp.where(graded, jnp.maximum(predicted * (1 - predicted), _MIN_VARIANCE), 0)
     target = variance * log_odds + jnp.where(graded, labels - predicted, 0)
-    if live is not None:
-        variance, target = live.weight(DECAY) * variance, live.weight(DECAY) * target
+    variance, target = weights * variance, weights * target
     curvature = state.curvature + contract("ftp,gtp->fg", features * variance[None], features)
     moment = state.moment + contract("ftp,tp->f", features, target)
     return Mixture(state.weights, curvature, moment)

@@ -48,9 +48,8 @@ class Batch(NamedTuple):
     kinds: Int[Array, "events peers"]  # a hash of what kind of answer it is
     chance: Float[Array, " events"]  # uniform on [0, 1), for rules that explore
     live: Live | None = None
-    members: Int[Array, "events peers"] | None = (
-        None  # if columns are slots: who is in each, in order
-    )
+    members: Int[Array, "events peers"] | None = None  # if columns are slots: who is in each
+    weights: Float[Array, " events"] | None = None  # of labels that were chosen for grading
 
     @property
     def graded(self) -> Bool[Array, "events peers"]:
@@ -86,6 +85,7 @@ class Decisions(NamedTuple):
     probabilities: Float[Array, "events peers"] | None = None
     evidence: Float[Array, "events peers"] | None = None
     terms: Terms | None = None
+    graded: Bool[Array, " events"] | None = None  # whether the rule bought the labels
 
 
 class Rule:

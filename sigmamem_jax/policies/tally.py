@@ -54,19 +54,21 @@ def replay(
     labels: Float[Array, "events peers"],
     decays: Float[Array, " horizons"],
     live: Live | None = None,
+    weights: Float[Array, " events"] | None = None,
 ) -> tuple[Tally, Sums]:
     """Read and then write each event."""
+    columns = _columns(labels) if weights is None else weights[:, None] * _columns(labels)
     if live is None:
         # The form for tiny pools would take longer to compile than it saves on a period.
         form: Form = "chunked" if len(directions) > 1 else "recurrent"
         state, scores = jax.vmap(
-            lambda s, d: competence.replay(s, directions, _columns(labels), d, form=form)
+            lambda s, d: competence.replay(s, directions, columns, d, form=form)
         )(Competence(_fold(tally)), decays)
         after = Tally(state.packed)
     else:
         scores = jnp.stack([recurrent.read(packed, directions[0]) for packed in tally.packed])
         scores = _fold(Tally(scores[:, None], tally.scale))
-        after = _write_live(tally, directions[0], labels, decays, live)
+        after = _write_live(tally, directions[0], columns, decays, live)
     outcomes, counts = _parted(scores)
     return after, Sums(outcomes, jnp.maximum(counts, 0))
 
@@ -160,7 +162,7 @@ def _columns(labels: Float[Array, "events peers"]) -> Float[Array, "events colum
 def _write_live(
     tally: Tally,
     direction: Float[Array, " rank"],
-    labels: Float[Array, "1 peers"],
+    columns: Float[Array, "1 columns"],
     decays: Float[Array, " horizons"],
     live: Live,
 ) -> Tally:
@@ -172,8 +174,8 @@ def _write_live(
         weights /= scale
     written = weights[:, None, None] * packing.outer(direction[None])[None]
     if live.graded is None:
-        return Tally(packed + written * _columns(labels)[None], scale)
-    columns, peers = _columns(labels), live.graded[0]
+        return Tally(packed + written * columns[None], scale)
+    peers = live.graded[0]
 
     # A scatter along the last axis would copy the whole tally, twice.
     def write(place: Array, packed: Array) -> Array:

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from numbers import Real
 from pathlib import Path
 from typing import Any, Self
 
@@ -69,9 +68,7 @@ class World:
         for name, limits in _COUNTS.items():
             checks.count(name, getattr(self, name), *limits)
         for name in KNOBS:
-            if not isinstance(value := getattr(self, name), Real):
-                raise InputError(f"{name} is {excerpt(value)}. Give a number from 0 to 1.")
-            checks.within(name, float(value), 0, 1)
+            checks.number(name, getattr(self, name), 0, 1)
         if self.present is not None:
             checks.count("present", self.present, high=self.peers)
         if self.feedback not in ("full", "chosen"):

@@ -106,7 +106,7 @@ def require_unchanged(folder: Path, kind: Format, generation: str) -> None:
     if exists(folder) and current(folder, kind).name != generation:
         raise InputError(
             f"{folder}: another writer has saved there since this {kind.name} did or was loaded, "
-            "and saving would lose that. Take turns with SigmaMem.open, save to another folder, "
+            "and saving would lose that. Take turns by using open, save to another folder, "
             "or pass overwrite=True."
         )
 

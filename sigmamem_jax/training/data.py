@@ -11,7 +11,7 @@ from sigmamem_jax.errors import InputError
 from sigmamem_jax.events import Stream
 from sigmamem_jax.training.settings import Settings
 
-Data = Stream | Iterable[Mapping[str, Any]]
+Data = Stream | Iterable[Mapping[str, Any]] | Any  # or anything that `read_events` takes
 Events = Int[np.ndarray, " events"]
 
 _MIN_EVENTS = 4
@@ -34,7 +34,7 @@ def split(stream: Stream, vectors: Float[np.ndarray, "events width"], settings: 
     draws = np.array([int.from_bytes(hashlib.sha256(key).digest()[:4]) for key in keys]) / 2**32
     order = np.arange(len(stream))
     if settings.shuffle:
-        order = np.random.default_rng(settings.seed).permutation(order)
+        order = stream.random_order(settings.seed)
     held = draws[order] < settings.validation
     made = Split(order, order[~held], order[held])
     useful = contested(stream)

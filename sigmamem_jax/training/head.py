@@ -11,7 +11,7 @@ import optax
 from jaxtyping import Array, ArrayLike, Float, Int, UInt8
 
 from sigmamem_jax.events import Stream
-from sigmamem_jax.events.records import as_stream
+from sigmamem_jax.events.readers.reading import as_stream
 from sigmamem_jax.nn import encoder as encoders
 from sigmamem_jax.nn.encoder import Encoder, Identity
 from sigmamem_jax.nn.head import MAX_HORIZON, Head, unit

@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from sigmamem_jax.evaluation import judging
 from sigmamem_jax.events import Stream
-from sigmamem_jax.events.records import as_stream
+from sigmamem_jax.events.readers.reading import as_stream
 from sigmamem_jax.kernels.precision import contract
 from sigmamem_jax.nn import judge as judges
 from sigmamem_jax.nn.decoder import Decoder

@@ -1,0 +1,109 @@
+"""An item with its versions and its history, and what the `Revalidator` says of one."""
+
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from sigmamem_jax import checks
+from sigmamem_jax.errors import InputError, excerpt
+from sigmamem_jax.revalidation import Terms
+
+Grade = Literal["proxy", "retest", "repair"]
+GRADES: tuple[Grade, ...] = ("proxy", "retest", "repair")
+KEPT_OBSERVATIONS = 200  # an item; its versions are all kept
+
+
+class Entry(NamedTuple):
+    """A line of an item's history."""
+
+    step: int
+    version: int
+    event: str  # added, repaired, retired; receipt, proxy, retest; shelved, restored
+    stale: bool | None = None
+    text: str | None = None  # of a new version
+
+
+@dataclass(frozen=True)
+class Status:
+    """An item now, with the terms of its index."""
+
+    text: str
+    version: int
+    state: Literal["in service", "abeyant", "retired"]
+    stale: float  # the belief that it is
+    usage: float  # uses a step
+    horizon: float  # the steps for which a check's result should hold
+    index: float  # the best return on an action spent on it
+    wage: float  # what that has to clear
+
+
+class Check(NamedTuple):
+    """An errand that has been paid for. Hand it back to `report`, or to `repair`."""
+
+    item: str
+    version: int
+    grade: Grade
+    cost: float
+    why: str
+    number: int
+
+
+@dataclass
+class Item:
+    name: str
+    column: int
+    atoms: tuple[str, ...]
+    terms: Terms
+    versions: list[Entry] = field(default_factory=list)
+    observations: deque[Entry] = field(default_factory=lambda: deque(maxlen=KEPT_OBSERVATIONS))
+    out: Check | None = None  # and not reported yet
+    sent_at: int = 0
+
+    @property
+    def version(self) -> int:
+        return self.versions[-1].version
+
+    @property
+    def retired(self) -> bool:
+        return self.versions[-1].event == "retired"
+
+    @property
+    def text(self) -> str:
+        return next(entry.text for entry in reversed(self.versions) if entry.text is not None)
+
+    def history(self) -> list[Entry]:
+        entries = [*self.versions, *self.observations]
+        return sorted(entries, key=lambda e: (e.version, e.event == "retired", e.step))
+
+
+def why(grade: Grade, status: Status) -> str:
+    doubt = "is known to be stale" if grade == "repair" else f"is {status.stale:.0%} likely stale"
+    return (
+        f"It {doubt}, is needed in {status.usage:.1%} of steps, and should then hold for "
+        f"{status.horizon:,.0f} steps: an action on it returns {status.index:.2f}, against a wage "
+        f"of {status.wage:.2f}."
+    )
+
+
+def terms(
+    loss: float,
+    gain: float,
+    cost: float,
+    repair: float,
+    proxy: tuple[float, float] | None,
+    cap: float,
+) -> Terms:
+    if proxy is not None and not (isinstance(proxy, tuple | list) and len(proxy) == 2):
+        raise InputError(
+            f"proxy is {excerpt(proxy)}. Give its cost and accuracy, as in (0.25, 0.85)."
+        )
+    proxy_cost, accuracy = proxy or (cost, 0.5)
+    checks.number("the proxy's accuracy", accuracy, 0.5, 0.9999)
+    costs = {"cost": cost, "repair_cost": repair, "the proxy's cost": proxy_cost}
+    for name, value in ({"loss": loss, "gain": gain} | costs).items():
+        checks.number(name, value, 1e-6, 1e9)
+    if 0 < cap < max(costs.values()):
+        raise InputError(
+            f"a cost of {max(costs.values()):g} never fits in a budget of {cap:g}. Raise that."
+        )
+    return Terms(*map(float, (loss, gain, cost, repair, proxy_cost, accuracy)))

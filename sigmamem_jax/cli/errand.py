@@ -1,0 +1,105 @@
+"""`sigmamem errand simulate`."""
+
+import json
+import math
+from itertools import groupby
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from sigmamem_jax.cli import runtime, tables, terminal
+from sigmamem_jax.cli.options import AsJson
+from sigmamem_jax.errors import InputError, excerpt
+from sigmamem_jax.texts import printable
+
+app = typer.Typer(no_args_is_help=True, help="Decide which remembered facts to check again.")
+
+_WORLDS = "steady, mixed, bursts, use, or a CSV file of real changes: step, item, event."
+_SHARES = {"success": "success", "success_when_served": "when served", "stale_use": "stale use"}
+
+
+@app.command()
+def simulate(
+    world: Annotated[str, Argument(metavar="WORLD", help=_WORLDS)] = "steady",
+    caps: Annotated[
+        str, Option(metavar="X,Y", help="Actions in every 100 steps; none for no cap.")
+    ] = "6,12,24,none",
+    policies: Annotated[
+        str, Option(metavar="NAMES", help="With commas; or all, or ablations.")
+    ] = "all",
+    gap: Annotated[
+        float, Option(metavar="X", help="The share of items that work never shows.")
+    ] = 0.5,
+    items: Annotated[int | None, Option(metavar="N", help="Default: 26.")] = None,
+    steps: Annotated[int | None, Option(metavar="N", help="Default: 2,000.")] = None,
+    seed: Annotated[int, Option(metavar="N", help="The first. 0 to 9 tune the baselines.")] = 1000,
+    seeds: Annotated[int, Option(metavar="N", help="How many to average.")] = 100,
+    as_json: AsJson = False,
+) -> None:
+    """Compare ways to keep a drifting briefing true, for a scripted agent."""
+    amounts = [_cap(text.strip()) for text in caps.split(",")]
+    sizes = {name: size for name, size in (("items", items), ("steps", steps)) if size is not None}
+    runtime.prepare()
+    from sigmamem_jax import errands
+    from sigmamem_jax.errands.comparison import ABLATIONS, POLICIES
+
+    if world in errands.SCHEDULES or not (Path(world).suffix or Path(world).exists()):
+        made = errands.World(world, gap=gap, **sizes)  # type: ignore[arg-type]
+    elif sizes:
+        raise InputError(f"{world}: a file has its own items and steps. Leave those flags out.")
+    else:
+        made = errands.World.from_history(world, gap)
+    presets = {"all": POLICIES, "ablations": ("errand", *ABLATIONS)}
+    names = [
+        name for text in policies.split(",") for name in presets.get(text.strip(), [text.strip()])
+    ]
+    with terminal.stages() as report:
+        summary = errands.compare(
+            made,
+            caps=amounts,
+            policies=names,
+            seeds=seeds,
+            first_seed=seed,
+            progress=lambda done, total: report("simulate", done, total, {}),
+        ).summary()
+    if as_json:
+        print(json.dumps(summary))
+    else:
+        _print(summary)
+
+
+def _cap(text: str) -> float:
+    try:
+        return math.inf if text == "none" else float(text)
+    except ValueError:
+        raise InputError(f"a cap is {excerpt(text)}. Give a number, or none.") from None
+
+
+def _print(summary: dict[str, Any]) -> None:
+    def cell(estimate: dict[str, float], scale: int = 100, sign: str = "") -> str:
+        margin = scale * (estimate["high"] - estimate["low"]) / 2
+        return f"  {scale * estimate['value']:{sign}.1f} ±{margin:.1f}"
+
+    out, world = terminal.console(), summary["world"]
+    out.print(
+        f"{printable(world['schedule'])}: {world['items']:,} items, {world['steps']:,} steps, "
+        f"{world['gap']:.0%} never observed; {summary['seeds']:,} seeds. "
+        "Percent, with 95% intervals."
+    )
+    leads = "errand_leads_by" in summary["results"][0]
+    for cap, rows in groupby(summary["results"], lambda row: row["cap"]):
+        title = "no cap" if cap is None else f"cap {cap:g}"
+        made = tables.table(title, *_SHARES.values(), "spend", *["errand leads"] * leads)
+        for row in rows:
+            cells = [*(cell(row[key]) for key in _SHARES), cell(row["spend"], 1)]
+            ours = row["policy"] == "errand"
+            cells += [cell(row["errand_leads_by"], sign="+")] if leads and not ours else []
+            made.add_row(row["policy"], *cells, style="bold" if ours else None)
+        out.print()
+        out.print(made)
+    out.print(
+        "\nSuccess is over all steps that need an item, and spend is actions in 100 steps. Each "
+        "baseline has its best setting. The agent is scripted, and the world's rules are ours."
+    )

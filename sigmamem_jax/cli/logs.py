@@ -1,0 +1,112 @@
+"""The arguments of every command that reads logs."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
+
+from typer import Argument, Option
+
+from sigmamem_jax.cli import arguments
+from sigmamem_jax.errors import InputError, excerpt
+from sigmamem_jax.texts import printable
+
+if TYPE_CHECKING:
+    from sigmamem_jax.events import Stream
+
+_FILES = "Tables, other tools' logs, folders, a dataset's hub name, or - for standard input."
+_ROLES = "A column's role: id, task, domain, gold, peer, correct, answer, response or cost."
+
+
+def _option(metavar: str, text: str) -> Any:
+    return Option(
+        metavar=metavar, help=text, rich_help_panel="Reading, where detection cannot tell"
+    )
+
+
+@dataclass(frozen=True)
+class Logs:
+    files: Annotated[list[str], Argument(metavar="FILE...", help=_FILES)]
+    gold: Annotated[str | None, _option("FILE", "A table of gold answers.")] = None
+    column: Annotated[list[str] | None, _option("ROLE=NAME", f"{_ROLES} Repeatable.")] = None
+    peers: Annotated[str | None, _option("NAMES", "A wide table's peers, as in 'a,gpt-*'.")] = None
+    ignore: Annotated[str | None, _option("NAMES", "Columns to leave out.")] = None
+    scale: Annotated[str | None, _option("WORST:BEST", "Of scores, such as 0:10.")] = None
+    cells: Annotated[str | None, _option("KIND", "Of a wide table: labels or answers.")] = None
+    metric: Annotated[str | None, _option("NAME", "Another tool's metric or scorer.")] = None
+    part: Annotated[str | None, _option("NAME", "One sheet, or one split.")] = None
+    peer_from: Annotated[str | None, _option("WHAT", "Names a lone peer: file or folder.")] = None
+
+    @property
+    def paths(self) -> list[Path]:
+        return [Path(name) for name in (*self.files, self.gold) if name]
+
+    def read(self, keep_responses: bool = False) -> "Stream":
+        from sigmamem_jax.events import read_events
+
+        return read_events(
+            *self.files,
+            gold=self.gold,
+            columns=arguments.pairs("--column", self.column or []),
+            peers=_names(self.peers),
+            ignore=_names(self.ignore),
+            scale=_scale(self.scale),
+            cells=self.cells,
+            metric=self.metric,
+            part=self.part,
+            peer_from=self.peer_from,
+            keep_responses=keep_responses,
+        )
+
+
+def takes_logs(command: Callable[..., None]) -> Callable[..., None]:
+    """Show typer the fields of `Logs` in place of the command's parameter `logs`."""
+    fields = inspect.signature(Logs).parameters
+    own = [p for p in inspect.signature(command).parameters.values() if p.name != "logs"]
+    parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own, *fields.values())]
+
+    @functools.wraps(command)
+    def run(**given: Any) -> None:
+        logs = Logs(**{name: given.pop(name) for name in fields})
+        command(logs=logs, **given)
+
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {p.name: p.annotation for p in parameters}
+    return run
+
+
+def tell(stream: "Stream", file: TextIO | None = None) -> None:
+    """Say what was understood."""
+    from sigmamem_jax.events.origin import counted, listed
+
+    sizes = f"{counted(len(stream), 'event')} and {counted(len(stream.peers), 'peer')}"
+    lines = [*stream.origin.sentences(), f"Found {sizes}: {listed(stream.peers)}.", ""]
+    print("\n".join(map(printable, lines)), file=file, flush=True)
+
+
+def arranged(stream: "Stream", vectors: Path | None, seed: int | None) -> tuple["Stream", Any]:
+    """The events and any vectors of the user's; given a seed, shuffled together."""
+    own = None if vectors is None else arguments.vectors(vectors, len(stream))
+    if seed is None:
+        return stream, own
+    order = stream.random_order(seed)
+    return stream.take(order), None if own is None else own[order]
+
+
+def _names(text: str | None) -> list[str]:
+    return [name.strip() for name in (text or "").split(",") if name.strip()]
+
+
+def _scale(text: str | None) -> tuple[float, float] | None:
+    """A lone number is the best score, and then the worst is 0."""
+    if text is None:
+        return None
+    worst, _, best = text.rpartition(":")
+    try:
+        return float(worst or 0), float(best)
+    except ValueError:
+        raise InputError(
+            f"--scale is {excerpt(text)}. Write it as 0:10, or --scale=-1:1."
+        ) from None

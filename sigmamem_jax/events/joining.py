@@ -1,0 +1,126 @@
+"""Joining what several files say of one task, and merging a peer's repeated entries."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from jaxtyping import Int
+
+from sigmamem_jax.errors import excerpt
+from sigmamem_jax.events.gather import in_order
+from sigmamem_jax.events.origin import Notes, counted
+from sigmamem_jax.events.stream import Entries, Stream
+
+Places = Int[np.ndarray, " events"]  # for each event, the first one that is the same task
+
+
+def plain(task: str) -> str:
+    """The form in which two texts are compared."""
+    squeezed = " ".join(task.split())
+    return task if squeezed == task else squeezed  # so that no copy is kept
+
+
+def joined(stream: Stream, shared: Sequence[int], notes: Notes) -> Stream:
+    """Of the `shared` events, those that are one task become one: by id, or else by text."""
+    if not shared or (places := _places(stream, shared, notes)) is None:
+        return stream
+    firsts, new = np.unique(places, return_inverse=True)
+
+    def first_given(values: list[Any]) -> list[Any]:
+        merged = [values[t] for t in firsts]
+        for t in np.flatnonzero(places != np.arange(len(places))):
+            merged[new[t]] = merged[new[t]] or values[t]
+        return merged
+
+    texts = {n: first_given(getattr(stream, n)) for n in ("ids", "tasks", "domains", "golds")}
+    offsets, entries = in_order(new[stream.event_of_entries()], stream.entries, len(firsts))
+    return replace(stream, **texts, offsets=offsets, entries=entries)  # type: ignore[arg-type]
+
+
+def without_repeats(stream: Stream, notes: Notes) -> Stream:
+    """Several entries of one peer in one event become one, with the mean of their labels."""
+    peer, label, answer, cost, response = stream.entries
+    new = np.append(True, peer[1:] != peer[:-1])
+    new[stream.offsets[:-1]] = True
+    if new.all():
+        return stream
+    starts, events = np.flatnonzero(new), stream.event_of_entries()
+
+    def example(entry: int) -> str:
+        task = stream.ids[events[entry]] or stream.tasks[events[entry]]
+        return f"such as {excerpt(stream.peers[peer[entry]])} on {excerpt(task)}"
+
+    def mean(values: Any) -> Any:
+        given = np.add.reduceat(~np.isnan(values), starts, dtype=float)
+        return np.add.reduceat(np.nan_to_num(values), starts) / np.where(given, given, np.nan)
+
+    notes.add(
+        f"Repeated rows of one peer on one task were merged: {np.sum(~new):,}, "
+        f"{example(int(new.argmin()))}."
+    )
+    conflicts = starts[np.fmax.reduceat(label, starts) > np.fmin.reduceat(label, starts)]
+    if len(conflicts):
+        notes.add(
+            f"Labels conflict in {counted(len(conflicts), 'case')}, {example(conflicts[0])}. "
+            "Their mean is used, as partial credit."
+        )
+    meaning = np.append(stream.meanings, -1)[answer]
+    agreed = np.maximum.reduceat(meaning, starts) == np.minimum.reduceat(meaning, starts)
+    answers = np.where(agreed, answer[starts], -1)
+    merged = Entries(peer[starts], mean(label), answers, mean(cost), response[starts])
+    offsets, entries = in_order(events[starts], merged, len(stream))
+    return replace(stream, offsets=offsets, entries=entries)
+
+
+def _places(stream: Stream, shared: Sequence[int], notes: Notes) -> Places | None:
+    """None if nothing joins. Ids are trusted first, unless they name different texts."""
+    ids, tasks, domains = stream.ids, stream.tasks, stream.domains
+    by_id = by_text = None
+    if all(ids[t] for t in shared):
+        by_id = _firsts(stream, shared, ids.__getitem__)
+        if _disagree(by_id, domains):  # each benchmark counts from 0
+            by_id = _firsts(stream, shared, lambda t: (domains[t], ids[t]))
+        clash = _disagree(by_id, tasks)
+        if not clash and _meets(stream, by_id):
+            return by_id
+    if all(tasks[t] for t in shared):
+        by_text = _firsts(stream, shared, lambda t: plain(tasks[t]))
+        if _meets(stream, by_text):
+            if by_id is not None:
+                notes.add("The ids do not match across peers, so tasks were joined by their text.")
+            return by_text
+    if by_id is not None and _meets(stream, by_id):
+        notes.add(
+            f"Tasks were joined by id, though their texts differ, as for {excerpt(ids[clash])}. "
+            "If such tasks are not the same, leave the ids out with --column id=."
+        )
+        return by_id
+    mixed = _firsts(stream, shared, lambda t: ids[t] or plain(tasks[t]))
+    if by_id is None and _meets(stream, mixed):
+        return mixed
+    if len(stream.peers) > 1:
+        notes.add("No two peers share a task. If some should, name the id or the task column.")
+    return None
+
+
+def _firsts(stream: Stream, shared: Sequence[int], key: Callable[[int], Hashable]) -> Places:
+    places, first = np.arange(len(stream)), dict[Hashable, int]()
+    places[shared] = [first.setdefault(key(t), t) for t in shared]
+    return places
+
+
+def _disagree(places: Places, values: Sequence[str | None]) -> int:
+    """An event whose value differs from that of the one it joins; 0 if there is none."""
+    for t in np.flatnonzero(places != np.arange(len(places))).tolist():
+        own, first = values[t], values[places[t]]
+        if own and first and plain(own) != plain(first):
+            return int(t)
+    return 0
+
+
+def _meets(stream: Stream, places: Places) -> bool:
+    """Whether any event would have two peers."""
+    peer, starts = stream.entries.peer, stream.offsets[:-1]
+    within = np.maximum.reduceat(peer, starts) > np.minimum.reduceat(peer, starts)
+    return bool(within.any() or (peer[starts] != peer[starts][places]).any())

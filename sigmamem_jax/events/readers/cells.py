@@ -1,0 +1,121 @@
+"""A table's cell as text, and that text as a label or a cost."""
+
+import datetime
+import functools
+import json
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from sigmamem_jax.errors import InputError, excerpt
+from sigmamem_jax.events.records import answer_of, cost_of
+
+_RIGHT = "true t yes y pass passed correct right ok success wahr vrai verdadero ja oui ✓ ✔ ✔️ ✅"
+_WRONG = "false f no n fail failed incorrect wrong failure falsch faux falso nein non ✗ ✘ ❌"
+_NOT_GRADED = "na n/a #n/a <na> nan null none - – — ? error timeout skip skipped ungraded pending"
+WORDS = dict.fromkeys(_RIGHT.split(), 1.0) | dict.fromkeys(_WRONG.split(), 0.0)
+_MISSING = frozenset(["", "not graded", *_NOT_GRADED.split()])
+_NO_ANSWER = frozenset(["", "NA", "N/A", "#N/A", "<NA>", "nan", "NaN", "null", "NULL"])
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d{1,3})?", re.ASCII)
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
+_LONGEST_NUMBER = 40
+
+
+def text(value: Any) -> str:
+    """Blank for a missing value. Of a chat, what the user wrote."""
+    if isinstance(value, str):
+        return value.replace("\r\n", "\n")
+    if isinstance(value, np.generic | np.ndarray):
+        return text(value.tolist())
+    if value is None or isinstance(value, bytes):
+        return ""
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, float):
+        whole = value.is_integer() and abs(value) < 1e15
+        return "" if math.isnan(value) else str(int(value) if whole else value)
+    if isinstance(value, datetime.date):
+        return answer_of(value) or ""
+    if isinstance(value, list | tuple | Mapping):
+        return _nested(value)
+    return str(value)
+
+
+def is_missing(cell: str) -> bool:
+    return len(cell) <= _LONGEST_NUMBER and cell.strip().casefold() in _MISSING
+
+
+def answer(cell: str) -> str | None:
+    return None if cell.strip() in _NO_ANSWER else cell
+
+
+def word(cell: str) -> float | None:
+    """1 or 0, for a word such as yes or fail."""
+    return WORDS.get(cell.strip().casefold()) if len(cell) <= _LONGEST_NUMBER else None
+
+
+def number(cell: str) -> float | None:
+    """With a decimal point or comma, or as a percentage."""
+    return _number(cell) if len(cell) <= _LONGEST_NUMBER else None
+
+
+def label(cell: str, scale: tuple[float, float] | None) -> float:
+    """Credit from 0 to 1, or NaN for not graded."""
+    if is_missing(cell):
+        return math.nan
+    if (credit := word(cell)) is not None:
+        return credit
+    if (score := number(cell)) is None:
+        raise InputError(
+            f"{excerpt(cell)} is no label. Write true, false or a number, or leave the cell empty "
+            "if it was not graded. If the column holds no labels, leave it out with --ignore."
+        )
+    worst, best = scale if scale and "%" not in cell else (0, 1)
+    if not 0 <= (credit := (score - worst) / (best - worst)) <= 1:
+        raise InputError(
+            f"the label {excerpt(cell)} is outside {worst:g} to {best:g}. Give the worst score and "
+            "the best, as in --scale 0:10 or --scale=-1:1. If it marks an answer that was not "
+            "graded, empty the cell. If the column holds no labels, leave it out with --ignore."
+        )
+    return credit + 0.0  # never −0
+
+
+def cost(cell: str, decimal_comma: bool) -> float:
+    if is_missing(cell):
+        return math.nan
+    amount = cell.strip().strip("$€£¥ \xa0")
+    if decimal_comma and "," in amount:
+        amount = amount.replace(".", "")
+    elif _THOUSANDS.fullmatch(amount):
+        if amount.count(",") == 1 and "." not in amount:
+            raise InputError(
+                f"the comma in the cost {excerpt(cell)} may mark thousands or decimals. Write the "
+                "number without one."
+            )
+        amount = amount.replace(",", "")
+    return cost_of(cell if (value := number(amount)) is None else value)
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _number(cell: str) -> float | None:
+    written = cell.strip().lower().replace("−", "-")
+    digits = written.removesuffix("%").rstrip()
+    if not _NUMBER.fullmatch(digits):
+        return None
+    return float(digits.replace(",", ".")) / (100 if digits != written else 1)
+
+
+def _nested(value: Any) -> str:
+    if isinstance(value, Mapping):
+        for field in ("content", "text"):
+            if field in value:
+                return text(value[field])
+    elif len(value) <= 1:
+        return text(value[0]) if value else ""
+    elif all(isinstance(item, Mapping) and {"content", "text"} & set(item) for item in value):
+        asked = [item for item in value if item.get("role") == "user"] or value
+        return "\n".join(map(text, asked))
+    return json.dumps(value, ensure_ascii=False, default=text, skipkeys=True)

@@ -1,0 +1,76 @@
+"""What a column's name says of it."""
+
+import re
+
+# In order of preference. `answer` and `label` may also be gold, which the other columns decide.
+BY_ROLE = {
+    role: names.split()
+    for role, names in {
+        "id": "uid task_id question_id sample_id item_id example_id doc_id problem_id query_id "
+        "prompt_id instance_id test_id case_id qid id item idx index",
+        "task": "question prompt problem query input instruction task_text question_text text "
+        "messages task",
+        "domain": "domain category subject eval_name benchmark task_type topic task_name subset "
+        "dataset",
+        "gold": "gold gold_answer gold_label truth ground_truth groundtruth gt true_label "
+        "true_answer correct_answer expected expected_answer expected_output reference "
+        "reference_answer target answer_key",
+        "peer": "peer peer_name model model_name worker annotator agent rater llm performer "
+        "peer_id model_id worker_id annotator_id agent_id rater_id provider",
+        "correct": "correct is_correct iscorrect correctness pass passed success exact_match em "
+        "acc accuracy score performance grade reward outcome result verdict right",
+        "answer": "pred prediction predicted predicted_answer predicted_label pred_answer "
+        "extracted_answer model_answer final_answer",
+        "response": "response model_response output model_output model_outputs completion "
+        "generated_text generation",
+        "cost": "cost total_cost cost_usd price",
+    }.items()
+}
+EITHER = ("answer", "label")
+
+_KNOWN = frozenset(name for names in BY_ROLE.values() for name in names) | set(EITHER)
+_CONTAINERS = re.compile(r"^(metadata|meta|doc|vars|info|metrics|extra)\.", re.IGNORECASE)
+_AFFIXES = {
+    **dict.fromkeys(BY_ROLE["correct"] + ["scores", "results", "labels", "label"], "correct"),
+    **dict.fromkeys(BY_ROLE["answer"] + ["answer", "answers", "predictions", "preds"], "answer"),
+    **dict.fromkeys(BY_ROLE["response"] + ["responses", "outputs"], "response"),
+    **dict.fromkeys(BY_ROLE["cost"] + ["costs"], "cost"),
+}
+_AFFIX = "|".join(a.replace("_", "[ _-]") for a in sorted(_AFFIXES, key=len, reverse=True))
+_SUFFIXED = re.compile(rf"(.+?)\s*[|_.:/ (-]\s*({_AFFIX})\)?", re.IGNORECASE | re.ASCII)
+_PREFIXED = re.compile(rf"({_AFFIX})\s*[|_.:/ -]\s*(.+)", re.IGNORECASE | re.ASCII)
+_METADATA = re.compile(
+    r"(^|_)(latency|duration|tokens?|timestamp|logprobs?|difficulty)(_|$)"
+    r"|(^|_)(time|date|ms|secs?|seconds|length|len|level|epoch|split|fold|seed|trial|run|attempt"
+    r"|temperature|confidence|count|index|idx|id|version|weight|rank|year|notes?|comments?|row"
+    r"|number|error|truncated|mean|average|avg|total|sum)$"
+    r"|^(oracle|is|has|num|n|any|mean|avg|average|total|unnamed)(_|$)"
+    r"|^(best|all|no|nr|)$|^best_(model|peer|score)"
+)
+GOLD_FILE = re.compile(r"gold|truth|reference|solution|answer.?key", re.IGNORECASE)
+
+
+def plain(name: str) -> str:
+    """`Is Correct?`, `isCorrect` and `is_correct` are one name."""
+    name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", _CONTAINERS.sub("", name.strip()))
+    return re.sub(r"[\W_]+", "_", name.casefold()).strip("_")
+
+
+def is_known(name: str) -> bool:
+    return plain(name) in _KNOWN
+
+
+def is_metadata(name: str) -> bool:
+    """Whether the name rules out a peer, whatever the column holds. `meta.` may be a maker."""
+    return bool(_METADATA.search(plain(name)) or (_CONTAINERS.match(name) and name[:5] != "meta."))
+
+
+def of_peer(name: str) -> tuple[str, str] | None:
+    """The peer and the role in a name such as `small_response` or `scores.small`."""
+    if len(name) > 300:
+        return None
+    if found := _SUFFIXED.fullmatch(name):
+        return found[1], _AFFIXES[plain(found[2].lower())]
+    if found := _PREFIXED.fullmatch(name):
+        return found[2], _AFFIXES[plain(found[1].lower())]
+    return None

@@ -1,0 +1,85 @@
+"""What a reader of the results should know about the stream itself."""
+
+from collections import Counter
+from itertools import pairwise
+
+import numpy as np
+
+from sigmamem_jax.errors import excerpt
+from sigmamem_jax.events.origin import counted
+from sigmamem_jax.events.stream import Stream
+
+GROUPED = (
+    "The events come grouped by topic, which flatters a short memory. Unless your traffic comes "
+    "so too, add --shuffle."
+)
+TASK_BLIND = "No event has task text, so the memory is task-blind."
+_PAIRS = 1000
+
+
+def repeats(stream: Stream) -> list[str]:
+    first: dict[tuple[str | None, str], int] = {}
+    keys = enumerate(zip(stream.domains, stream.ids, strict=True))
+    again = [
+        (earlier, t) for t, key in keys if key[1] and (earlier := first.setdefault(key, t)) < t
+    ]
+    if not again:
+        return []
+    found = [
+        f"Events that repeat an earlier id: {len(again):,}, such as "
+        f"{excerpt(stream.ids[again[0][1]])}. All were kept."
+    ]
+    if conflicts := [t for earlier, t in again if _conflict(stream, earlier, t)]:
+        found.append(
+            f"Labels conflict with the earlier event's in {counted(len(conflicts), 'repeat')}, "
+            f"such as {excerpt(stream.ids[conflicts[0]])}."
+        )
+    return found
+
+
+def twins(stream: Stream) -> list[str]:
+    """Names that were probably meant to be one."""
+    spellings: dict[str, str] = {}
+    for name in stream.peers:
+        if (other := spellings.setdefault(name.strip().casefold(), name)) != name:
+            return [f"{excerpt(other)} and {excerpt(name)} are two peers. If not, rename one."]
+    return []
+
+
+def is_grouped(stream: Stream) -> bool:
+    """Whether neighbours are far more alike than any two events: by domain, or else by words."""
+    shares = np.array([*Counter(stream.domains).values()]) / len(stream)
+    if (expected := (len(stream) - 1) * (1 - np.sum(shares**2))) >= 8:
+        return bool(sum(a != b for a, b in pairwise(stream.domains)) < expected / 3)
+    if len(stream) < 30:
+        return False
+    rng = np.random.default_rng(0)
+    events = rng.choice(len(stream) - 1, min(_PAIRS, len(stream) - 1), replace=False)
+    near, far = (
+        np.array(
+            [
+                _likeness(stream.tasks[s], stream.tasks[t])
+                for s, t in zip(events, others, strict=True)
+            ]
+        )
+        for others in (
+            events + 1,
+            (events + rng.integers(1, len(stream), len(events))) % len(stream),
+        )
+    )
+    gaps = near - far
+    return bool(gaps.mean() > max(5 * gaps.std() / np.sqrt(len(gaps)), 0.1 * far.mean()))
+
+
+def _likeness(first: str, second: str) -> float:
+    ours, theirs = (set(text[:2000].lower().split()) for text in (first, second))
+    return len(ours & theirs) / max(len(ours | theirs), 1)
+
+
+def _conflict(stream: Stream, first: int, second: int) -> bool:
+    rows = [slice(*stream.offsets[t : t + 2]) for t in (first, second)]
+    ours, theirs = (
+        dict(zip(stream.entries.peer[r].tolist(), stream.entries.label[r].tolist(), strict=True))
+        for r in rows
+    )
+    return any(abs(label - theirs.get(peer, label)) > 0 for peer, label in ours.items())

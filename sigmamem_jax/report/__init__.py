@@ -1,0 +1,25 @@
+"""An evaluation or a simulation as one HTML page, which needs no other file and runs no script."""
+
+import os
+
+from sigmamem_jax import outputs
+from sigmamem_jax.evaluation import CostCurve, Evaluation
+from sigmamem_jax.report import of_evaluation, of_simulation, page
+from sigmamem_jax.simulation import Simulation
+
+__all__ = ["write_report"]
+
+
+def write_report(
+    result: Evaluation | Simulation,
+    path: str | os.PathLike[str],
+    *,
+    cost_curve: CostCurve | None = None,
+) -> None:
+    """The page first says whether routing or voting beats the best single peer."""
+    if isinstance(result, Simulation):
+        made = of_simulation.page(result)
+    else:
+        made = of_evaluation.page(result, cost_curve)
+    with outputs.replacing(path) as draft:
+        draft.write_text(page.render(made), "utf-8", errors="backslashreplace")

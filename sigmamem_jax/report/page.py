@@ -1,0 +1,88 @@
+"""The parts of a page, and their rendering. The template escapes every text."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import resources
+from typing import NamedTuple
+
+import jinja2
+
+from sigmamem_jax.texts import printable
+
+
+class Answer(NamedTuple):
+    """To the page's first question, for one rule."""
+
+    title: str
+    figure: str
+    verdict: str  # better, level or worse
+    detail: str
+
+
+class Cell(NamedTuple):
+    text: str
+    colour: str = ""
+    hint: str = ""
+    strong: bool = False
+
+
+@dataclass(frozen=True)
+class Grid:
+    header: Sequence[str]
+    rows: Sequence[tuple[str, Sequence[Cell]]]
+    slanted: bool = False  # for many columns with long names
+    explained: bool = False  # the last column is words
+    folded: str = ""  # the line to click on, if it starts hidden
+
+
+@dataclass(frozen=True)
+class Picture:
+    address: str  # a data URL
+    description: str
+
+
+class Kind(NamedTuple):
+    """Of task, that a peer is strong or weak at."""
+
+    strong: bool
+    summary: str
+    examples: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Card:
+    peer: str
+    summary: str
+    bars: Sequence[float]  # from −1 to 1
+    kinds: Sequence[Kind]
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    text: str
+    pictures: Sequence[Picture] = ()
+    grids: Sequence[Grid] = ()
+    cards: Sequence[Card] = ()
+    lines: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Page:
+    about: str
+    headline: str
+    answers: Sequence[Answer]
+    cautions: Sequence[str]
+    sections: Sequence[Section]
+
+
+def render(page: Page) -> str:
+    environment = jinja2.Environment(
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: printable(value) if type(value) is str else value,  # not markup
+    )
+    source = (resources.files(__package__) / "page.html").read_text("utf-8")
+    return environment.from_string(source).render(page=page)

@@ -1,0 +1,153 @@
+"""How likely each item is to be stale: q = 1 − residual × Π(1 − q_atom).
+
+The residual is 1 until something is known of an item that its atoms cannot hold, such as that one
+of two has flipped. With it, q follows Bayes' rule exactly.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from sigmamem_jax.revalidation import drift
+from sigmamem_jax.revalidation.drift import Rates, Record
+
+_SURE = 0.9999
+
+
+class Beliefs(NamedTuple):
+    links: Int[Array, "slots items"]  # each item's atoms, and then −1s
+    stale: Float[Array, " atoms"]
+    residual: Float[Array, " items"]
+    settled: Float[Array, " atoms"]  # `stale` as the last exact observation left it
+    since: Float[Array, "2 atoms"]  # steps and uses since then
+    record: Record
+    rates: Rates
+
+
+def init(links: Int[Array, "slots items"], atoms: int, guess: Float[Array, ""]) -> Beliefs:
+    def zeros(*shape: int) -> Float[Array, "..."]:
+        return jnp.zeros(shape, jnp.float32)
+
+    record = Record(zeros(atoms), zeros(2, atoms), zeros(), zeros())
+    rates, residual = drift.first_rates(guess, atoms), jnp.ones(links.shape[1], jnp.float32)
+    return Beliefs(links, zeros(atoms), residual, zeros(atoms), zeros(2, atoms), record, rates)
+
+
+def of_items(beliefs: Beliefs) -> Float[Array, " items"]:
+    intact = over_atoms(jnp.multiply, beliefs.links, 1 - beliefs.stale, 1)
+    return jnp.clip(1 - beliefs.residual * intact, 0, 1)
+
+
+def over_atoms(
+    combine: Callable[[Array, Array], Array],
+    links: Int[Array, "slots items"],
+    values: Float[Array, " atoms"],
+    neutral: float,
+) -> Float[Array, " items"]:
+    # Slot by slot: XLA reduces over a leading axis slowly.
+    rows = (
+        jnp.where(row >= 0, values.at[row].get(mode="clip", wrap_negative_indices=False), neutral)
+        for row in links
+    )
+    return functools.reduce(combine, rows)
+
+
+def advance(beliefs: Beliefs, uses: Float[Array, " atoms"]) -> Beliefs:
+    """By one step, in which each atom had so many uses."""
+    back = beliefs.rates.back
+    return beliefs._replace(
+        stale=drift.after(beliefs.stale, drift.flip_rate(beliefs.rates, uses), back),
+        residual=beliefs.residual + back * (1 - beliefs.residual),
+        since=beliefs.since + jnp.stack([jnp.ones_like(uses), uses]),
+    )
+
+
+def observe(
+    beliefs: Beliefs,
+    item: Int[Array, ""],
+    stale: Bool[Array, ""],
+    accuracy: Float[Array, ""],
+    changed: Bool[Array, " slots"],
+) -> Beliefs:
+    """A sign that is right with this chance: ½ says nothing, and only 1 teaches the rates.
+
+    `changed` marks the atoms that flipped, if that is known.
+    """
+    atoms, before, prior = _of_item(beliefs, item)
+    there, exact = atoms < len(beliefs.stale), accuracy >= 1
+    if_stale = jnp.where(stale, accuracy, 1 - accuracy)
+    posterior, chance = drift.bayes(prior, if_stale, 1 - if_stale)
+    # A stale atom makes its item stale. If the impossible happens, all share the blame.
+    blame = jnp.where(
+        chance > 0,
+        before * if_stale / jnp.maximum(chance, 1e-30),
+        stale * there / there.sum(dtype=float),
+    )
+    after = jnp.where(changed.any(), changed, jnp.minimum(blame, 1))
+    posterior = jnp.where(exact, stale, posterior)
+    intact = jnp.prod(1 - after)
+    residual = jnp.where(intact > 1e-6, (1 - posterior) / jnp.maximum(intact, 1e-6), 1)
+    seen = beliefs._replace(
+        stale=beliefs.stale.at[atoms].set(after, mode="drop"),
+        residual=beliefs.residual.at[item].set(residual),
+    )
+    # That an item known to be stale is stale says nothing of its atoms.
+    news = exact & ~(stale & (beliefs.residual[item] < 1 - _SURE) & ~changed.any())
+    return _settle(seen, jnp.where(news, atoms, len(beliefs.stale)), after)
+
+
+def renew(beliefs: Beliefs, item: Int[Array, ""]) -> Beliefs:
+    """The item is written afresh. Others that rest on its atoms keep their doubt."""
+    atoms, _, _ = _of_item(beliefs, item)
+    stale = beliefs.stale.at[atoms].set(0, mode="drop")
+    carried = over_atoms(jnp.multiply, beliefs.links, 1 - (beliefs.stale - stale), 1)
+    return beliefs._replace(
+        stale=stale,
+        residual=(beliefs.residual * carried).at[item].set(1),
+        settled=beliefs.settled.at[atoms].set(0, mode="drop"),
+        since=beliefs.since.at[:, atoms].set(0, mode="drop"),
+    )
+
+
+def atoms_of(beliefs: Beliefs, item: Int[Array, ""]) -> Int[Array, " slots"]:
+    """An empty slot points past the last atom, so that a write to it is dropped."""
+    atoms = beliefs.links[:, item]
+    return jnp.where((atoms >= 0) & (item >= 0), atoms, len(beliefs.stale))
+
+
+def _of_item(
+    beliefs: Beliefs, item: Int[Array, ""]
+) -> tuple[Int[Array, " slots"], Float[Array, " slots"], Float[Array, ""]]:
+    atoms = atoms_of(beliefs, item)
+    stale = beliefs.stale.at[atoms].get(mode="fill", fill_value=0)
+    # In logarithms, since a fresh item's doubt is below float32's step at 1.
+    log_valid = jnp.log(beliefs.residual[item]) + jnp.log1p(-stale).sum()
+    return atoms, stale, jnp.maximum(-jnp.expm1(log_valid), 0)
+
+
+def _settle(
+    beliefs: Beliefs, atoms: Int[Array, " slots"], after: Float[Array, " slots"]
+) -> Beliefs:
+    """Enter in the record what became of these atoms since they were last settled."""
+    settled, since, pace = (
+        array.at[..., atoms].get(mode="fill", fill_value=0)
+        for array in (beliefs.settled, beliefs.since, beliefs.rates.pace)
+    )
+    there, record = atoms < len(beliefs.stale), beliefs.record
+    flipped, known = jnp.maximum(after - settled, 0), jnp.where(settled > _SURE, 1.0, 0.0)
+    hazard = pace * jnp.sum(beliefs.rates.pool[:, None] * since, axis=0)
+    held = 1 - jnp.maximum(after, settled) + flipped * drift.share_survived(hazard)
+    record = Record(
+        record.flips.at[atoms].add(flipped, mode="drop"),
+        record.exposure.at[:, atoms].add(held[None] * since, mode="drop"),
+        record.returns + jnp.sum(known * (1 - after), where=there),
+        record.stale_steps + jnp.sum(known * since[0]),
+    )
+    return beliefs._replace(
+        settled=beliefs.settled.at[atoms].set(after, mode="drop"),
+        since=beliefs.since.at[:, atoms].set(0, mode="drop"),
+        record=record,
+    )

@@ -1,0 +1,69 @@
+"""A hard cap on the actions in every window of 100 steps, and the wage that an errand must clear.
+
+The wage is the running reward of an action spent on tasks, times a premium. The premium grows while
+errands are funded faster than the cap allows, and falls back to 1 when they are not.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+WINDOW = 100
+_SCALE = 1.0
+
+_FIRST_REWARD, _REWARD_MEMORY = 0.5, 0.01
+_LEAST_REWARD = 0.05  # or a run of failures would make errands free
+_PACE, _TARGET, _WANTING, _MOST_PRESSURE = 0.05, 0.95, 0.5, 12.0
+
+
+class Budget(NamedTuple):
+    cap: Float[Array, ""]  # may be infinite
+    spent: Float[Array, " window"]  # at each of the last steps, in a ring
+    place: Int[Array, ""]
+    reward: Float[Array, ""]
+    pressure: Float[Array, ""]  # the premium's logarithm
+
+
+def init(cap: Float[ArrayLike, ""]) -> Budget:
+    spent, reward = jnp.zeros(WINDOW, jnp.float32), jnp.float32(_FIRST_REWARD)
+    return Budget(jnp.asarray(cap, jnp.float32), spent, jnp.int32(0), reward, jnp.float32(0))
+
+
+def going_rate(budget: Budget) -> Float[Array, ""]:
+    return jnp.maximum(budget.reward, _LEAST_REWARD) * _SCALE
+
+
+def wage(budget: Budget, urgency: Float[ArrayLike, ""] = 1.0) -> Float[Array, ""]:
+    """An errand that can wait pays more of the premium."""
+    return going_rate(budget) * (1 + jnp.expm1(budget.pressure) / jnp.maximum(urgency, 1e-6))
+
+
+def room(budget: Budget) -> Float[Array, ""]:
+    return budget.cap - budget.spent.sum()
+
+
+def affords(budget: Budget, cost: Float[ArrayLike, "*shape"]) -> Bool[Array, "*shape"]:
+    return jnp.less_equal(cost, room(budget) + 1e-5)  # ten tenths must fit in 1
+
+
+def pay(budget: Budget, cost: Float[ArrayLike, ""]) -> Budget:
+    return budget._replace(spent=budget.spent.at[budget.place].add(cost))
+
+
+def tick(budget: Budget, reward: Float[ArrayLike, ""], wanting: Bool[ArrayLike, ""]) -> Budget:
+    """`reward` is NaN for a step with no task. `wanting`: a funded errand found no room."""
+    allowed = jnp.minimum(budget.cap, 1e6) / WINDOW
+    excess = budget.spent[budget.place] + wanting * _WANTING * allowed - _TARGET * allowed
+    place = (budget.place + 1) % WINDOW
+    return Budget(
+        budget.cap,
+        budget.spent.at[place].set(0),
+        place,
+        budget.reward + _REWARD_MEMORY * jnp.nan_to_num(reward - budget.reward),
+        jnp.clip(
+            budget.pressure + _PACE * excess / jnp.sqrt(jnp.maximum(allowed, 0.01) / 0.12),
+            0,
+            _MOST_PRESSURE,
+        ),
+    )
