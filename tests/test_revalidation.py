@@ -37,7 +37,7 @@ def test_an_items_belief_is_bayes_rule_over_all_states_of_its_atoms(seed):
     mass, stale = np.eye(8)[0], states.any(axis=1)
     held = held._replace(rates=held.rates._replace(pool=jnp.array([1.0, 0])))
     for _ in range(12):
-        held, mass = beliefs.advance(held, jnp.zeros(3)), mass @ chain
+        held, mass = beliefs.advance(held, jnp.array([3])), mass @ chain
         sign, right = rng.random() < 0.5, rng.choice([0.5, 0.7, 0.85])
         held = jax.jit(beliefs.observe)(held, 0, sign, right, jnp.zeros(3, bool))
         mass = mass * np.where(stale == sign, right, 1 - right)
@@ -98,10 +98,13 @@ def test_rates_by_time_by_use_and_by_atom_are_learned():
 
     first = rv.init(np.arange(items)[None], items), jnp.zeros(items, bool)
     (state, _), _ = jax.lax.scan(step, first, (np.arange(steps) % items, used, flips))
-    found = drift.flip_rate(state.beliefs.rates, jnp.array(np.bincount(used) / steps))
+    found = drift.flips_a_step(state.beliefs.rates, jnp.array(np.bincount(used) / steps))
     np.testing.assert_allclose(np.log(found), np.log(chances.mean(axis=0)), atol=0.6)
     assert found[:10].mean() == pytest.approx(0.01, rel=0.1)
-    assert state.beliefs.rates.pool[1] > 10 * state.beliefs.rates.pool[0]
+    chances[:, -1] -= 0.02
+    events = np.arange(steps) % items, used, rng.random((steps, items)) < chances
+    by_time, by_use = jax.lax.scan(step, first, events)[0][0].beliefs.rates.pool
+    assert by_time < 0.003 and by_use == pytest.approx(0.1, rel=0.3)
 
 
 def test_a_repair_leaves_the_doubt_of_an_item_that_shares_its_atom():
@@ -122,7 +125,7 @@ def test_the_wage_rises_only_while_the_budget_binds():
 
         return jax.lax.scan(step, budget.init(cap), length=600)[1]
 
-    assert wages(math.inf)[-1] == wages(30)[-1] == pytest.approx(0.8, abs=0.01)
+    assert wages(math.inf)[-1] == wages(30)[-1] == pytest.approx(0.8 / 1.2, abs=0.01)
     assert wages(12)[-1] > 2
 
 
@@ -151,7 +154,7 @@ traced = jax.jit(episode.run)
 
 
 @pytest.mark.parametrize(
-    "policy", [Errand(), Errand(gate=False), baselines.Baseline(baselines.EAGER)]
+    "policy", [Errand(), Errand(gate=False), baselines.Baseline(baselines.EAGER, reserve=False)]
 )
 def test_no_window_is_over_the_cap_and_no_step_sees_a_later_one(policy):
     drawn = worlds.draw(World(steps=600), 0, episode.ROUNDS)
@@ -181,7 +184,7 @@ def test_eager_rechecking_is_the_plain_loop():
         )
         known |= {need} & stale if receipt else set()
         stale |= set(np.flatnonzero(flips))
-    trace = traced(baselines.Baseline(baselines.EAGER), drawn, 12.0)
+    trace = traced(baselines.Baseline(baselines.EAGER, reserve=False), drawn, 12.0)
     assert (trace.spent.tolist(), trace.success.tolist()) == (spent, success)
 
 

@@ -119,9 +119,9 @@ def test_version_1_still_opens(tmp_path):
     assert (loaded.steps, len(loaded.items), loaded.status("i0").version) == (
         77,
         6,
-        FIXTURE_VERSION,
+        2,
     )
-    assert loaded.status("i1").stale == pytest.approx(FIXTURE_STALE, abs=1e-4)
+    assert loaded.status("i1").stale == pytest.approx(0.5533, abs=1e-4)
     assert any(play(loaded, 77, 120))
 
 

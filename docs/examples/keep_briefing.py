@@ -44,19 +44,19 @@ def run(folder, budget, steps=600):
             change(folder, rng.choice(NAMES), step)
 
         [needed] = rng.choices(NAMES, [1 / rank for rank in range(1, len(NAMES) + 1)])
+        while check := revalidator.next_check(before=[needed]):
+            truth = look(folder, check.item)
+            if check.grade == "repair":
+                revalidator.repair(check, truth)
+            else:
+                revalidator.report(check, stale=truth != revalidator.status(check.item).text)
+
         fact = revalidator.use(needed)
         worked = fact == look(folder, needed)  # stands for doing the task
         if fact and needed in FILES:  # a missing file shows at once, and a wrong flag does not
             revalidator.receipt(needed, stale=not worked)
         revalidator.step(reward=worked)
         right += worked
-
-        while check := revalidator.next_check():
-            truth = look(folder, check.item)
-            if check.grade == "repair":
-                revalidator.repair(check, truth)
-            else:
-                revalidator.report(check, stale=truth != revalidator.status(check.item).text)
     return revalidator, right / steps
 
 

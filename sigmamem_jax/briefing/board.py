@@ -65,7 +65,7 @@ class Board:
         waiting = {one.column: one for one in self._waiting}.values()
         state, terms = self._grown()
         held, fresh = state.beliefs, slice(self._placed_atoms, len(self.atoms))
-        held.stale[fresh] = held.since[:, fresh] = 0  # a spare atom has been drifting
+        held.stale[fresh], held.settled_at[fresh] = 0, held.clock  # a spare atom has been drifting
         for column, atoms, own, _ in waiting:
             if held.links[0, column] < 0:
                 state.traffic.steps[column] = 0

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from sigmamem_jax import checks
 from sigmamem_jax.errors import InputError, excerpt
-from sigmamem_jax.revalidation import Terms
+from sigmamem_jax.revalidation import Errand, Terms
 
 Grade = Literal["proxy", "retest", "repair"]
 GRADES: tuple[Grade, ...] = ("proxy", "retest", "repair")
@@ -76,12 +76,12 @@ class Item:
         return sorted(entries, key=lambda e: (e.version, e.event == "retired", e.step))
 
 
-def why(grade: Grade, status: Status) -> str:
-    doubt = "is known to be stale" if grade == "repair" else f"is {status.stale:.0%} likely stale"
+def why(grade: Grade, errand: Errand) -> str:
+    doubt = "is known to be stale" if grade == "repair" else f"is {errand.stale:.0%} likely stale"
     return (
-        f"It {doubt}, is needed in {status.usage:.1%} of steps, and should then hold for "
-        f"{status.horizon:,.0f} steps: an action on it returns {status.index:.2f}, against a wage "
-        f"of {status.wage:.2f}."
+        f"It {doubt}, is needed in {errand.usage:.1%} of steps, and should then hold for "
+        f"{errand.horizon:,.0f} steps: an action on it returns {errand.priority:.2f}, against a "
+        f"wage of {errand.wage:.2f}."
     )
 
 

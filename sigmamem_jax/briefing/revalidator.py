@@ -31,8 +31,8 @@ _USUAL = Terms()
 class Revalidator:
     """A briefing of facts that go stale, and what to check next. Any thread may call any method.
 
-    In each step of your agent: `use` the items that it needs, give any `receipt` that the work
-    yields, call `step`, and then do each `next_check`.
+    In each step of your agent: do each `next_check`, `use` the items that it needs, give any
+    `receipt` that the work yields, and call `step`.
 
     Args:
         budget: the most actions spent on checks in any 100 steps. With none, the wage alone
@@ -186,24 +186,31 @@ class Revalidator:
             desk.clock, desk.used, desk.wanting = desk.clock + 1, [], False
             self._note_shelving()
 
-    def next_check(self, steps_left: float = math.inf) -> Check | None:
+    def next_check(
+        self, before: Iterable[str] | None = None, *, steps_left: float = math.inf
+    ) -> Check | None:
         """The errand most worth doing now, charged to the budget; None if none is, or none fits.
 
-        Its item is not offered again until it is reported, or 100 steps have passed.
+        If your agent can check just before a use, name in every step the items that it is about
+        to use. An item is not offered again until it is reported, or 100 steps have passed.
         """
         checks.number("steps_left", min(steps_left, 1e30), 0, math.inf)
         with self._lock:
-            desk, board = self._desk, self._desk.board
-            eligible = self._live()
-            eligible[
-                [c for c in self._out if self.steps < desk.items[c].sent_at + budget.WINDOW]
-            ] = False
-            errand = revalidation.next_errand(board.state, board.terms, float(steps_left), eligible)
+            desk, board, eligible = self._desk, self._desk.board, self._live()
+            needed = None if before is None else np.zeros_like(eligible)
+            if needed is not None:
+                names = _names("before", before or ())
+                needed[[self._current(name, retired=True).column for name in names]] = True
+            recent = self.steps - budget.WINDOW
+            eligible[[c for c in self._out if desk.items[c].sent_at > recent]] = False
+            errand = revalidation.next_errand(
+                board.state, board.terms, float(steps_left), needed=needed, eligible=eligible
+            )
             if not (errand := jax.device_get(errand)).due:
                 desk.wanting |= bool(errand.funded)
                 return None
             item, grade = desk.items[errand.item], GRADES[errand.grade]
-            why = items.why(grade, self.status(item.name, steps_left))
+            why = items.why(grade, errand)
             board.state = revalidation.pay(board.state, errand.cost)
             desk.checks += 1
             item.out = Check(
@@ -233,13 +240,14 @@ class Revalidator:
             served = self._served()
             return {item.name: item.text for item in self._desk.items if served[item.column]}
 
-    def status(self, name: str, steps_left: float = math.inf) -> Status:
+    def status(self, name: str) -> Status:
         with self._lock:
             item, board = self._current(name, retired=True), self._desk.board
-            found = scheduler.explained(board.state, board.terms, item.column, float(steps_left))
+            found = jax.device_get(scheduler.errand_for(board.state, board.terms, item.column))
             state: Any = "in service" if self._served()[item.column] else "abeyant"
             state = "retired" if item.retired else state
-            return Status(item.text, item.version, state, *np.asarray(found).tolist())
+            terms = found.stale, found.usage, found.horizon, found.priority, found.wage
+            return Status(item.text, item.version, state, *map(float, terms))
 
     def history(self, name: str) -> list[Entry]:
         """Every version, with the last 200 observations and changes of state."""

@@ -71,6 +71,12 @@ def evaluate(
     give_up: Annotated[
         float | None, _option(_COST, "X", "Accuracy to trade for cost: 0.02 is two points.")
     ] = None,
+    label_budget: Annotated[
+        float | None, _option(_COST, "FRACTION", "Of events to grade. The memory chooses which.")
+    ] = None,
+    label_horizon: Annotated[
+        int | None, _option(_COST, "N", "Events that it is for: more is spent early.")
+    ] = None,
     cost_curve: Annotated[
         bool, _option(_COST, None, "Also show route at a range of budgets.", "--cost-curve")
     ] = False,
@@ -95,6 +101,8 @@ def evaluate(
     arguments.check_one_source(encoder, vectors)
     if (max_tokens is not None or dtype != "float32") and not (judge or steering):
         raise InputError("--max-tokens and --dtype are for a judge. Add --judge, or drop them.")
+    if cost_curve and label_budget is not None:
+        raise InputError("--cost-curve does not take --label-budget. Use --feedback FRACTION.")
     arguments.check_outputs([report, decisions, estimates], [*logs.paths, vectors])
     stream = logs.read(keep_responses=bool(judge or steering))
     stream, own = arranged(stream, vectors, seed if shuffle else None)
@@ -107,7 +115,11 @@ def evaluate(
         tell(stream)
     if cost_curve:
         lineup.require_costs(stream)  # now, and not after the first pass
-    elif report and len(stream.entries.peer) <= _MOST_ENTRIES_FOR_A_FREE_CURVE:
+    elif (
+        report
+        and label_budget is None
+        and len(stream.entries.peer) <= _MOST_ENTRIES_FOR_A_FREE_CURVE
+    ):
         cost_curve = bool((stream.mean_costs() >= 0).all()) and len(set(stream.mean_costs())) > 1
     trained = models.load(head, judge, steering, max_tokens, dtype)
     shared = {
@@ -127,6 +139,8 @@ def evaluate(
             decay=decay,
             budget=budget,
             give_up=give_up,
+            label_budget=label_budget,
+            label_horizon=label_horizon,
             abstain_below=abstain_below,
             lineages=arguments.lineages(lineage or [], stream.peers),
             keep_estimates=estimates is not None,

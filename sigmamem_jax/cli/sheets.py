@@ -23,7 +23,7 @@ def write_decisions(result: Evaluation, path: Path) -> None:
     }
     for name, record in result.records.items():
         columns[name] = result.choices(name)
-        for field in ("confidence", "evidence", "propensity"):
+        for field in ("confidence", "evidence", "propensity", "graded"):
             if (values := getattr(record, field)) is not None:
                 columns[f"{name}_{field}"] = values.tolist()
     _write(path, list(columns), zip(*columns.values(), strict=True))

@@ -94,6 +94,8 @@ def _remarks(summary: dict[str, Any]) -> list[str]:
     if errors := summary.get("calibration_error"):
         listed = ", ".join(f"{name.replace('_', ' ')} {e:.3f}" for name, e in errors.items())
         lines.append(f"Calibration error: {listed}.")
+    for share in list(summary.get("graded", {}).values())[:1]:
+        lines.append(f"The memory had {share:.1%} of events graded. Other rules got theirs by lot.")
     for name, part in summary.get("abstention", {}).items():
         right = part["accuracy_when_decided"]
         then = "" if right is None else f", and was right on {right:.1%} of those"

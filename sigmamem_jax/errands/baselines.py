@@ -2,7 +2,7 @@
 
 import itertools
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -35,7 +35,8 @@ class Baseline(Policy):
     interval: ArrayLike = 0.0  # the cadence, the half-life, the mean wait, or the oracle's bar
     follow_up: ArrayLike = False  # mend an item as soon as a receipt shows it stale
     shelve_after: ArrayLike = NEVER  # withhold an item that has gone unseen for so long
-    reserve: ArrayLike = False  # start a retest only if a repair could follow it
+    on_demand: ArrayLike = False  # check an item only just before it is used
+    reserve: ArrayLike = True  # start a retest only if a repair could follow it
 
     def init(self, drawn: Draw, cap: Float[Array, ""]) -> Ledger:
         zeros, no = jnp.zeros_like(drawn.usage), jnp.zeros(len(drawn.usage), bool)
@@ -45,17 +46,19 @@ class Baseline(Policy):
     def order(self, state: Ledger, view: View) -> Order:
         items, overdue = jnp.arange(len(state.age)), state.age >= self.interval
         doubt = jnp.where(state.known, 1, 1 - 0.5 ** (state.age / jnp.maximum(self.interval, 1)))
+        lot = view.die * ROUNDS * self.interval
         urges = jnp.stack(
             [
                 jnp.zeros_like(doubt),
                 (items == view.need) & (state.known | (state.age > 0)),
                 (state.waited >= self.interval) * (state.age + 1),
                 overdue * doubt * (state.uses + 1),
-                items == jnp.floor(view.die * ROUNDS * self.interval * len(items)),
+                (lot < 1) & (self.on_demand | (items == jnp.floor(lot * len(items)))),
                 (view.truth & (state.worth >= self.interval)) * state.worth,
             ]
         )[self.kind]
         urges += NEVER * (self.follow_up & state.known) * (state.uses + 1)
+        urges *= (items == view.need) | ~jnp.asarray(self.on_demand)
         mending = state.diagnosed & ((self.kind != EAGER) | (items == view.need))
         item = jnp.where(mending.any(), mending.argmax(), urges.argmax())
         room = view.room >= TERMS.retest + self.reserve * TERMS.repair
@@ -100,19 +103,18 @@ class Baseline(Policy):
 
 def settings(name: str) -> list[Baseline]:
     """Those among which a baseline's best is sought."""
-    kind, both, shelves = NAMES.index(name), (False, True), (NEVER, 150.0, 300.0)
-    waits = (1.0, 2.0, 4.0, 6.0, 9.0, 13.0, 20.0, 30.0, 60.0)
-    grid = {
-        NONE: ([0.0], [False], [NEVER], [False]),
-        EAGER: ([0.0], both, [NEVER], both),
-        CADENCE: (waits, both, shelves, [True]),
-        HALF_LIFE: (
-            (5.0, 15.0, 30.0, 50.0, 75.0, 100.0, 150.0, 250.0, 400.0),
-            both,
-            shelves,
-            [True],
-        ),
-        RANDOM: (waits, both, shelves, [True]),
-        ORACLE: ((0.0, 1.0, 2.0, 3.0, 4.0, 6.0, 8.0, 12.0), [False], [NEVER], both),
-    }[kind]
-    return [Baseline(kind, *values) for values in itertools.product(*grid)]
+    both, waits = (False, True), (1.0, 2.0, 4.0, 6.0, 9.0, 14.0, 25.0, 60.0)
+    routine = {"follow_up": both, "shelve_after": (NEVER, 150.0, 300.0), "on_demand": both}
+    grids: dict[str, dict[str, Any]] = {
+        "none": {},
+        "eager": {"reserve": both},
+        "cadence": {"interval": waits, **routine},
+        "half_life": {"interval": (5.0, 10.0, 20.0, 35.0, 60.0, 100.0, 160.0, 300.0), **routine},
+        "random": {"interval": waits, **routine},
+        "oracle": {"interval": (0.0, 1.0, 2.0, 3.0, 4.0, 6.0, 8.0, 12.0), "on_demand": both},
+    }
+    grid, kind = grids[name], NAMES.index(name)
+    return [
+        Baseline(kind, **dict(zip(grid, values, strict=True)))
+        for values in itertools.product(*grid.values())
+    ]

@@ -17,7 +17,7 @@ ROUNDS = 3  # errands before each step, at most: enough for a proxy, a retest an
 class View(NamedTuple):
     """What a policy may go by, beside what it has been told."""
 
-    need: Int[Array, ""]  # only eager rechecking looks ahead at this
+    need: Int[Array, ""]  # the item that this step is about to use, or −1
     steps_left: Float[Array, ""]
     room: Float[Array, ""]
     die: Float[Array, ""]
@@ -94,7 +94,7 @@ def run(policy: Policy, drawn: Draw, cap: Float[Array, ""]) -> Trace:
         chance = jnp.where(served, jnp.where(stale, worlds.STALE, worlds.VALID), worlds.WITHHELD)
         success = needed & (luck < chance)
         state = policy.tick(
-            carry.state, need, jnp.where(needed, success, jnp.nan), receipt, receipt & stale
+            carry.state, need, success.astype(jnp.float32), receipt, receipt & stale
         )
         trace = Trace(
             needed, served, served & stale, success, carry.window.spent[carry.window.place]

@@ -1,6 +1,7 @@
 """ERRAND as a policy. Each switch turns one part off, for ablations."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -25,6 +26,7 @@ class Errand(Policy):
     gate: ArrayLike = True  # or else spend whenever there is room
     receipts: ArrayLike = True
     abeyance: ArrayLike = True  # or else serve every item
+    foresight: ArrayLike = True  # or else run errands before the step's need is known
     proxies: ArrayLike = True
     learning: ArrayLike = True  # or else keep the first guess of the drift rates
 
@@ -34,7 +36,9 @@ class Errand(Policy):
     def order(self, state: Held, view: View) -> Order:
         terms = TERMS._replace(proxy_accuracy=jnp.where(self.proxies, TERMS.proxy_accuracy, 0.5))
         held = state.scheduler
-        best = revalidation.next_errand(held, terms, view.steps_left)
+        needed = jnp.arange(len(held.diagnosed)) == view.need
+        choose = partial(revalidation.next_errand, held, terms, view.steps_left)
+        best = jax.lax.cond(self.foresight, partial(choose, needed=needed), choose)
         doubtful = (revalidation.staleness(held) + held.diagnosed).argmax()
         plain = jnp.where(held.diagnosed[doubtful], REPAIR, RETEST)
         item, grade = (

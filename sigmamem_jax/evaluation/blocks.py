@@ -44,6 +44,7 @@ class Blocks:
     projector: Callable[[], Projector]  # for one pass
     graded: Bool[np.ndarray, " events"]  # whether the event's labels are fed back
     chance: Float[np.ndarray, " events"]
+    lots: Float[np.ndarray, " events"] | None = None  # for a rule that buys labels
     sparse: bool = False  # with a column a slot, and not a peer
 
     def for_rules(self, rules: Sequence[Rule]) -> "Blocks":
@@ -111,4 +112,5 @@ class Blocks:
             kinds=padded(kinds[table.answers], np.int32),
             chance=padded(self.chance[events], np.float32),
             members=None if table.members is None else padded(table.members, np.int32, -1),
+            lot=None if self.lots is None else padded(self.lots[events], np.float32),
         )

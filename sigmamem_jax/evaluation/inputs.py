@@ -35,6 +35,7 @@ def blocks(
     rank: int | None = None,
     progress: Progress | None = None,
     head: "Head | None" = None,
+    priced: bool = False,
 ) -> Blocks:
     checks.count("seed", seed, low=0)
     # A row an event, so that an event's draws do not depend on the stream's length.
@@ -48,7 +49,8 @@ def blocks(
         source = partial(_encoded, stream, head.encoder.load(encoder, "the head"), progress)
     else:
         source = partial(_encoded, stream, encoders.load_encoder(encoder or "hashed"), progress)
-    return Blocks(stream, source, partial(Projector.for_rules, rank, head), graded, draws[:, 1])
+    projector, lots = partial(Projector.for_rules, rank, head), draws[:, 0] if priced else None
+    return Blocks(stream, source, projector, graded, draws[:, 1], lots)
 
 
 def generator(seed: int, events: int = 0) -> np.random.Generator:

@@ -20,6 +20,7 @@ from sigmamem_jax.policies.default import Default
 from sigmamem_jax.policies.explorer import Explorer
 from sigmamem_jax.policies.forecast import Forecaster
 from sigmamem_jax.policies.paper import Paper
+from sigmamem_jax.policies.priced import LabelBudget, Priced
 from sigmamem_jax.policies.route import Allowance, Budget, GiveUp
 from sigmamem_jax.policies.rule import MAX_RANK, Rule, is_route
 from sigmamem_jax.policies.vote import Voter
@@ -80,6 +81,7 @@ def rules(
     allowance: Allowance | None = None,
     lineages: Int[Array, " peers"] | None = None,
     head: "Head | None" = None,
+    labels: LabelBudget | None = None,
 ) -> list[Rule]:
     """The rules that make the decisions of these names."""
     if head and rank not in (None, head.rank):
@@ -98,8 +100,9 @@ def rules(
     # A head has its own constant coordinate. The explorer's stands for a peer's level, and stays.
     forecaster = ranked(Explorer() if chosen else Forecaster(anchor=0.0) if head else Forecaster())
     voter = ranked(Voter()) if "vote" in wanted else None
+    default = Default(forecaster, voter, allowance, lineages)
     makers: dict[tuple[str, ...], Rule] = {
-        ("route", "vote"): Default(forecaster, voter, allowance, lineages),
+        ("route", "vote"): Priced(default, labels) if labels else default,
         ("paper_route", "paper_vote"): ranked(paper),
         ("majority",): Majority(),
         ("beta",): Beta(),
@@ -117,6 +120,17 @@ def allowance(budget: float | None, give_up: float | None) -> Allowance | None:
         checks.within("give_up", give_up, 0, 1, ", such as 0.02 for two points")
         return GiveUp(float(give_up))
     return None
+
+
+def label_budget(fraction: float | None, horizon: int | None) -> LabelBudget | None:
+    if horizon is not None:
+        checks.count("label_horizon", horizon, high=1 << 30)
+        if fraction is None:
+            raise InputError("a label horizon is the length of a label budget. Give that too.")
+    if fraction is None:
+        return None
+    checks.number("label_budget", fraction, 0, 1)
+    return LabelBudget(float(fraction), float(horizon or 0))
 
 
 def require_costs(stream: Stream) -> None:

@@ -4,14 +4,17 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, pairwise
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import ArrayLike
 
 from sigmamem_jax.evaluation import scan
 from sigmamem_jax.evaluation.blocks import Block, Blocks
 from sigmamem_jax.evaluation.inputs import Progress
 from sigmamem_jax.nn import basis
 from sigmamem_jax.policies.periods import Decided
-from sigmamem_jax.policies.rule import Rule
+from sigmamem_jax.policies.priced import Priced
+from sigmamem_jax.policies.rule import Batch, Rule
 from sigmamem_jax.policies.sparse import Sparse
 
 
@@ -34,11 +37,20 @@ def _started(
         refits = 1 << basis.count_refits(len(blocks.stream)).bit_length()  # few sizes to compile
         rules, chosen = [Sparse(rule, chosen, refits) for rule in rules], False
     states = [scan.init(rule, len(blocks.stream.peers)) for rule in rules]
+    share = next((rule.budget.fraction for rule in rules if isinstance(rule, Priced)), None)
     for block in blocks:
         batch, decided = jax.device_put(block.batch), []
         for i, rule in enumerate(rules):
             if block.change is not None:
                 states[i] = scan.rebase(rule, states[i], block.change)
-            states[i], decisions = scan.run(rule, states[i], batch, chosen)
+            seen = batch if share is None or isinstance(rule, Priced) else _by_lot(batch, share)
+            states[i], decisions = scan.run(rule, states[i], seen, chosen)
             decided.append(decisions)
         yield block, decided
+
+
+@jax.jit
+def _by_lot(batch: Batch, share: ArrayLike) -> Batch:
+    """Under a label budget, a rule that cannot choose its labels gets as many at random."""
+    assert batch.lot is not None
+    return batch._replace(labels=jnp.where((batch.lot < share)[:, None], batch.labels, jnp.nan))

@@ -67,6 +67,11 @@ class Evaluation:
                 if "best_fixed" in credit and name != "best_fixed"
             },
             "calibration_error": self._calibration(),
+            "graded": {
+                name: float(r.graded.mean())
+                for name, r in self.records.items()
+                if r.graded is not None
+            },
             "abstention": self._abstention(),
             "cost": {
                 name: float(np.nanmean(record.cost))

@@ -34,6 +34,8 @@ def evaluate(
     judge: JudgeLike = None,
     steering: SteeringLike = None,
     feedback: Feedback = "full",
+    label_budget: float | None = None,
+    label_horizon: int | None = None,
     seed: int = 0,
     decay: float | None = None,
     rank: int | None = None,
@@ -57,6 +59,9 @@ def evaluate(
         steering: trained steering or its folder, which holds its own head.
         feedback: "full"; "chosen", where each routing rule sees only its own choice's label and
             votes are left out; or the fraction of events whose labels are seen.
+        label_budget: the share of events that may be graded. `route` and `vote` choose which, and
+            the other rules get as many at random.
+        label_horizon: the events that this budget is for, so that more of it can be spent early.
         seed: for exploration, and for which events are graded.
         decay: of the published rules; 0.877, or the head's. The defaults mix several horizons.
         rank: of every memory. By default 16 for the published rules and for chosen-peer
@@ -84,6 +89,14 @@ def evaluate(
             "lineages are for vote, which is not running: it needs answers, feedback on all peers "
             "and a place among the rules. Leave the lineages out."
         )
+    labels = lineup.label_budget(label_budget, label_horizon)
+    if labels and (
+        feedback not in ("full", "chosen") or trained.judge or not {"route", "vote"} & set(names)
+    ):
+        raise InputError(
+            "a label budget is spent by route or vote, with full or chosen feedback and no judge. "
+            "Change those, or leave the budget out."
+        )
     if (allowance := lineup.allowance(budget, give_up)) is not None:
         lineup.require_costs(stream)
     running = lineup.rules(
@@ -94,8 +107,11 @@ def evaluate(
         allowance=allowance,
         lineages=lineup.lineages(stream.peers, lineages),
         head=trained.head,
+        labels=labels,
     )
-    blocks = inputs.blocks(stream, encoder, vectors, feedback, seed, rank, progress, trained.head)
+    blocks = inputs.blocks(
+        stream, encoder, vectors, feedback, seed, rank, progress, trained.head, bool(labels)
+    )
     if not keep_estimates and trained.judge is None:  # those have a column for every peer
         blocks = blocks.for_rules(running)
     judged = _judged(stream, names, trained, seed, progress)

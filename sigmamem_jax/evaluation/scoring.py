@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from sigmamem_jax.evaluation.scan import JUDGED
 from sigmamem_jax.events import Stream
@@ -20,6 +20,7 @@ class Record(NamedTuple):
     confidence: Float[np.ndarray, " events"] | None = None
     evidence: Float[np.ndarray, " events"] | None = None
     propensity: Float[np.ndarray, " events"] | None = None
+    graded: Bool[np.ndarray, " events"] | None = None  # whether the rule bought the labels
 
 
 def score(name: str, decisions: Decisions, table: Table) -> Record:
@@ -39,7 +40,7 @@ def score(name: str, decisions: Decisions, table: Table) -> Record:
             np.isnan(label) & others.any(axis=1), total / others.sum(axis=1).clip(1), label
         )
     evidence = None if decisions.evidence is None else decisions.evidence[chosen]
-    extras = (decisions.confidence, evidence, decisions.propensity)
+    extras = (decisions.confidence, evidence, decisions.propensity, decisions.graded)
     return Record(
         np.where(peer >= 0, choice, -1),
         np.where(peer >= 0, label, 0),

@@ -7,14 +7,16 @@ from typing import Any
 import numpy as np
 
 from sigmamem_jax.errors import InputError
+from sigmamem_jax.evaluation import lineup
 from sigmamem_jax.online import reports, selection
 from sigmamem_jax.online.parts import Parts
 from sigmamem_jax.online.reports import Ballots, Costs, Labels
-from sigmamem_jax.online.results import Decision, Estimates, Selection, Vote
+from sigmamem_jax.online.results import Appraisal, Decision, Estimates, Selection, Vote
 from sigmamem_jax.online.roster import Serials
 from sigmamem_jax.online.tasks import Embedded
 from sigmamem_jax.online.window import TEXT_CHARACTERS, Answers, Event
 from sigmamem_jax.online.wire import Reading
+from sigmamem_jax.policies import priced
 
 
 def new_event(parts: Parts, task: Embedded, present: Serials) -> Event:
@@ -78,6 +80,21 @@ def record(
     event, _ = _enter(parts, task, [*labels, *(answers or ())], coded, None)
     parts.timeline.grade(event, *marks)
     return event.id
+
+
+def appraise(parts: Parts, id: str) -> Appraisal:
+    timeline, settings = parts.timeline, parts.settings
+    if not (budget := lineup.label_budget(settings.label_budget, settings.label_horizon)):
+        raise InputError("this memory has no label budget. Make it with label_budget=0.1, say.")
+    event = timeline.window[id]
+    if event.appraisal is None:
+        if event.labels:
+            raise InputError(f"decision {id} is already graded. Ask before you grade.")
+        probabilities, evidence = timeline.reread(event).terms[:2]
+        batch = timeline.as_batch(event)
+        parts.purse, found = priced.appraise(parts.purse, budget, batch, probabilities, evidence)
+        event.appraisal = Appraisal(*(value.item() for value in found))
+    return event.appraisal
 
 
 def _enter(

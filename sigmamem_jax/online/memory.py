@@ -20,7 +20,7 @@ from sigmamem_jax.online import deciding, profile, reports, saving, selection
 from sigmamem_jax.online.parts import Parts, Settings
 from sigmamem_jax.online.profile import PeerRecord, Profile
 from sigmamem_jax.online.reports import Ballots, Costs, Labels
-from sigmamem_jax.online.results import Decision, Estimate, Estimates, Selection, Vote
+from sigmamem_jax.online.results import Appraisal, Decision, Estimate, Estimates, Selection, Vote
 from sigmamem_jax.online.roster import Roster, listed
 from sigmamem_jax.online.selection import Bench
 from sigmamem_jax.online.tasks import Embedded, Embedder, Task
@@ -48,6 +48,8 @@ class SigmaMem:
         costs: peer → its usual cost of a task. `feedback` can report what one really cost.
         budget: the mean cost of a task that `route` keeps within.
         give_up: instead of a budget, the accuracy that `route` may trade for cost.
+        label_budget: the share of decisions that `worth_grading` may pick.
+        label_horizon: the decisions that this budget is for, so that more can be spent early.
         lineages: peer → lineage. The peers of a lineage share one vote.
         keep_text: keep the first 200 characters of recent tasks, to show in profiles.
         max_pending: a decision takes feedback until this many events have come after it, or
@@ -68,11 +70,23 @@ class SigmaMem:
         costs: Costs | None = None,
         budget: float | None = None,
         give_up: float | None = None,
+        label_budget: float | None = None,
+        label_horizon: int | None = None,
         lineages: Mapping[str, str] | None = None,
         keep_text: bool = True,
         max_pending: int = 10_000,
     ) -> None:
-        settings = Settings(feedback, seed, rank, budget, give_up, bool(keep_text), max_pending)
+        settings = Settings(
+            feedback,
+            seed,
+            rank,
+            budget,
+            give_up,
+            bool(keep_text),
+            max_pending,
+            label_budget,
+            label_horizon,
+        )
         roster = _first_roster(listed(peers), costs or {}, lineages or {})
         trained = models.load(head, judge, steering, cache=False)
         bench = Bench.of(trained.judge, trained.steering) if trained.judge else None
@@ -196,6 +210,14 @@ class SigmaMem:
         return finish()  # a judge is slow, so other threads go on meanwhile
 
     # Learning
+
+    def worth_grading(self, id: str) -> Appraisal:
+        """Whether to spend some of the label budget on this decision. Ask after any vote on it.
+
+        Each decision that is asked about adds its share to the budget. Asking twice counts once.
+        """
+        with self._lock:
+            return deciding.appraise(self._parts, id)
 
     def feedback(self, id: str, labels: Labels, *, costs: Costs | None = None) -> int:
         """Grade one peer or many on a decision, now or later. Returns how many labels were new.

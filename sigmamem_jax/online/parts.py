@@ -1,6 +1,6 @@
 """A memory's settings, and the parts that are built from them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 from sigmamem_jax import checks
@@ -14,6 +14,7 @@ from sigmamem_jax.online.selection import Bench
 from sigmamem_jax.online.tasks import Embedder
 from sigmamem_jax.online.timeline import Timeline
 from sigmamem_jax.online.window import Window
+from sigmamem_jax.policies import priced
 from sigmamem_jax.policies.default import Default
 from sigmamem_jax.policies.readout import Readout
 
@@ -32,6 +33,8 @@ class Settings:
     give_up: float | None
     keep_text: bool
     max_pending: int
+    label_budget: float | None
+    label_horizon: int | None
 
     def __post_init__(self) -> None:
         if self.feedback not in ("chosen", "full"):
@@ -41,6 +44,7 @@ class Settings:
             )
         checks.count("seed", self.seed, low=0)
         checks.count("max_pending", self.max_pending)
+        lineup.label_budget(self.label_budget, self.label_horizon)
 
     def rules(self, roster: Roster, head: "Head | None", steered: bool) -> Rules:
         families = {peer.name: peer.lineage for peer in roster.peers if peer.lineage}
@@ -63,6 +67,7 @@ class Parts:
     embedder: Embedder
     timeline: Timeline
     bench: Bench | None
+    purse: priced.Purse = field(default_factory=priced.init)
 
     @classmethod
     def empty(

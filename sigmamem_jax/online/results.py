@@ -92,3 +92,15 @@ class Selection:
     utilities: dict[str, float]  # the judge's
     expectations: dict[str, float]  # from −1 (surely wrong) to 1, with G taken into account
     estimates: Mapping[str, Estimate] = field(repr=False)
+
+
+class Appraisal(NamedTuple):
+    """True if the decision is worth grading."""
+
+    worth: bool
+    doubt: float  # the chance that a runner-up was better, and that the labels would show it
+    chance: float  # that it had of being found worth grading
+    weight: float  # that its labels will be given, to make up for that
+
+    def __bool__(self) -> bool:
+        return self.worth

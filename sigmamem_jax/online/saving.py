@@ -13,11 +13,13 @@ from sigmamem_jax.nn.encoder import Encoder, Identity
 from sigmamem_jax.online import engine, wire
 from sigmamem_jax.online.engine import Engine
 from sigmamem_jax.online.parts import Parts, Settings
+from sigmamem_jax.online.results import Appraisal
 from sigmamem_jax.online.roster import Peer, Roster
 from sigmamem_jax.online.selection import Bench
 from sigmamem_jax.online.tasks import Embedder
 from sigmamem_jax.online.timeline import Timeline, Write
 from sigmamem_jax.online.window import Event, Marks, Window
+from sigmamem_jax.policies import priced
 from sigmamem_jax.storage import arrays
 from sigmamem_jax.storage.arrays import Arrays
 from sigmamem_jax.storage.snapshots import Format, Snapshot
@@ -43,12 +45,13 @@ def snapshot(parts: Parts) -> Snapshot:
         "clock": timeline.clock,  # with the seed, this is the random state
         "idle": timeline.engine.idle,
         "next_refit": projector.due,
-        "events": [[e.clock, e.text, e.asked, e.shares_present] for e in events],
+        "events": [[e.clock, e.text, e.asked, e.shares_present, e.appraisal] for e in events],
         "open": timeline.open is not None,
         "late": [[w.event.id, list(w.labels), list(w.costs)] for w in timeline.late.values()],
     }
     stored = model.arrays | arrays.flatten(timeline.engine.state, "state")
     stored |= arrays.flatten(projector.fit, "basis") | _event_arrays(events)
+    stored |= arrays.flatten(parts.purse, "purse")
     if projector.waiting:
         stored["unfitted"] = np.concatenate(projector.waiting)
     return Snapshot(details, {name: array for name, array in stored.items() if array.size})
@@ -84,7 +87,8 @@ def restore(
         )
     newest, full = events[-1] if details["open"] else None, settings.feedback == "full"
     timeline = Timeline(running, projector, roster, window, settings.seed, full, newest, late)
-    return Parts(settings, _embedder(details, encoder, holder), timeline, bench)
+    purse = arrays.restore(priced.init(), stored.arrays, "purse")
+    return Parts(settings, _embedder(details, encoder, holder), timeline, bench, purse)
 
 
 def _embedder(details: dict[str, Any], given: str | Encoder | None, holder: str) -> Embedder:
@@ -154,8 +158,11 @@ def _events(stored: Snapshot) -> list[Event]:
             answers[t].reshape(3, -1) if stored.arrays["events.voted"][t] else None,
             labels[t],
             costs[t],
+            appraisal and Appraisal(*appraisal),
         )
-        for t, (clock, text, asked, shares_present) in enumerate(stored.details["events"])
+        for t, (clock, text, asked, shares_present, appraisal) in enumerate(
+            stored.details["events"]
+        )
     ]
 
 

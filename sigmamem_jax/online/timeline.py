@@ -18,7 +18,7 @@ from sigmamem_jax.online.engine import Engine
 from sigmamem_jax.online.roster import Roster
 from sigmamem_jax.online.window import Event, Marks, Window
 from sigmamem_jax.online.wire import Row
-from sigmamem_jax.policies.rule import PERIOD
+from sigmamem_jax.policies.rule import PERIOD, Batch
 
 
 class Write(NamedTuple):
@@ -70,6 +70,11 @@ class Timeline:
         if event is self.open:
             self._open_row = row
         return wire.unpack(self._advance(None, row, event.answers is not None))
+
+    def as_batch(self, event: Event) -> Batch:
+        """With the lot that a replay would have drawn for it."""
+        lot = np.float32(inputs.generator(self.seed, event.clock).random(1))
+        return self.engine.layout.batch(self._row(event), False)._replace(lot=lot)  # type: ignore[arg-type]
 
     def grade(self, event: Event, labels: Marks, costs: Marks) -> None:
         event.labels.update(labels)
@@ -132,6 +137,8 @@ class Timeline:
             rows.close(both, at, self.roster, event, self.sees_every_cost)
         else:
             both[wire.AGE] = self.clock - 1 - event.clock
+        if event.appraisal is not None:
+            both[wire.WEIGHT] = event.appraisal.weight
         rows.mark(both, at, self.roster, labels, costs)
         return self.engine.advance(both, voting or event.answers is not None, len(labels), ticks)
 

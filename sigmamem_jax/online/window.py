@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from sigmamem_jax.errors import InputError, excerpt
+from sigmamem_jax.online.results import Appraisal
 from sigmamem_jax.online.roster import Serials
 
 MAX_BYTES = 256 << 20
@@ -30,6 +31,7 @@ class Event:
     answers: Answers | None = None
     labels: Marks = field(default_factory=dict)
     costs: Marks = field(default_factory=dict)
+    appraisal: Appraisal | None = None
     id: str = field(init=False)
 
     def __post_init__(self) -> None:

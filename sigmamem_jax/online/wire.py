@@ -19,7 +19,7 @@ EXACT = 1 << 24
 
 Row = Float[np.ndarray, " row"]
 
-CLOCK, CHANCE, LATE, AGE = range(4)
+CLOCK, CHANCE, LATE, AGE, WEIGHT = range(5)
 
 
 class Layout:
@@ -27,7 +27,7 @@ class Layout:
 
     def __init__(self, slots: int, rank: int) -> None:
         self.slots, self.rank = slots, rank
-        values = [0.0, 0.0, 1.0, 0.0]
+        values = [0.0, 0.0, 1.0, 0.0, 1.0]
 
         def part(size: int, value: float) -> slice:
             values.extend([value] * size)
@@ -53,6 +53,7 @@ class Layout:
             kinds=whole[:, self.kinds],
             chance=one[:, CHANCE],
             live=Live(one[:, LATE] > 0, one[:, AGE], one[:, self.asked] > 0, graded),
+            weights=one[:, WEIGHT],
         )
 
 

@@ -1,9 +1,9 @@
 """Priced feedback: whether a decision is worth grading, by ERRAND's index and gate.
 
-The doubt q is the chance that the runner-up was the better choice, ℓ = g = 1, and usage is the share
-of traffic near the task. The wage is whatever keeps to the label budget. It is drawn by lot around
-that level, so that every event has a known chance of being graded, and a label is weighted by one
-over that chance. Without this, chosen labels would teach that every peer is worse than it is.
+The doubt q is the chance that a runner-up was the better choice and that this label would show it.
+ℓ = g = 1, and usage is the share of traffic near the task. The wage is whatever keeps to the label
+budget. It is drawn by lot below that level, so every event has a known chance of being graded, and
+its labels are weighted by one over that. Unweighted, they would make every peer look worse.
 """
 
 from dataclasses import dataclass
@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.special import ndtr
-from jaxtyping import Array, ArrayLike, Bool, Float
+from jax.scipy.special import log_ndtr
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from sigmamem_jax.policies import default
 from sigmamem_jax.policies.default import Default
@@ -20,21 +20,30 @@ from sigmamem_jax.policies.directions import Change, Tasks
 from sigmamem_jax.policies.rule import Batch, Decisions, Rule, Turns
 from sigmamem_jax.revalidation import index
 
+_FLOOR = 0.3  # the share of labels bought blindly, which bounds every weight
 _MEMORY = 0.995  # of the mean index
 _RESERVE, _PACE = 2.0, 4.0  # labels: the balance aimed at, and what moves the wage by an e-fold
+
+
+class LabelBudget(NamedTuple):
+    """The share of events to grade. Over a `horizon`, early ones get more of it; 0 is none."""
+
+    fraction: ArrayLike
+    horizon: ArrayLike = 0
 
 
 class Purse(NamedTuple):
     balance: Float[Array, ""]  # labels allowed so far, less those bought
     total: Float[Array, ""]  # of the recent indices
-    events: Float[Array, ""]
+    recent: Float[Array, ""]  # how many those are
+    events: Int[Array, ""]
 
 
-class Appraisal(NamedTuple):
+class Verdict(NamedTuple):
     worth: Bool[Array, ""]
-    weight: Float[Array, ""]  # for its labels
     doubt: Float[Array, ""]
-    chance: Float[Array, ""]  # that it was found worth grading
+    chance: Float[Array, ""]  # that it had of being found worth grading
+    weight: Float[Array, ""]  # for its labels
 
 
 class State(NamedTuple):
@@ -43,49 +52,57 @@ class State(NamedTuple):
 
 
 def init() -> Purse:
-    return Purse(*jnp.zeros(3, jnp.float32))
+    return Purse(jnp.float32(0), jnp.float32(0), jnp.float32(0), jnp.int32(0))
 
 
 @jax.jit
 def appraise(
     purse: Purse,
-    fraction: Float[ArrayLike, ""],
+    budget: LabelBudget,
     event: Batch,
-    probabilities: Float[Array, "1 peers"],
-    evidence: Float[Array, "1 peers"],
-    vote_confidence: Float[Array, " 1"] | None,
-    knobs=None,
-) -> tuple[Purse, Appraisal]:
-    """Of one event, whose labels it does not read. The first t events buy at most ⌈fraction · t⌉."""
-    floor, use_usage, use_doubt, use_answers, use_vote, ipw, power, k = knobs
-    present, groups = event.present[0], event.groups[0]
-    p, n = probabilities[0], evidence[0]
-    scores = jnp.where(present, p, -jnp.inf)
-    top = scores.argmax()
-    others = present & (jnp.arange(len(p)) != top)
-    variance = p * (1 - p) / (n + 2)
-    better = ndtr((p - p[top]) * jax.lax.rsqrt(variance + variance[top] + 1e-9))
-    rival = jax.nn.softmax(k * jnp.log(better + 1e-9), where=others)
-    differs = p[top] * (1 - p) + p * (1 - p[top])
-    agree = (groups == groups[top]) & (groups >= 0)
-    tells = jnp.where(agree & (use_answers > 0), 0, differs)
-    doubt = jnp.sum(rival * jnp.where(use_doubt > 0, better, 0.5) * tells)
-    if vote_confidence is not None:
-        doubt = jnp.where(use_vote > 0, (1 - vote_confidence[0]), doubt)
-    value = (index.resolving(doubt, 1.0, 1.0) * _usage(event.tasks) ** use_usage) ** power
-    real = present.any().astype(jnp.float32)
-    total, count = _MEMORY * purse.total + value * real, _MEMORY * purse.events + real
-    balance = purse.balance + fraction * real
-    rate = jnp.minimum(fraction * jnp.exp((balance - _RESERVE) / _PACE), 1e3)
-    relative = floor + (1 - floor) * jnp.where(
-        total > 0, value * count / jnp.maximum(total, 1e-30), 1
-    )
-    chance = jnp.where(balance > 1e-4, jnp.minimum(relative * rate, 1), 0) * real
-    worth = event.chance[0] < chance
-    weight = (jnp.minimum(rate, 1) / jnp.maximum(chance, 1e-9)) ** ipw
-    return Purse(balance - worth.astype(jnp.float32), total, count), Appraisal(
-        worth, weight, doubt, chance
-    )
+    probabilities: Float[Array, " peers"],
+    evidence: Float[Array, " peers"],
+) -> tuple[Purse, Verdict]:
+    """Of one event, whose labels it does not read. It never owes a whole label."""
+    assert event.lot is not None
+    doubt = _doubt(probabilities, evidence, event.present[0], event.groups[0])
+    worth = _usage(event.tasks) * index.resolving(doubt, 1.0, 1.0)
+    total, recent = _MEMORY * purse.total + worth, _MEMORY * purse.recent + 1
+    relative = jnp.where(total > 0, worth * recent / jnp.maximum(total, 1e-30), 1)
+
+    allowed = _allowed(budget, purse.events.astype(jnp.float32))
+    balance = purse.balance + allowed
+    rate = allowed * jnp.exp(jnp.minimum((balance - _RESERVE) / _PACE, 10))
+    bid = jnp.where(allowed < 1, rate * (_FLOOR + (1 - _FLOOR) * relative), 1)
+    bid = jnp.where(balance > 1e-3, bid, 0)
+    bought, chance = index.funded(bid, event.lot[0]), jnp.minimum(bid, 1)
+    weight = jnp.where(bought & (allowed < 1), jnp.minimum(rate, 1) / chance, 1)
+    after = Purse(balance - bought.astype(jnp.float32), total, recent, purse.events + 1)
+    return after, Verdict(bought, doubt, chance, weight)
+
+
+def _allowed(budget: LabelBudget, events: Float[Array, ""]) -> Float[Array, ""]:
+    """A label serves until the horizon, so the allowance falls in a line, about the same mean."""
+    left = 1 - (events + 0.5) / jnp.maximum(budget.horizon, 1)
+    swing = jnp.minimum(budget.fraction, 1 - budget.fraction)
+    return jnp.add(budget.fraction, jnp.where(events < budget.horizon, swing * (2 * left - 1), 0))
+
+
+def _doubt(
+    probabilities: Float[Array, " peers"],
+    evidence: Float[Array, " peers"],
+    present: Bool[Array, " peers"],
+    groups: Int[Array, " peers"],
+) -> Float[Array, ""]:
+    """The runner-up is itself in doubt, so each rival counts by its chance of being better."""
+    top = jnp.where(present, probabilities, -1).argmax()
+    best, variances = probabilities[top], probabilities * (1 - probabilities) / (evidence + 2)
+    log_better = log_ndtr((probabilities - best) * jax.lax.rsqrt(variances + variances[top] + 1e-9))
+    rivals = jax.nn.softmax(2 * log_better, where=present & (jnp.arange(len(present)) != top))
+    # Two peers that gave one answer get one label, which says nothing of who is better.
+    differ = best * (1 - probabilities) + probabilities * (1 - best)
+    tells = jnp.where((groups == groups[top]) & (groups >= 0), 0, differ)
+    return jnp.sum(rivals * jnp.exp(log_better) * tells)
 
 
 def _usage(tasks: Tasks) -> Float[Array, ""]:
@@ -100,8 +117,7 @@ class Priced(Rule):
     """The default rules, which see only the labels that they find worth buying."""
 
     rule: Default
-    fraction: ArrayLike
-    knobs: object = None
+    budget: LabelBudget
 
     @property
     def one_at_a_time(self) -> bool:
@@ -112,25 +128,20 @@ class Priced(Rule):
 
     def step(self, state: State, batch: Batch) -> tuple[State, dict[str, Decisions]]:
         # XLA drops the first call's writes and the second call's choices.
-        _, decided = self.rule.step(
-            state.rule, batch._replace(labels=jnp.full_like(batch.labels, jnp.nan))
-        )
-        routed, voted = decided["route"], decided.get("vote")
-        purse, found = appraise(
-            state.purse,
-            self.fraction,
-            batch,
-            routed.probabilities,
-            routed.evidence,
-            voted and voted.confidence,
-            self.knobs,
-        )
-        bought = batch._replace(
-            labels=jnp.where(found.worth, batch.labels, jnp.nan),
-            weights=jnp.where(found.worth, found.weight, 1)[None],
+        unseen = batch._replace(labels=jnp.full_like(batch.labels, jnp.nan))
+        _, decided = self.rule.step(state.rule, unseen)
+        routed = decided["route"]
+        assert routed.probabilities is not None and routed.evidence is not None
+        if "vote" not in decided:  # a route has not seen the answers
+            unseen = unseen._replace(groups=jnp.full_like(batch.groups, -1))
+        estimates = routed.probabilities[0], routed.evidence[0]
+        purse, found = appraise(state.purse, self.budget, unseen, *estimates)
+        labels = jnp.where(found.worth, batch.labels, jnp.nan)
+        after, _ = self.rule.step(
+            state.rule, batch._replace(labels=labels, weights=found.weight[None])
         )
         marked = {name: made._replace(graded=found.worth[None]) for name, made in decided.items()}
-        return State(self.rule.step(state.rule, bought)[0], purse), marked
+        return State(after, purse), marked
 
     def refresh(self, state: State) -> State:
         return state._replace(rule=self.rule.refresh(state.rule))

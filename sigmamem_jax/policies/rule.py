@@ -49,6 +49,7 @@ class Batch(NamedTuple):
     chance: Float[Array, " events"]  # uniform on [0, 1), for rules that explore
     live: Live | None = None
     members: Int[Array, "events peers"] | None = None  # if columns are slots: who is in each
+    lot: Float[Array, " events"] | None = None  # like `chance`, for a rule that buys labels
     weights: Float[Array, " events"] | None = None  # of labels that were chosen for grading
 
     @property

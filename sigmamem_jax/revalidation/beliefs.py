@@ -22,7 +22,9 @@ class Beliefs(NamedTuple):
     stale: Float[Array, " atoms"]
     residual: Float[Array, " items"]
     settled: Float[Array, " atoms"]  # `stale` as the last exact observation left it
-    since: Float[Array, "2 atoms"]  # steps and uses since then
+    settled_at: Int[Array, " atoms"]
+    worn: Float[Array, " atoms"]  # uses since then
+    clock: Int[Array, ""]
     record: Record
     rates: Rates
 
@@ -33,7 +35,10 @@ def init(links: Int[Array, "slots items"], atoms: int, guess: Float[Array, ""]) 
 
     record = Record(zeros(atoms), zeros(2, atoms), zeros(), zeros())
     rates, residual = drift.first_rates(guess, atoms), jnp.ones(links.shape[1], jnp.float32)
-    return Beliefs(links, zeros(atoms), residual, zeros(atoms), zeros(2, atoms), record, rates)
+    never, clock = jnp.zeros(atoms, jnp.int32), jnp.int32(0)
+    return Beliefs(
+        links, zeros(atoms), residual, zeros(atoms), never, zeros(atoms), clock, record, rates
+    )
 
 
 def of_items(beliefs: Beliefs) -> Float[Array, " items"]:
@@ -48,20 +53,25 @@ def over_atoms(
     neutral: float,
 ) -> Float[Array, " items"]:
     # Slot by slot: XLA reduces over a leading axis slowly.
-    rows = (
-        jnp.where(row >= 0, values.at[row].get(mode="clip", wrap_negative_indices=False), neutral)
-        for row in links
+    found = (values.at[row].get(mode="clip", wrap_negative_indices=False) for row in links)
+    pairs = zip(links, found, strict=True)
+    return functools.reduce(combine, (jnp.where(row >= 0, one, neutral) for row, one in pairs))
+
+
+def advance(beliefs: Beliefs, used: Int[Array, " uses"]) -> Beliefs:
+    """By one step, in which these atoms were used. An index past the last is no use."""
+    rates = beliefs.rates
+    stale = drift.after(beliefs.stale, drift.flip_rate(rates.pace, rates.pool[0]), rates.back)
+    intact = (
+        (1 - stale)
+        .at[used]
+        .multiply(1 - drift.flip_rate(rates.pace[used], rates.pool[1]), mode="drop")
     )
-    return functools.reduce(combine, rows)
-
-
-def advance(beliefs: Beliefs, uses: Float[Array, " atoms"]) -> Beliefs:
-    """By one step, in which each atom had so many uses."""
-    back = beliefs.rates.back
     return beliefs._replace(
-        stale=drift.after(beliefs.stale, drift.flip_rate(beliefs.rates, uses), back),
-        residual=beliefs.residual + back * (1 - beliefs.residual),
-        since=beliefs.since + jnp.stack([jnp.ones_like(uses), uses]),
+        stale=1 - intact,
+        residual=beliefs.residual + rates.back * (1 - beliefs.residual),
+        worn=beliefs.worn.at[used].add(1, mode="drop"),
+        clock=beliefs.clock + 1,
     )
 
 
@@ -104,12 +114,8 @@ def renew(beliefs: Beliefs, item: Int[Array, ""]) -> Beliefs:
     atoms, _, _ = _of_item(beliefs, item)
     stale = beliefs.stale.at[atoms].set(0, mode="drop")
     carried = over_atoms(jnp.multiply, beliefs.links, 1 - (beliefs.stale - stale), 1)
-    return beliefs._replace(
-        stale=stale,
-        residual=(beliefs.residual * carried).at[item].set(1),
-        settled=beliefs.settled.at[atoms].set(0, mode="drop"),
-        since=beliefs.since.at[:, atoms].set(0, mode="drop"),
-    )
+    residual = (beliefs.residual * carried).at[item].set(1)
+    return _restarted(beliefs._replace(stale=stale, residual=residual), atoms, 0.0)
 
 
 def atoms_of(beliefs: Beliefs, item: Int[Array, ""]) -> Int[Array, " slots"]:
@@ -132,10 +138,9 @@ def _settle(
     beliefs: Beliefs, atoms: Int[Array, " slots"], after: Float[Array, " slots"]
 ) -> Beliefs:
     """Enter in the record what became of these atoms since they were last settled."""
-    settled, since, pace = (
-        array.at[..., atoms].get(mode="fill", fill_value=0)
-        for array in (beliefs.settled, beliefs.since, beliefs.rates.pace)
-    )
+    settled, pace = beliefs.settled[atoms], beliefs.rates.pace[atoms]
+    steps = (beliefs.clock - beliefs.settled_at[atoms]).astype(jnp.float32)
+    since = jnp.stack([steps, beliefs.worn[atoms]])
     there, record = atoms < len(beliefs.stale), beliefs.record
     flipped, known = jnp.maximum(after - settled, 0), jnp.where(settled > _SURE, 1.0, 0.0)
     hazard = pace * jnp.sum(beliefs.rates.pool[:, None] * since, axis=0)
@@ -144,10 +149,16 @@ def _settle(
         record.flips.at[atoms].add(flipped, mode="drop"),
         record.exposure.at[:, atoms].add(held[None] * since, mode="drop"),
         record.returns + jnp.sum(known * (1 - after), where=there),
-        record.stale_steps + jnp.sum(known * since[0]),
+        record.stale_steps + jnp.sum(known * steps, where=there),
     )
+    return _restarted(beliefs._replace(record=record), atoms, after)
+
+
+def _restarted(
+    beliefs: Beliefs, atoms: Int[Array, " slots"], stale: Float[Array, " slots"] | float
+) -> Beliefs:
     return beliefs._replace(
-        settled=beliefs.settled.at[atoms].set(after, mode="drop"),
-        since=beliefs.since.at[:, atoms].set(0, mode="drop"),
-        record=record,
+        settled=beliefs.settled.at[atoms].set(stale, mode="drop"),
+        settled_at=beliefs.settled_at.at[atoms].set(beliefs.clock, mode="drop"),
+        worn=beliefs.worn.at[atoms].set(0, mode="drop"),
     )

@@ -1,20 +1,20 @@
 """A hard cap on the actions in every window of 100 steps, and the wage that an errand must clear.
 
-The wage is the running reward of an action spent on tasks, times a premium. The premium grows while
-errands are funded faster than the cap allows, and falls back to 1 when they are not.
+The wage is the running task reward of an action, plus a premium. The premium grows with each action
+spent, and falls with each step in which no funded errand was waiting for room.
 """
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 WINDOW = 100
-_SCALE = 1.0
 
 _FIRST_REWARD, _REWARD_MEMORY = 0.5, 0.01
 _LEAST_REWARD = 0.05  # or a run of failures would make errands free
-_PACE, _TARGET, _WANTING, _MOST_PRESSURE = 0.05, 0.95, 0.5, 12.0
+_PACE, _MOST_PRESSURE = 0.017, 12.0
 
 
 class Budget(NamedTuple):
@@ -31,7 +31,8 @@ def init(cap: Float[ArrayLike, ""]) -> Budget:
 
 
 def going_rate(budget: Budget) -> Float[Array, ""]:
-    return jnp.maximum(budget.reward, _LEAST_REWARD) * _SCALE
+    """The task reward of an action, where errands are actions too."""
+    return jnp.maximum(budget.reward, _LEAST_REWARD) / (1 + budget.spent.mean())
 
 
 def wage(budget: Budget, urgency: Float[ArrayLike, ""] = 1.0) -> Float[Array, ""]:
@@ -54,16 +55,14 @@ def pay(budget: Budget, cost: Float[ArrayLike, ""]) -> Budget:
 def tick(budget: Budget, reward: Float[ArrayLike, ""], wanting: Bool[ArrayLike, ""]) -> Budget:
     """`reward` is NaN for a step with no task. `wanting`: a funded errand found no room."""
     allowed = jnp.minimum(budget.cap, 1e6) / WINDOW
-    excess = budget.spent[budget.place] + wanting * _WANTING * allowed - _TARGET * allowed
+    excess = budget.spent[budget.place] - jnp.where(wanting, 0, allowed)
+    # Spending of mean m swings by about √m a step.
+    pressure = budget.pressure + _PACE * excess * jax.lax.rsqrt(jnp.maximum(allowed, 0.01))
     place = (budget.place + 1) % WINDOW
     return Budget(
         budget.cap,
         budget.spent.at[place].set(0),
         place,
         budget.reward + _REWARD_MEMORY * jnp.nan_to_num(reward - budget.reward),
-        jnp.clip(
-            budget.pressure + _PACE * excess / jnp.sqrt(jnp.maximum(allowed, 0.01) / 0.12),
-            0,
-            _MOST_PRESSURE,
-        ),
+        jnp.clip(pressure, 0, _MOST_PRESSURE),
     )

@@ -54,8 +54,14 @@ def bayes(
     return stale * if_stale / jnp.maximum(chance, 1e-30), chance
 
 
-def flip_rate(rates: Rates, uses: Float[Array, " atoms"]) -> Float[Array, " atoms"]:
-    return jnp.minimum(rates.pace * (rates.pool[0] + rates.pool[1] * uses), _FASTEST)
+def flip_rate(
+    pace: Float[Array, "*atoms"], usual: Float[Array, "*#atoms"]
+) -> Float[Array, "*atoms"]:
+    return jnp.minimum(pace * usual, _FASTEST)
+
+
+def flips_a_step(rates: Rates, usage: Float[Array, " atoms"]) -> Float[Array, " atoms"]:
+    return flip_rate(rates.pace, rates.pool[0] + rates.pool[1] * usage)
 
 
 def share_survived(hazard: Float[Array, "*shape"]) -> Float[Array, "*shape"]:

@@ -53,16 +53,13 @@ def band(price: PerItem, loss: PerItem, gain: PerItem) -> tuple[PerItem, PerItem
     return price / loss, 1 - price / gain
 
 
-_PATIENCE = 2.0
-
-
 def urgency(stale: Items, unaided: Items) -> Items:
     """The share of a check's worth that putting it off would lose; 1 for an item known to be stale.
 
     An item of little doubt would be checked again long before its horizon ends. So when checks are
     scarce they go as the root of usage × drift, and not all to the most used item.
     """
-    return stale / (stale + _PATIENCE * unaided * (1 - stale))
+    return stale / (stale + 2 * unaided * (1 - stale))
 
 
 def plans(

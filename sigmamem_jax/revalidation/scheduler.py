@@ -15,6 +15,7 @@ from sigmamem_jax.revalidation.index import Plan, Terms
 GUESS = 0.002  # flips a step, until checks say otherwise
 _MEMORY = 0.999  # of usage and of receipts
 _PRIOR_USES, _PRIOR_STEPS = 0.5, 20.0
+_REFIT_EVERY = 10  # steps
 
 
 class Traffic(NamedTuple):
@@ -35,13 +36,16 @@ class State(NamedTuple):
 
 
 class Errand(NamedTuple):
-    """The errand of top index, with the terms behind it. Do it only if it is `due`."""
+    """The most pressing errand, with the terms behind it. Do it only if it is `due`."""
 
     item: Int[Array, ""]
     grade: Int[Array, ""]
     cost: Float[Array, ""]
     funded: Bool[Array, ""]  # its index clears the wage
     due: Bool[Array, ""]  # and the window has room for it
+    stale: Float[Array, ""]
+    usage: Float[Array, ""]
+    horizon: Float[Array, ""]
     priority: Float[Array, ""]  # its index
     wage: Float[Array, ""]
 
@@ -50,6 +54,7 @@ class Outlook(NamedTuple):
     stale: Float[Array, " items"]
     usage: Float[Array, " items"]  # a step
     horizon: Float[Array, " items"]  # the steps for which a check's result should hold
+    uses: Float[Array, " items"]  # expected in that time, with any need now
     unaided: Float[Array, " items"]  # the share of those before a free receipt is due
     urgency: Float[Array, " items"]
 
@@ -81,17 +86,24 @@ def tick(
     """
     old, used = state.traffic, jnp.asarray(used)
     atoms = jax.vmap(beliefs.atoms_of, (None, 0))(state.beliefs, used).ravel()
-    worn = jnp.zeros_like(old.atom_uses).at[atoms].add(1, mode="drop")
+
     traffic = Traffic(
         _MEMORY * old.steps + 1,
         (_MEMORY * old.uses).at[used].add(jnp.where(used >= 0, 1.0, 0.0)),
         _MEMORY * old.receipts,
-        _MEMORY * old.atom_uses + (1 - _MEMORY) * worn,
+        (_MEMORY * old.atom_uses).at[atoms].add(1 - _MEMORY, mode="drop"),
     )
     held = state.beliefs
-    held = held._replace(rates=drift.refit(held.rates, held.record, state.guess))
+    rates = jax.lax.cond(
+        held.clock % _REFIT_EVERY == 0,
+        drift.refit,
+        lambda old, *_: old,
+        held.rates,
+        held.record,
+        state.guess,
+    )
     return state._replace(
-        beliefs=beliefs.advance(held, worn),
+        beliefs=beliefs.advance(held._replace(rates=rates), atoms),
         traffic=traffic,
         budget=budget.tick(state.budget, reward, wanting),
     )
@@ -158,63 +170,74 @@ def next_errand(
     state: State,
     terms: Terms,
     steps_left: Float[ArrayLike, ""] = math.inf,
+    *,
+    needed: Bool[ArrayLike, " items"] | None = None,
     eligible: Bool[ArrayLike, " items"] | None = None,
 ) -> Errand:
-    """It changes nothing. After doing the errand, `pay` for it and `observe` or `repair`."""
-    seen = outlook(state, steps_left)
-    indices = index.index_of(plans(seen, state.diagnosed, terms))
+    """It changes nothing. After doing the errand, `pay` for it and `observe` or `repair`.
+
+    An agent that can check just before a use gives the items `needed` now, at every step. An
+    errand for any other item could wait for its next use, and is done early only to use room that
+    would go to waste. So its uses are marked down by the cap, and with no cap it always waits.
+    """
+    everyone = jnp.ones_like(state.diagnosed)
+    eligible = everyone if eligible is None else jnp.asarray(eligible)
+    shift = (
+        jnp.zeros(everyone.shape) if needed is None else jnp.where(needed, 1.0, -state.budget.cap)
+    )
+    seen = outlook(state, steps_left, shift)
+    indices = index.index_of(_plans(seen, state.diagnosed, terms))
     bids = (indices - budget.going_rate(state.budget)) * seen.urgency
-    if eligible is not None:
-        bids = jnp.where(eligible, bids, -jnp.inf)
-    errand = errand_for(state, terms, _first_top(bids), steps_left)
-    open_to = True if eligible is None else jnp.asarray(eligible)[errand.item]
-    return errand._replace(funded=errand.funded & open_to, due=errand.due & open_to)
+    item = _first_top(jnp.where(eligible & (indices > 0), bids, -jnp.inf))
+    errand = errand_for(state, terms, item, steps_left, shift[item])
+    return errand._replace(funded=errand.funded & eligible[item], due=errand.due & eligible[item])  # type: ignore[no-any-return]
 
 
 @jax.jit
-def explained(
-    state: State, terms: Terms, item: Int[Array, ""], steps_left: Float[ArrayLike, ""]
-) -> Float[Array, " 5"]:
-    """The item's belief, usage, horizon and index, and the wage."""
-    seen, errand = (
-        outlook(state, steps_left, item[None]),
-        errand_for(state, terms, item, steps_left),
-    )
-    return jnp.stack([seen.stale[0], seen.usage[0], seen.horizon[0], errand.priority, errand.wage])
-
-
 def errand_for(
-    state: State, terms: Terms, item: Int[Array, ""], steps_left: Float[ArrayLike, ""]
+    state: State,
+    terms: Terms,
+    item: Int[Array, ""],
+    steps_left: Float[ArrayLike, ""] = math.inf,
+    shift: Float[ArrayLike, ""] = 0.0,
 ) -> Errand:
     """The best errand for this item."""
-    terms = Terms(*(jnp.asarray(t)[item][None] if jnp.ndim(t) else t for t in terms))
-    seen = outlook(state, steps_left, item[None])
-    options = plans(seen, state.diagnosed[item][None], terms)
-    worth, wage = index.index_of(options)[0], budget.wage(state.budget, seen.urgency[0])
-    grade = index.grade_of(options, jnp.minimum(wage, 0.999 * worth))[0]
-    cost = jnp.stack([jnp.ravel(c)[0] for c in (terms.proxy, terms.retest, terms.repair)])[grade]
+    terms = Terms(*(jnp.asarray(t)[item] if jnp.ndim(t) else t for t in terms))
+    seen = Outlook(*(one[0] for one in outlook(state, steps_left, shift, item[None])))
+    options = _plans(seen, state.diagnosed[item], terms)
+    worth, wage = index.index_of(options), budget.wage(state.budget, seen.urgency)
+    grade = index.grade_of(options, jnp.minimum(wage, 0.999 * worth))
+    cost = jnp.array([terms.proxy, terms.retest, terms.repair], jnp.float32)[grade]
     funded = index.funded(worth, wage)
-    return Errand(
-        item, grade, cost, funded, funded & budget.affords(state.budget, cost), worth, wage
-    )
+    due = funded & budget.affords(state.budget, cost)
+    return Errand(item, grade, cost, funded, due, seen.stale, seen.usage, seen.horizon, worth, wage)
 
 
 def outlook(
-    state: State, steps_left: Float[ArrayLike, ""], items: Int[Array, " some"] | slice = slice(None)
+    state: State,
+    steps_left: Float[ArrayLike, ""],
+    shift: Float[ArrayLike, "..."],
+    items: Int[Array, " some"] | slice = slice(None),
 ) -> Outlook:
+    """`shift` is the uses now if positive, and otherwise is taken off the later ones."""
     held, (steps, uses, receipts) = state.beliefs, (x[items] for x in state.traffic[:3])
     held = held._replace(links=held.links[:, items], residual=held.residual[items])
-    speeds = drift.flip_rate(held.rates, state.traffic.atom_uses) + held.rates.back
+    speeds = drift.flips_a_step(held.rates, state.traffic.atom_uses) + held.rates.back
     speed = jnp.maximum(beliefs.over_atoms(jnp.add, held.links, speeds, 0), 1e-9)
     horizon, per_step = jnp.minimum(1 / speed, steps_left), 1 / (steps + _PRIOR_STEPS)
+    stale, usage = beliefs.of_items(held), (uses + _PRIOR_USES) * per_step
+    now, later = jnp.maximum(shift, 0), jnp.maximum(usage * horizon + jnp.minimum(shift, 0), 0)
     unaided = 1 / (1 + receipts * per_step * horizon)
-    stale = beliefs.of_items(held)
-    return Outlook(stale, (uses + _PRIOR_USES) * per_step, horizon, unaided, index.urgency(stale, unaided))
+    total, soon = now + later + 1e-20, now + later * unaided + 1e-20
+    urgency = (now + later * unaided * index.urgency(stale, unaided)) / soon
+    return Outlook(stale, usage, horizon, now + later, soon / total, urgency)
 
 
-def plans(seen: Outlook, diagnosed: Bool[Array, " items"], terms: Terms) -> list[Plan]:
-    return index.plans(seen.stale, seen.usage * seen.horizon, seen.unaided, diagnosed, terms)
+def _plans(seen: Outlook, diagnosed: Bool[Array, "*items"], terms: Terms) -> list[Plan]:
+    return index.plans(seen.stale, seen.uses, seen.unaided, diagnosed, terms)
 
 
 def _first_top(values: Float[Array, " items"]) -> Int[Array, ""]:
-    return values.argmax()
+    """`argmax`, which on a CPU would pull all that made the values into one scalar loop."""
+    places = jnp.arange(len(values), dtype=jnp.float32)
+    return jnp.where(values == values.max(), places, places[-1]).min().astype(jnp.int32)

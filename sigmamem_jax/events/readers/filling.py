@@ -141,7 +141,8 @@ def _read(
 
 
 def _unlisted(cell: str) -> str:
-    """RouterBench writes a text as Python prints a list of one."""
+    """With no space around it. RouterBench writes a text as Python prints a list of one."""
+    cell = cell.strip()
     found = _LISTED.fullmatch(cell) if cell.startswith("[") else None
     if not found or f"{found[1]}, {found[1]}" in found[2]:
         return cell
