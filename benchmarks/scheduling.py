@@ -31,10 +31,12 @@ def numpy_tick(state, used):
     if held.clock % 10 == 0:
         by_use = pool[1] * exposure[1]
         expected = pool[0] * exposure[0] + by_use
-        np.divide(2 + flips, 2 + expected, out=pace)
-        from_use = flips @ (by_use / np.maximum(expected, f32(1e-30)))
-        prior, found = f32([1, 0.3]), f32([flips.sum() - from_use, from_use])
-        pool[:] = (prior + found) / (prior / state.guess + exposure @ pace)
+        say = 2 / (2 + expected)
+        counted = say * flips
+        np.add(say, counted / 2, out=pace)
+        from_use = counted @ (by_use / np.maximum(expected, f32(1e-30)))
+        prior, found = f32([1, 0.3]), f32([counted.sum() - from_use, from_use])
+        pool[:] = (prior + found) / (prior / state.guess + exposure @ say)
 
     atoms = held.links[:, used].ravel()
     atoms, flip = atoms[atoms >= 0], np.minimum(pace * pool[0], 0.5)

@@ -216,7 +216,7 @@ def test_a_dataset_reads_as_its_records():
 
     chances = np.where(np.random.default_rng(0).random((30, 4)) < 0.2, np.nan, 0.5)
     records = worlds.records(np.vstack([[0.5] * 4, chances]), costs=[1, 2, 3, 4])
-    stream = events.records.as_stream(datasets.Dataset.from_list(records))
+    stream = events.read_events(datasets.Dataset.from_list(records))
     assert list(events.to_records(stream)) == list(events.to_records(events.from_records(records)))
 
 

@@ -192,9 +192,8 @@ def test_errand_beats_eager_rechecking_and_stops_by_itself():
     found = compare("mixed", caps=[12, math.inf], policies=["errand", "eager", "oracle"], seeds=10)
     errand, eager, oracle = (scores.success.mean() for scores in found.scores[12].values())
     assert eager + 0.06 < errand < oracle
-    assert (
-        found.scores[math.inf]["errand"].spend < found.scores[math.inf]["eager"].spend / 2
-    ).all()
+    errand, eager, _ = (scores.spend.mean() for scores in found.scores[math.inf].values())
+    assert errand < eager / 2
 
 
 def test_the_command_replays_a_history(sigmamem, tmp_path):

@@ -204,7 +204,7 @@ def test_a_store_opens_on_another_number_of_devices(store):
     assert SigmaMem.load(store).pending[-1] == expected.id
 
 
-def test_version_1_still_opens_and_decides_as_it_did(tmp_path):
+def test_version_1_still_opens(tmp_path):
     memory = SigmaMem.load(shutil.copytree(FIXTURES / "memory-v1", tmp_path / "store"))
     assert memory.pending == ["38-610840a6", "39-9ef8986c"]
     assert (memory.settings.budget, memory.records()["b"].lineage) == (3, "x")

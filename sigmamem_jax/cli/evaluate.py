@@ -111,8 +111,6 @@ def evaluate(
     from sigmamem_jax.cli import sheets
     from sigmamem_jax.evaluation import lineup, models
 
-    if not as_json:
-        tell(stream)
     if cost_curve:
         lineup.require_costs(stream)  # now, and not after the first pass
     elif (
@@ -167,6 +165,7 @@ def evaluate(
     if as_json:
         print(json.dumps(summary | {"input": stream.origin.summary()}))
     else:
+        tell(stream)
         tables.print_summary(terminal.console(), summary)
         if report:
             print(f"\nWrote {printable(str(report))}.")

@@ -78,8 +78,6 @@ def learn(
     arguments.check_one_source(encoder, vectors)
     runtime.prepare()
     stream, own = arranged(logs.read(), vectors, 0 if shuffle else None)
-    if not as_json:
-        tell(stream)
     settings: dict[str, Any] = {"feedback": feedback or "chosen", "encoder": encoder, "head": head}
     with _opened(store, **settings) as (memory, created):
         if not created and (head or feedback not in (None, memory.settings.feedback)):
@@ -93,6 +91,7 @@ def learn(
         learned = {"learned": len(stream), "input": stream.origin.summary()}
         print(json.dumps(learned | portraits.summary(memory)))
     else:
+        tell(stream)
         print(f"Learned {len(stream):,} events.")
         portraits.print_store(memory, as_json)
 

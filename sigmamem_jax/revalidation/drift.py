@@ -75,13 +75,17 @@ def first_rates(guess: Float[Array, ""], atoms: int) -> Rates:
 
 
 def refit(rates: Rates, record: Record, guess: Float[Array, ""]) -> Rates:
-    """One round of EM for a gamma-Poisson model. `guess` is the prior mean of the pool's rates."""
-    by_time, by_use = rates.pool[0] * record.exposure[0], rates.pool[1] * record.exposure[1]
-    expected = by_time + by_use
-    pace = (_PACE_PRIOR + record.flips) / (_PACE_PRIOR + expected)
-    from_use = jnp.sum(record.flips * by_use / jnp.maximum(expected, 1e-30))
-    flips = jnp.stack([jnp.maximum(record.flips.sum() - from_use, 0), from_use])
-    exposure = jnp.stack([jnp.sum(pace * row) for row in record.exposure])
+    """One round toward the gamma-Poisson model's fit. `guess` is the pool's prior mean.
+
+    An atom with a long record explains itself by its pace, so it counts for less in the pool's.
+    """
+    by_use = rates.pool[1] * record.exposure[1]
+    expected = rates.pool[0] * record.exposure[0] + by_use
+    say = _PACE_PRIOR / (_PACE_PRIOR + expected)
+    pace, counted = say * (1 + record.flips / _PACE_PRIOR), say * record.flips
+    from_use = jnp.sum(counted * by_use / jnp.maximum(expected, 1e-30))
+    flips = jnp.stack([jnp.maximum(counted.sum() - from_use, 0), from_use])
+    exposure = jnp.stack([jnp.sum(say * row) for row in record.exposure])
     prior = jnp.array(_POOL_PRIOR, jnp.float32)
     back = jnp.minimum(record.returns / (record.stale_steps + _STALE_STEPS_PRIOR), _FASTEST)
     return Rates((prior + flips) / (prior / guess + exposure), pace, back)
