@@ -91,6 +91,7 @@ def test_a_bad_call_is_an_error_and_changes_nothing():
         (lambda: agent.add("x", "x", cost=13), "never fits"),
         (lambda: agent.add("x", "x", confidence=float("nan")), "confidence is nan"),
         (lambda: agent.repair("i0", None), "Give a string"),
+        (lambda: agent.report(check._replace(version=2, grade="repair"), stale=True), "its repair"),
         (lambda: agent.step(7), "reward is 7"),
     ]
     for call, message in calls:
@@ -144,6 +145,9 @@ def test_admission_needs_two_lineages_or_a_trusted_kind():
     assert not agent.admit("a", "x", [*copies, Source("b", 0.6), Source("d", 0.95, asserts=False)])
     assert agent.items == () and agent.admit("a", "x", [*copies, Source("b", 0.6)])
     assert agent.status("a").stale == pytest.approx(1 / (1 + 9 * 1.5), abs=1e-4)
+    assert not agent.admit(
+        "a", "y", [*copies, Source("b", 0.9), Source("t", 0.6, None, "test run", False)]
+    )
     assert agent.admit("a", "y", [Source("ci", 0.99, kind="test run")])
     assert (agent.use("a"), agent.status("a").version) == ("y", 2)
 

@@ -269,3 +269,51 @@ def test_a_damaged_file_is_read_or_refused_and_nothing_else(seed, tmp_path):
             refused += 1
             assert "log.csv" in str(error)
     assert refused > 30
+
+
+CLEAN = "question,a,b\none two,1,0\nthree four,,1\n"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        *(
+            CLEAN + footer
+            for footer in (",1,0.5", "Grand Total,1,1\n% correct,100%,50%", "Exported 2024-01-01,,")
+        ),
+        *(
+            pd.read_csv(io.StringIO(CLEAN)).to_json(orient=way)
+            for way in ("columns", "index", "split", "table")
+        ),
+        "question,a,b,both_correct,max,pass_rate,a_f1,top_p\n"
+        "one two,1,0,0,1,.5,.3,.9\nthree four,,1,0,1,1,.2,.9",
+        "text,y_true,a_pred,a_score,b_pred,b_score\n"
+        "one two,x,x,.6,z,.9\nthree four,z,timeout,.1,z,.7",
+        "question,system,correct\none two,a,1\none two,b,0\nthree four,a,\nthree four,b,1",
+        "question,A,B,answer,a,b\none two,12,15,A,1,0\nthree four,7,9,B,,1",
+        json.dumps(
+            {
+                "question": list(GRADED),
+                "gold": [["x", "w"], ["z", "v"]],
+                "a_pred": ["w", None],
+                "b_pred": ["z", "v"],
+            }
+        ),
+    ],
+    ids=range(12),
+)
+def test_footers_leaks_and_confidences_are_not_taken_for_results(content, tmp_path):
+    assert labels(read(tmp_path, content)) == GRADED
+
+
+def test_side_files_and_a_column_of_errors(tmp_path):
+    (tmp_path / "by_topic.csv").write_text("category,a,b\nmath,0.9,0.5")
+    (tmp_path / "costs.csv").write_text("question,a,b\none two,0.1,0.2")
+    read(tmp_path, CLEAN)
+    assert len(stream := read_events(tmp_path)) == 2 and labels(stream) == GRADED
+    failures = "question,model,failed\nx y,a,TRUE\nx y,b,0"
+    with pytest.raises(InputError, match="--scale 1:0"):
+        read(tmp_path, failures)
+    assert labels(read(tmp_path, failures, columns={"correct": "failed"}, scale=(1, 0))) == {
+        "x y": {"a": 0, "b": 1}
+    }

@@ -41,7 +41,10 @@ def judged(support: Vote | Iterable[Source], trusted: Collection[str], bar: floa
         sources = _checked(support)
         confidence, lineages = _weighed(sources)
         vouched = [one for one in sources if one.asserts and one.kind in trusted]
-        confidence = max([confidence, *(one.reliability for one in vouched)])
+        if denial := next((s for s in sources if not s.asserts and s.kind in trusted), None):
+            return Admission(False, confidence, lineages, f"A trusted {denial.kind} denies it.")
+        if vouched:  # even odds are no evidence, and must not raise it
+            confidence = max([confidence * (confidence > 0.5), *(s.reliability for s in vouched)])
         vouching = [str(one.kind) for one in vouched]
     admitted = bool(admission.admits(confidence, lineages, bool(vouching), bar))
     why = (

@@ -129,10 +129,15 @@ class Revalidator:
         `support` is a `SigmaMem` vote, or sources. If the name is taken, a claim that is admitted
         supersedes that item, and only `atoms` of the settings counts.
         """
+        if "confidence" in settings:
+            raise InputError(
+                "a claim's confidence comes from its support. Leave it out, or use add."
+            )
         trusted, bar = self._desk.settings.trusted, self._desk.settings.min_confidence
         if found := claims.judged(support, trusted, bar):
             with self._lock:
                 if name in self._by_name:
+                    self._current(name)  # which refuses one that is retired
                     self.repair(
                         name, text, atoms=settings.get("atoms", ()), confidence=found.confidence
                     )
@@ -194,7 +199,8 @@ class Revalidator:
         If your agent can check just before a use, name in every step the items that it is about
         to use. An item is not offered again until it is reported, or 100 steps have passed.
         """
-        checks.number("steps_left", min(steps_left, 1e30), 0, math.inf)
+        if steps_left != math.inf:
+            checks.number("steps_left", steps_left, 0, math.inf)
         with self._lock:
             desk, board, eligible = self._desk, self._desk.board, self._live()
             needed = None if before is None else np.zeros_like(eligible)
@@ -228,6 +234,11 @@ class Revalidator:
             )
         with self._lock:
             item = self._current(check)
+            if check.grade == "repair" and stale:
+                raise InputError(
+                    f"{excerpt(item.name)} is already known to be stale, and this check is its "
+                    "repair. Give repair the check and what is true now, or retire it."
+                )
             if item.out and item.out.number == check.number:
                 self._observe(item, "proxy" if check.grade == "proxy" else "retest", stale, changed)
                 self._close(item)

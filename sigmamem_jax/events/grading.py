@@ -1,10 +1,13 @@
 """Labels from gold answers, for logs that hold answers alone."""
 
+import json
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Int
 
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.events.answers import canonical
@@ -12,6 +15,8 @@ from sigmamem_jax.events.gather import BY_GOLD
 from sigmamem_jax.events.joining import plain
 from sigmamem_jax.events.origin import Notes, counted
 from sigmamem_jax.events.stream import Stream
+
+_OUTAGES = frozenset(["error", "timeout", "timed out", "skipped", "-", "–", "—"])
 
 
 class Gold(NamedTuple):
@@ -50,31 +55,65 @@ def with_golds(stream: Stream, rows: Iterable[Gold]) -> Stream:
 
 
 def graded(stream: Stream, notes: Notes) -> Stream:
-    """An answer is right if a vote would count it as the gold one."""
+    """An answer is right if a vote would count it as the gold one, or as one of a list of them."""
     waiting = np.flatnonzero(stream.entries.label == BY_GOLD)
     if not len(waiting):
         return stream
-    forms = {
-        canonical(answer): m for answer, m in zip(stream.answers, stream.meanings, strict=True)
-    }
-    unknown, unmatched = -3, -2
-    code = {g: forms.get(f, unmatched) for g in set(stream.golds) if g and (f := canonical(g))}
-    golds = np.array([code.get(gold or "", unknown) for gold in stream.golds])
-    if (golds == unknown).all():
+    if not any(stream.golds):
         raise InputError(
             f"no task has a gold answer: the first is {excerpt(stream.ids[0] or stream.tasks[0])}. "
             "Check that the gold answers have the same ids or texts as the peers' answers."
         )
-    gold = golds[stream.event_of_entries()[waiting]]
-    right = np.append(stream.meanings, -1)[stream.entries.answer[waiting]] == gold
+    right, events = _matches(stream, waiting), stream.event_of_entries()[waiting]
+    unknown = np.array([not gold for gold in stream.golds])[events]
+    outages = _OUTAGES - {gold.strip().lower() for gold in set(stream.golds) if gold}
+    failed = np.array([*(answer.strip().lower() in outages for answer in stream.answers), False])
+    failed = failed[stream.entries.answer[waiting]]
     notes.add("Answers were graded by comparing them with the gold answers.")
-    if missing := len(np.unique(stream.event_of_entries()[waiting][gold == unknown])):
+    if missing := len(np.unique(events[unknown])):
         notes.add(f"Not graded, for want of a gold answer: {counted(missing, 'event')}.")
+    if failed.any():
+        notes.add(f"Not graded, as an error or a time-out: {counted(int(failed.sum()), 'answer')}.")
     if not right.any():
         notes.add("No answer equals its gold one. Check that both are written in the same way.")
-    labels = stream.entries.label.copy()
-    labels[waiting] = np.where(gold == unknown, np.nan, right)
-    return replace(stream, entries=stream.entries._replace(label=labels))
+    labels, answers = stream.entries.label.copy(), stream.entries.answer.copy()
+    labels[waiting], answers[waiting[failed]] = np.where(unknown | failed, np.nan, right), -1
+    return replace(stream, entries=stream.entries._replace(label=labels, answer=answers))
+
+
+def compare(stream: Stream, notes: Notes) -> None:
+    """Note labels that contradict the gold answers, as a column of something else would."""
+    label, answer = stream.entries.label, stream.entries.answer
+    if not any(stream.golds) or not len(both := np.flatnonzero((label >= 0) & (answer >= 0))):
+        return
+    right = _matches(stream, both)
+    if right.mean() > 0.2 and (share := np.mean(right != (label[both] > 0.5))) > 0.2:
+        notes.add(
+            f"{share:.0%} of the labels contradict the gold answers, and were kept. To grade by "
+            "the gold answers, leave the labels out with --ignore."
+        )
+
+
+def _matches(stream: Stream, entries: Int[np.ndarray, " some"]) -> Bool[np.ndarray, " some"]:
+    meanings = dict(zip(map(canonical, stream.answers), stream.meanings.tolist(), strict=True))
+    number, span = {gold: n for n, gold in enumerate(set(stream.golds))}, len(stream.answers) + 1
+    accepted = [
+        n * span + meanings[form]
+        for gold, n in number.items()
+        for form in map(canonical, _alternatives(gold or ""))
+        if form and form in meanings
+    ]
+    golds = np.array([number[gold] for gold in stream.golds])[stream.event_of_entries()[entries]]
+    return np.isin(
+        golds * span + np.append(stream.meanings, -1)[stream.entries.answer[entries]], accepted
+    )
+
+
+def _alternatives(gold: str) -> list[str]:
+    if gold.startswith('["'):
+        with suppress(ValueError, RecursionError):
+            return [gold, *map(str, json.loads(gold))]
+    return [gold]
 
 
 def _keys(id: str, task: str, domain: str | None) -> list[object]:

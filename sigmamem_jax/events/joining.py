@@ -63,7 +63,8 @@ def without_repeats(stream: Stream, notes: Notes) -> Stream:
     if len(conflicts):
         notes.add(
             f"Labels conflict in {counted(len(conflicts), 'case')}, {example(conflicts[0])}. "
-            "Their mean is used, as partial credit."
+            "Their mean is used, as partial credit. If another column tells these rows apart, name "
+            "it, as in --column peer=NAME or --column id=NAME."
         )
     meaning = np.append(stream.meanings, -1)[answer]
     agreed = np.maximum.reduceat(meaning, starts) == np.minimum.reduceat(meaning, starts)

@@ -17,6 +17,7 @@ _RIGHT = "true t yes y pass passed correct right ok success wahr vrai verdadero 
 _WRONG = "false f no n fail failed incorrect wrong failure falsch faux falso nein non ✗ ✘ ❌"
 _NOT_GRADED = "na n/a #n/a <na> nan null none - – — ? error timeout skip skipped ungraded pending"
 WORDS = dict.fromkeys(_RIGHT.split(), 1.0) | dict.fromkeys(_WRONG.split(), 0.0)
+WORDS |= dict.fromkeys(["partial", "partially correct", "partly correct"], 0.5)
 _MISSING = frozenset(["", "not graded", *_NOT_GRADED.split()])
 _NO_ANSWER = frozenset(["", "NA", "N/A", "#N/A", "<NA>", "nan", "NaN", "null", "NULL"])
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d{1,3})?", re.ASCII)
@@ -53,7 +54,7 @@ def answer(cell: str) -> str | None:
 
 
 def word(cell: str) -> float | None:
-    """1 or 0, for a word such as yes or fail."""
+    """The credit for a word such as yes or fail."""
     return WORDS.get(cell.strip().casefold()) if len(cell) <= _LONGEST_NUMBER else None
 
 
@@ -67,7 +68,7 @@ def label(cell: str, scale: tuple[float, float] | None) -> float:
     if is_missing(cell):
         return math.nan
     if (credit := word(cell)) is not None:
-        return credit
+        return 1 - credit if scale and scale[0] > scale[1] else credit
     if (score := number(cell)) is None:
         raise InputError(
             f"{excerpt(cell)} is no label. Write true, false or a number, or leave the cell empty "
@@ -78,7 +79,8 @@ def label(cell: str, scale: tuple[float, float] | None) -> float:
         raise InputError(
             f"the label {excerpt(cell)} is outside {worst:g} to {best:g}. Give the worst score and "
             "the best, as in --scale 0:10 or --scale=-1:1. If it marks an answer that was not "
-            "graded, empty the cell. If the column holds no labels, leave it out with --ignore."
+            "graded, empty the cell. If the column holds no labels, leave it out with --ignore, "
+            "or if it holds answers, add --cells answers."
         )
     return credit + 0.0  # never −0
 

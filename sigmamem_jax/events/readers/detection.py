@@ -1,7 +1,7 @@
 """What a file or a list of records is, told from its content."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -12,10 +12,10 @@ from sigmamem_jax.events.gather import Gatherer
 from sigmamem_jax.events.readers import (
     columnar,
     delimited,
+    documents,
     inspect_logs,
     json_text,
     lm_eval,
-    names,
     promptfoo,
     released,
     tables,
@@ -101,9 +101,12 @@ def of_records(
         return [Log(name, "an Inspect log", of_inspect)]
     if promptfoo.is_row(first) or promptfoo.rows_of(first):
         return [Log(name, "promptfoo results", of_promptfoo)]
-    if len(head) == 1 and (key := _key_of_rows(first)):
-        inner = partial(_items, records, key)
-        return of_records(f"{name}, {key}", format, path, inner, reading)
+    if len(head) == 1 and file and documents.rows_of(first) is not None:
+
+        def inner() -> Iterator[tuple[int, Any]]:
+            return enumerate(documents.rows_of(next(records())[1]) or (), 1)
+
+        return of_records(name, format, path, inner, reading)
     return [Table(name, format, path, partial(tables.of_records, name, unit, records), unit)]
 
 
@@ -131,27 +134,3 @@ def _fill_own(name: str, unit: str, records: Records, into: Gatherer) -> dict[st
 
 def _rows_within(record: Any) -> list[Any]:
     return (isinstance(record, Mapping) and promptfoo.rows_of(record)) or [record]
-
-
-def _key_of_rows(document: Mapping[str, Any]) -> str | None:
-    """In an object such as {"data": [...]}, the one field that lists records."""
-    keys = [
-        key
-        for key, rows in document.items()
-        if isinstance(rows, list)
-        and rows
-        and isinstance(rows[0], Mapping)
-        and "role" not in rows[0]
-    ]
-    return keys[0] if len(keys) == 1 else None
-
-
-def _items(records: Records, key: str) -> Any:
-    """A model that the document names is the peer of each of its rows."""
-    _, document = next(records())
-    shared = {
-        k: v
-        for k, v in document.items()
-        if isinstance(v, str) and names.plain(k) in names.BY_ROLE["peer"]
-    }
-    return enumerate((shared | row if type(row) is dict else row for row in document[key]), 1)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from sigmamem_jax.events.origin import listed
 from sigmamem_jax.events.readers.options import REPLY_ROLES
-from sigmamem_jax.events.readers.survey import Column, Survey
+from sigmamem_jax.events.readers.survey import Column, Survey, overlap
 
 Fields = dict[str, str]  # from a role to its column
 Forms = Counter[str | None]
@@ -24,6 +24,11 @@ class Layout:
     left_out: dict[str, str] = field(default_factory=dict)  # from a column to the reason
     topic: str | None = None  # the domain of rows that have none
 
+    @property
+    def is_keyed(self) -> bool:
+        """Whether its rows say which task they are about."""
+        return bool({"id", "task"} & set(self.event))
+
     def described(self) -> dict[str, str]:
         found = self.event | ({"peer": self.peer_column} if self.peer_column else {})
         for role in REPLY_ROLES:
@@ -34,3 +39,11 @@ class Layout:
 
 def is_short(column: Column | None) -> bool:
     return column is not None and 0 < column.longest <= SHORT_ANSWER
+
+
+def is_confidence(fields: Fields, columns: dict[str, Column], golds: Forms) -> bool:
+    """Whether a peer's `score` is how sure it was, beside answers that gold ones can grade."""
+    if not {"correct", "answer"} <= set(fields) or not fields["correct"].lower().endswith("score"):
+        return False
+    score, answers = columns[fields["correct"]], columns[fields["answer"]]
+    return score.credits > 2 * score.extremes and overlap(answers.forms(), golds) > 0.5

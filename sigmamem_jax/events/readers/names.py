@@ -14,19 +14,21 @@ BY_ROLE = {
         "dataset",
         "gold": "gold gold_answer gold_label truth ground_truth groundtruth gt true_label "
         "true_answer correct_answer expected expected_answer expected_output reference "
-        "reference_answer target answer_key",
+        "reference_answer target answer_key y_true actual actual_label class",
         "peer": "peer peer_name model model_name worker annotator agent rater llm performer "
         "peer_id model_id worker_id annotator_id agent_id rater_id provider",
         "correct": "correct is_correct iscorrect correctness pass passed success exact_match em "
-        "acc accuracy score performance grade reward outcome result verdict right",
+        "acc accuracy score performance grade reward outcome result verdict right "
+        "resolved solved",
         "answer": "pred prediction predicted predicted_answer predicted_label pred_answer "
-        "extracted_answer model_answer final_answer",
+        "extracted_answer model_answer final_answer y_pred",
         "response": "response model_response output model_output model_outputs completion "
         "generated_text generation",
-        "cost": "cost total_cost cost_usd price",
+        "cost": "cost total_cost cost_usd price usd",
     }.items()
 }
 EITHER = ("answer", "label")
+PERHAPS_PEER = "system method variant approach engine checkpoint model_version".split()
 
 _KNOWN = frozenset(name for names in BY_ROLE.values() for name in names) | set(EITHER)
 _CONTAINERS = re.compile(r"^(metadata|meta|doc|vars|info|metrics|extra)\.", re.IGNORECASE)
@@ -40,14 +42,18 @@ _AFFIX = "|".join(a.replace("_", "[ _-]") for a in sorted(_AFFIXES, key=len, rev
 _SUFFIXED = re.compile(rf"(.+?)\s*[|_.:/ (-]\s*({_AFFIX})\)?", re.IGNORECASE | re.ASCII)
 _PREFIXED = re.compile(rf"({_AFFIX})\s*[|_.:/ -]\s*(.+)", re.IGNORECASE | re.ASCII)
 _METADATA = re.compile(
-    r"(^|_)(latency|duration|tokens?|timestamp|logprobs?|difficulty)(_|$)"
+    r"(^|_)(latency|duration|tokens?|timestamp|logprobs?|difficulty|f1|bleu|rouge\w?)(_|$)"
+    r"|(^|_)(failed|incorrect|wrong|hallucinated|hallucination|toxic|toxicity|refused)$"  # inverted
+    r"|(^|_)(time_s|rate|reviewed|flagged|top_p|top_k|few_shot|shots|agree|agreement)$"
+    r"|^(both|either|neither|majority|winner|option|choice|best_of_n)(_|$)"
     r"|(^|_)(time|date|ms|secs?|seconds|length|len|level|epoch|split|fold|seed|trial|run|attempt"
     r"|temperature|confidence|count|index|idx|id|version|weight|rank|year|notes?|comments?|row"
     r"|number|error|truncated|mean|average|avg|total|sum)$"
     r"|^(oracle|is|has|num|n|any|mean|avg|average|total|unnamed)(_|$)"
-    r"|^(best|all|no|nr|)$|^best_(model|peer|score)"
+    r"|^(best|all|max|min|pass|no|nr|)$|^best_(model|peer|score)"
 )
-GOLD_FILE = re.compile(r"gold|truth|reference|solution|answer.?key", re.IGNORECASE)
+_GOLD_FILE = re.compile(r"(^|_)(gold|(ground)?truth|reference|solution|answer_?key)s?(_|$)")
+_SIDE_FILE = re.compile(r"(costs?|prices?|latency|latencies|tokens|times?|summary)")
 
 
 def plain(name: str) -> str:
@@ -62,7 +68,18 @@ def is_known(name: str) -> bool:
 
 def is_metadata(name: str) -> bool:
     """Whether the name rules out a peer, whatever the column holds. `meta.` may be a maker."""
+    if "$" in name[1:] and name.endswith(")"):  # small ($)
+        return True
     return bool(_METADATA.search(plain(name)) or (_CONTAINERS.match(name) and name[:5] != "meta."))
+
+
+def is_gold_file(name: str) -> bool:
+    return bool(_GOLD_FILE.search(plain(name)))
+
+
+def is_side_file(name: str) -> bool:
+    """A file or a sheet that may look like results, and holds other figures."""
+    return bool(_SIDE_FILE.fullmatch(plain(name)))
 
 
 def of_peer(name: str) -> tuple[str, str] | None:

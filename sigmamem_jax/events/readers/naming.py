@@ -9,6 +9,12 @@ from sigmamem_jax.events.readers.options import Reading
 
 def named(layouts: list[Layout], reading: Reading) -> list[Layout]:
     layouts = _with_own_tables(layouts)
+    wide = [layout for layout in layouts if layout.shape == WIDE]
+    if _share_tasks(wide, [tuple(sorted(layout.peers)) for layout in wide]):
+        reading.notes.add(
+            "Several tables have the same peers and tasks, and each row was kept as an event. If "
+            "each table is one model's, name its labels with --column correct=NAME."
+        )
     own = [layout for layout in layouts if layout.shape == OWN]
     if not own:
         return layouts

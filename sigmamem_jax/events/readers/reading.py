@@ -12,7 +12,7 @@ from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.events import gather, grading, joining, remarks
 from sigmamem_jax.events.gather import Gatherer
 from sigmamem_jax.events.origin import listed
-from sigmamem_jax.events.readers import filling, naming, roles, shapes, sources
+from sigmamem_jax.events.readers import filling, names, naming, roles, shapes, sources
 from sigmamem_jax.events.readers.layout import GOLD, WIDE, Layout
 from sigmamem_jax.events.readers.logs import Log
 from sigmamem_jax.events.readers.options import Reading, Source, UnrecognisedError
@@ -69,6 +69,8 @@ def read_events(
         stream = joining.joined(stream, shared, reading.notes)
         golds = (filling.golds(layout) for layout in layouts if layout.shape == GOLD)
         stream = grading.with_golds(stream, chain.from_iterable(golds))
+    if layouts:
+        grading.compare(stream, reading.notes)
     stream = joining.without_repeats(grading.graded(stream, reading.notes), reading.notes)
     for sentence in (*remarks.repeats(stream), *remarks.twins(stream)):
         reading.notes.add(sentence)
@@ -111,7 +113,16 @@ def _layouts(found: list[Found], stated: list[Table], reading: Reading) -> list[
     forms = sum((one.survey.columns[one.event["gold"]].forms() for one in golds), Counter())
     rest = [s for s in surveys if not any(s is one.survey for one in golds)]
     layouts = [attempt(s.table, shapes.of_peers, s, reading, forms, len(rest) == 1) for s in rest]
-    return naming.named([layout for layout in layouts if layout], reading) + golds
+    kept = [layout for layout in layouts if layout]
+    keyed = any(isinstance(one.input, Log) for one in found) or any(one.is_keyed for one in kept)
+    for layout in list(kept) if len(found) > 1 else []:
+        table = layout.survey.table
+        if tables[table] and (
+            names.is_side_file(table.path[-1]) or (keyed and not layout.is_keyed)
+        ):
+            reading.notes.add("Left out, as a summary or as other figures than results", table.name)
+            kept = [one for one in kept if one is not layout]
+    return naming.named(kept, reading) + golds
 
 
 def _require_named_columns(surveys: list[Survey], reading: Reading) -> None:
@@ -133,9 +144,10 @@ def _gather(found: list[Found], layouts: list[Layout], reading: Reading, into: G
         if isinstance(one, Log):
             notes.read(one.name, one.format, one.fill(into))
         elif (layout := layout_of.get(one)) and layout.shape != GOLD:
-            keyed = bool({"id", "task"} & set(layout.event))
             apart = any(pool.isdisjoint(layout.peers) for pool in pools)
-            filling.fill(layout, into, scale, keyed and (layout.shape != WIDE or apart), notes)
+            filling.fill(
+                layout, into, scale, layout.is_keyed and (layout.shape != WIDE or apart), notes
+            )
     for layout in layouts:
         table = layout.survey.table
         notes.read(table.name, f"{layout.shape} in {table.format}", layout.described())

@@ -40,6 +40,11 @@ class Roles:
             elif role != "task":
                 self.take(role, self.named(names.BY_ROLE[role]))
         self._take_task()
+        if {"correct", "answer"} & set(self.found):
+            columns = {c: self.columns[c] for c in self.named(names.PERHAPS_PEER)}
+            self.take(
+                "peer", [c for c, of in columns.items() if len(of.sample) > 1 and of.longest < 60]
+            )
 
     def named(self, plain_names: Iterable[str]) -> list[str]:
         """The free columns of these names that hold anything, in this order."""

@@ -4,7 +4,15 @@ from collections import Counter
 
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.events.readers import names
-from sigmamem_jax.events.readers.layout import GOLD, LONG, OWN, Forms, Layout, is_short
+from sigmamem_jax.events.readers.layout import (
+    GOLD,
+    LONG,
+    OWN,
+    Forms,
+    Layout,
+    is_confidence,
+    is_short,
+)
 from sigmamem_jax.events.readers.options import EVENT_ROLES, REPLY_ROLES, Reading, UnrecognisedError
 from sigmamem_jax.events.readers.roles import Roles
 from sigmamem_jax.events.readers.survey import Survey, overlap
@@ -14,7 +22,7 @@ from sigmamem_jax.events.readers.wide import Wide
 def of_gold(survey: Survey, reading: Reading, stated: bool) -> Layout | None:
     """The layout of a table of gold answers; None if it is not one, and is not `stated` to be."""
     roles = Roles(survey, reading)
-    if stated or names.GOLD_FILE.search(survey.table.path[-1]):
+    if stated or names.is_gold_file(survey.table.path[-1]):
         roles.take("gold", roles.named(names.EITHER))
     found = roles.found
     if stated:
@@ -49,8 +57,8 @@ def of_peers(survey: Survey, reading: Reading, golds: Forms, alone: bool) -> Lay
         raise UnrecognisedError(f"{survey.table.name}: it has no events. Add rows below a header.")
     if "peer" in roles.found and not roles.peers:
         return _of_replies(survey, roles, golds, LONG)
-    others = [c for c in roles.free if survey.columns[c].is_binary and not names.is_metadata(c)]
-    own = {"correct", "answer"} & set(roles.found) and not (alone and len(others) > 1)
+    others = [c for c in roles.free if survey.columns[c].has_labels and not names.is_metadata(c)]
+    own = "answer" in roles.found or ("correct" in roles.found and not (alone and len(others) > 1))
     if roles.peers or not own:
         wide = Wide(Roles(survey, reading), reading, golds, survey).layout()
         if wide.peers:
@@ -62,6 +70,9 @@ def _of_replies(survey: Survey, roles: Roles, golds: Forms, shape: str) -> Layou
     """A row is one peer's reply to one task."""
     found, name = roles.found, survey.table.name
     _take_answer_and_label(roles, bool(golds), name)
+    gold = roles.columns.get(found.get("gold", ""))
+    if is_confidence(found, roles.columns, golds + gold.forms() if gold else golds):
+        roles.free[found.pop("correct")] = ""
     if "correct" not in found and not ("answer" in found and (golds or "gold" in found)):
         labels = [c for c in roles.free if roles.columns[c].has_scores and not names.is_metadata(c)]
         if shape == LONG and len(labels) == 1:
@@ -72,7 +83,7 @@ def _of_replies(survey: Survey, roles: Roles, golds: Forms, shape: str) -> Layou
             raise (InputError if "answer" in found and shape == LONG else UnrecognisedError)(
                 f"{name}: no column says who was right. {_columns(survey)} Name the labels with "
                 "--column correct=NAME, or a column for each peer with --peers. To grade answers, "
-                "add --gold FILE or --column gold=NAME."
+                "add --gold FILE or --column gold=NAME. If a column marks errors, add --scale 1:0."
             )
     if not {"id", "task"} & set(found):
         raise UnrecognisedError(

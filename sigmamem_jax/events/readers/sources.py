@@ -124,8 +124,13 @@ def _of_object(data: Any, name: str, reading: Reading) -> list[Input]:
             for name, split in hub.splits(data, name, reading.part).items()
             for one in of("a Hugging Face dataset", partial(columnar.of_dataset, split), name)
         ]
-    if hasattr(data, "iloc") and hasattr(data, "columns"):
-        return of("a pandas frame", partial(columnar.of_frame, data))
+    if hasattr(data, "iloc"):
+        frame = (
+            data
+            if hasattr(data, "columns")
+            else data.rename_axis(data.index.name or "id").to_frame()
+        )
+        return of("a pandas frame", partial(columnar.of_frame, frame))
     if hasattr(data, "__arrow_c_stream__"):
         import pyarrow as pa
 

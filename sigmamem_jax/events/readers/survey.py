@@ -53,7 +53,8 @@ class Column:
     def has_scores(self) -> bool:
         """Labels, or numbers that might be labels on another scale."""
         numeric = 2 * (self.words + self.numbers) > self.filled
-        return self.has_labels or (numeric and self.low >= -10 and self.high <= 100)
+        coded = self.extremes > 0 and len(self.sample) <= 3  # such as −999 for missing
+        return self.has_labels or (numeric and (coded or (self.low >= -10 and self.high <= 100)))
 
     @property
     def is_binary(self) -> bool:

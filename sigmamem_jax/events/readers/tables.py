@@ -1,6 +1,7 @@
 """A table of text cells that can be read twice: once to learn its columns, and once to fill."""
 
-from collections import Counter
+import re
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -16,7 +17,13 @@ Records = Callable[[], Iterator[tuple[int, Any]]]
 
 HEADER_WITHIN = 30  # rows that are not blank
 _BATCH_CELLS, _BATCH_CHARACTERS = 1 << 18, 1 << 24
-_TOTALS = frozenset("total totals sum mean average avg overall accuracy summary".split())
+_TOTAL = re.compile(r"(totals?|sum|mean|average|avg|overall|accuracy|summary):?", re.IGNORECASE)
+_FOOTER = re.compile(
+    r"((grand|total|sum|mean|average|avg|overall|accuracy|score|all|count|pass|rate|correct|%)\W*)+"
+    r"|(exported|generated|created|source|notes?)(:| on | at | by | from | \d).*",
+    re.IGNORECASE,
+)
+_FOOTER_ROWS = 5
 
 
 class Batch(NamedTuple):
@@ -65,7 +72,7 @@ def of_rows(name: str, unit: str, rows: Iterable[Row], reading: Reading) -> Iter
     first, width = head[top][1], len(header)
 
     def body() -> Iterator[Row]:
-        for number, row in chain(head[top + 1 :], rows):
+        for number, row, is_footer in _marked(chain(head[top + 1 :], rows)):
             if row == first:
                 continue
             if len(row) > width and "".join(row[width:]).strip():
@@ -74,7 +81,7 @@ def of_rows(name: str, unit: str, rows: Iterable[Row], reading: Reading) -> Iter
                     f"{width:,}. Put text that holds the separator in quotation marks, or name "
                     "every column."
                 )
-            if _is_total(row) or (len(row) == 1 < width and unit == "line"):
+            if is_footer or _is_summary(row, _TOTAL) or (len(row) == 1 < width and unit == "line"):
                 reading.notes.add("Left out, as a total or a remark", f"{name}, {unit} {number}")
             elif len(row) == width:
                 yield number, row
@@ -120,24 +127,49 @@ def require_width(place: str, columns: int) -> None:
 def _header(place: str, row: list[str], reading: Reading) -> list[str]:
     require_width(place, len(row))
     labels = sum(cells.word(cell) is not None or cells.number(cell) in (0, 1) for cell in row)
-    if labels and not header_rank(row, reading)[0]:
+    numbers = len(row) == 2 and cells.number(row[0]) is not None
+    if (labels or numbers) and not header_rank(row, reading)[0]:
         raise UnrecognisedError(
             f"{place}: {excerpt(row)} looks like data, and no header is above it. Add a row that "
             "names the columns, such as task, small, large."
         )
-    header = [cell.strip() or f"Unnamed: {i}" for i, cell in enumerate(row)]
+    header = [cell.strip() or f"unnamed column {i}" for i, cell in enumerate(row, 1)]
     [(column, count)] = Counter(header).most_common(1)
     if count > 1:
         raise InputError(f"{place}: two columns are named {excerpt(column)}. Rename or remove one.")
     return header
 
 
-def _is_total(row: list[str]) -> bool:
-    """A word such as Total, and then numbers alone."""
-    first = row[0] or (row[1] if len(row) > 1 else "")
-    if len(first) > 12 or first.strip(" :").casefold() not in _TOTALS:
+def _marked(rows: Iterable[Row]) -> Iterator[tuple[int, list[str], bool]]:
+    """With whether each is a footer. Only at the very end is a loose likeness to one enough."""
+    last: deque[Row] = deque()
+    for row in rows:
+        last.append(row)
+        if len(last) > _FOOTER_ROWS:
+            yield *last.popleft(), False
+    end = len(last)
+    while end > 1 and (
+        _is_summary(last[end - 1][1], _FOOTER) or _is_mean(last[end - 1][1], last[0][1])
+    ):
+        end -= 1
+    yield from ((*row, i >= end) for i, row in enumerate(last))
+
+
+def _is_summary(row: list[str], pattern: re.Pattern[str]) -> bool:
+    """Such words, and then numbers alone."""
+    filled = (cell for cell in row if cell.strip())
+    first = next(filled)
+    if len(first) > 80 or not pattern.fullmatch(first.strip()):
         return False
-    return all(cell is first or not cell.strip() or cells.number(cell) is not None for cell in row)
+    return all(cells.number(cell) is not None for cell in filled)
+
+
+def _is_mean(row: list[str], usual: list[str]) -> bool:
+    """No name where others have one, and numbers alone, which are not all 0 or 1."""
+    numbers = {cells.number(cell) for cell in row if cell.strip()}
+    return bool(
+        not row[0].strip() and usual[0].strip() and None not in numbers and numbers - {0, 1}
+    )
 
 
 def _flattened(record: Mapping[Any, Any], prefix: str = "", depth: int = 0) -> dict[str, str]:
@@ -146,7 +178,7 @@ def _flattened(record: Mapping[Any, Any], prefix: str = "", depth: int = 0) -> d
         if type(value) is dict and depth < 3:
             found |= _flattened(value, f"{prefix}{key}.", depth + 1)
         else:
-            found[f"{prefix}{key}".strip() or "Unnamed: 0"] = cells.text(value)
+            found[f"{prefix}{key}".strip() or "unnamed column"] = cells.text(value)
     return found
 
 

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.events.readers import names
-from sigmamem_jax.events.readers.layout import WIDE, Fields, Forms, Layout, is_short
+from sigmamem_jax.events.readers.layout import WIDE, Fields, Forms, Layout, is_confidence, is_short
 from sigmamem_jax.events.readers.options import EVENT_ROLES, REPLY_ROLES, Reading
 from sigmamem_jax.events.readers.roles import Roles
 from sigmamem_jax.events.readers.survey import Survey, overlap
@@ -18,6 +18,7 @@ class Wide:
         self._roles, self._reading, self._survey = roles, reading, survey
         roles.take("gold", roles.named(names.EITHER))
         gold = roles.columns.get(roles.found.get("gold", ""))
+        self._why: dict[str, str] = {}  # from a column that is left out to the reason
         self._golds = golds + gold.forms() if gold else golds
 
     def has_peers(self) -> bool:
@@ -32,13 +33,16 @@ class Wide:
             defaultdict[str, Fields](dict),
             {c.casefold(): c for c in self._roles.free},
         )
-        why = {
+        why = self._why
+        why |= {
             found[role]: "belong to no one peer" for role in ("peer", *REPLY_ROLES) if role in found
         }
         bare = []
         for column in self._roles.free:
             parts = names.of_peer(column)
-            if not (parts and (column in named or not names.is_metadata(parts[0]))):
+            if not parts or (
+                column not in named and any(map(names.is_metadata, (parts[0], column)))
+            ):
                 bare.append(column)
             elif parts[1] in (fields := peers[spelling.get(parts[0].casefold(), parts[0])]):
                 why[column] = "repeat a peer's other column"
@@ -68,7 +72,11 @@ class Wide:
         if either and "answer" not in fields and self._are_answers(fields["correct"]):
             fields["answer"] = fields.pop("correct")
         if "correct" in fields:
-            return bool(columns[fields["correct"]].filled)
+            if columns[fields["correct"]].filled and not is_confidence(
+                fields, columns, self._golds
+            ):
+                return True
+            self._why[fields.pop("correct")] = "hold no labels (a formula needs its saved value)"
         if (
             self._golds
             and "answer" not in fields
@@ -85,6 +93,8 @@ class Wide:
             return "answer" if is_short(column) else None if "response" in fields else "response"
         if "answer" not in fields and self._are_answers(name):
             return "answer"
+        if len(name) == 1 and name.upper() in self._golds and not column.has_labels:
+            return None  # an option of a multiple-choice question
         if column.has_scores or (column.numbers and self._reading.scale):
             return "correct"
         return ("answer" if self._golds else "correct") if named else None
@@ -99,10 +109,10 @@ class Wide:
             return found >= 0.05
         if self._reading.scale or found < 0.5:
             return False
-        if not column.is_binary:
-            return covered >= 0.5
-        if self._has_plain_answers:
+        if (not column.is_binary and covered >= 0.5) or self._has_plain_answers:
             return True
+        if not column.is_binary:
+            return False
         if column.words or covered > 0.9:
             raise InputError(
                 f"{self._survey.table.name}: the column {excerpt(name)} may hold a peer's answers, "
@@ -115,4 +125,9 @@ class Wide:
     def _has_plain_answers(self) -> bool:
         """Whether some bare column can only be answers, so that the others are too."""
         bare = (c for c in self._roles.free if not (names.is_metadata(c) or names.of_peer(c)))
-        return any(not self._roles.columns[c].is_binary and self._are_answers(c) for c in bare)
+        samples = (
+            self._roles.columns[c].forms() for c in bare if not self._roles.columns[c].is_binary
+        )
+        return any(
+            min(overlap(one, self._golds), overlap(self._golds, one)) >= 0.5 for one in samples
+        )
