@@ -317,3 +317,8 @@ def test_side_files_and_a_column_of_errors(tmp_path):
     assert labels(read(tmp_path, failures, columns={"correct": "failed"}, scale=(1, 0))) == {
         "x y": {"a": 0, "b": 1}
     }
+
+
+def test_an_answer_that_all_share_is_the_gold_one(tmp_path):
+    stream = read(tmp_path, "question,model,answer,correct\nx y,a,4,1\nx y,b,4,0")
+    assert stream.golds == ["4"] and (stream.entries.answer < 0).all()

@@ -104,9 +104,9 @@ def evaluate(
     if cost_curve and label_budget is not None:
         raise InputError("--cost-curve does not take --label-budget. Use --feedback FRACTION.")
     arguments.check_outputs([report, decisions, estimates], [*logs.paths, vectors])
+    runtime.prepare()
     stream = logs.read(keep_responses=bool(judge or steering))
     stream, own = arranged(stream, vectors, seed if shuffle else None)
-    runtime.prepare()
     from sigmamem_jax import evaluation
     from sigmamem_jax.cli import sheets
     from sigmamem_jax.evaluation import lineup, models

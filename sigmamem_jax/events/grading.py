@@ -81,6 +81,20 @@ def graded(stream: Stream, notes: Notes) -> Stream:
     return replace(stream, entries=stream.entries._replace(label=labels, answer=answers))
 
 
+def without_gold_as_answers(stream: Stream, notes: Notes) -> Stream:
+    """If the peers always give one answer, and yet are graded differently, it is the gold one."""
+    answer, label, starts = stream.entries.answer, stream.entries.label, stream.offsets[:-1]
+    own = np.maximum.reduceat(answer, starts)
+    if (answer < 0).any() or (np.minimum.reduceat(answer, starts) != own).any():
+        return stream
+    if not (np.fmax.reduceat(label, starts) > np.fmin.reduceat(label, starts)).any():
+        return stream
+    notes.add("Every peer has the same answer, whether right or wrong, so it was taken as gold.")
+    golds = [gold or stream.answers[a] for gold, a in zip(stream.golds, own, strict=True)]
+    entries = stream.entries._replace(answer=np.full_like(answer, -1))
+    return replace(stream, golds=golds, entries=entries)
+
+
 def compare(stream: Stream, notes: Notes) -> None:
     """Note labels that contradict the gold answers, as a column of something else would."""
     label, answer = stream.entries.label, stream.entries.answer

@@ -70,6 +70,7 @@ def read_events(
         golds = (filling.golds(layout) for layout in layouts if layout.shape == GOLD)
         stream = grading.with_golds(stream, chain.from_iterable(golds))
     if layouts:
+        stream = grading.without_gold_as_answers(stream, reading.notes)
         grading.compare(stream, reading.notes)
     stream = joining.without_repeats(grading.graded(stream, reading.notes), reading.notes)
     for sentence in (*remarks.repeats(stream), *remarks.twins(stream)):
