@@ -45,8 +45,9 @@ def test_a_real_sample_is_read_rightly_however_it_is_saved_again(pattern, public
         for path in paths:
             content = path.read_text("utf-8")
             if path.suffix == ".csv":
-                frame = pd.read_csv(path, keep_default_na=False, float_precision="round_trip")
-                content = "A title\n\n" + frame.to_csv(sep=";", decimal=",", index=False)
+                frame = pd.read_csv(path, keep_default_na=False, dtype=str)
+                frame = frame.replace(r"^(\d+)\.(\d+(e-\d+)?)$", r"\1,\2", regex=True)
+                content = "A title\n\n" + frame.to_csv(sep=";", index=False)
             elif path.suffix == ".json":
                 content = json.dumps(
                     json.loads(content), indent=1 if encoding == "utf-16" else None

@@ -73,8 +73,9 @@ class Timeline:
 
     def as_batch(self, event: Event) -> Batch:
         """With the lot that a replay would have drawn for it."""
+        row = np.nan_to_num(self._row(event))  # its labels and costs are not read
         lot = np.float32(inputs.generator(self.seed, event.clock).random(1))
-        return self.engine.layout.batch(self._row(event), False)._replace(lot=lot)  # type: ignore[arg-type]
+        return self.engine.layout.batch(row, False)._replace(lot=lot)  # type: ignore[arg-type]
 
     def grade(self, event: Event, labels: Marks, costs: Marks) -> None:
         event.labels.update(labels)

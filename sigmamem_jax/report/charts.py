@@ -82,7 +82,9 @@ def costs(
             color=_STYLES["route"]["color"],
         )
     for name, (cost, accuracy) in rules.items():
-        axes.scatter(cost, 100 * accuracy, 90, _STYLES[name]["color"], "D", label=name, zorder=3)
+        axes.scatter(
+            cost, 100 * accuracy, 90, _STYLES[name]["color"], marker="D", label=name, zorder=3
+        )
     if spent.min() > 0 and spent.max() > 10 * spent.min():
         axes.set_xscale("log")
     axes.set(xlabel="mean cost of a task", ylabel="accuracy, %")
