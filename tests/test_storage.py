@@ -1,6 +1,7 @@
 """Whatever happens to a save, loading gives the old state, the new state or a clear error."""
 
 import errno
+import functools
 import json
 import multiprocessing
 import os
@@ -17,7 +18,7 @@ import pytest
 from sigmamem_jax import SigmaMem
 from sigmamem_jax.errors import InputError
 from sigmamem_jax.online import saving
-from sigmamem_jax.storage import snapshots
+from sigmamem_jax.storage import arrays, snapshots
 from tests import worlds
 from tests.worlds import PEERS, answers_of, labels_of
 
@@ -117,14 +118,19 @@ def test_a_stale_writer_is_refused(store):
 def test_a_write_that_fails_keeps_the_old_state(stores, store, monkeypatch):
     new, files = SigmaMem.load(stores[1]), sorted(store.rglob("*"))
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    largest = max(path.stat().st_size for path in stores[1].glob("*/arrays/**/d/*"))
-    for size in (100, largest - 1000):  # within the JSON, and within the arrays
-        resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+
+    def cramped(write, *arguments):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
         try:
-            with pytest.raises(InputError, match="saved before is intact"):
-                new.save(store)
+            write(*arguments)
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+    with pytest.raises(InputError, match="saved before is intact"):
+        cramped(new.save, store)  # which fails within the JSON
+    with monkeypatch.context() as patch, pytest.raises(InputError, match="saved before is intact"):
+        patch.setattr(arrays, "write", functools.partial(cramped, arrays.write))
+        new.save(store)
 
     def fail(_):
         raise OSError(errno.EIO, "Input/output error")
