@@ -119,7 +119,7 @@ def test_notes_say_what_the_figures_hide():
     assert summary["accuracy"]["best_fixed"] == 0.7
     assert summary["best_fixed"] == {"peer": "a", "missed_events": 2}
     notes = " ".join(summary["notes"])
-    for words in ["task-blind", "missed 2 of 10", "no label earn nothing: route 1"]:
+    for words in ["task-blind", "missed 2 of 10", "no label earn nothing: route 1", "id: 9"]:
         assert words in notes
 
 

@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float
 from sigmamem_jax.evaluation import metrics
 from sigmamem_jax.evaluation.blocks import Vectors
 from sigmamem_jax.evaluation.scoring import Record
-from sigmamem_jax.events import Stream
+from sigmamem_jax.events import Stream, remarks
 from sigmamem_jax.policies.rule import is_route
 
 __all__ = ["Evaluation", "Record"]
@@ -131,6 +131,8 @@ class Evaluation:
         ungraded = {name: int(np.isnan(r.label).sum()) for name, r in self.records.items()}
         if counts := ", ".join(f"{name} {count:,}" for name, count in ungraded.items() if count):
             notes.append(f"Choices that have no label earn nothing: {counts}.")
+        if not self.stream.origin.parts:  # or else reading has said so
+            notes += remarks.repeats(self.stream)
         return notes
 
 
