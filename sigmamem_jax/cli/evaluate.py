@@ -118,7 +118,8 @@ def evaluate(
         and label_budget is None
         and len(stream.entries.peer) <= _MOST_ENTRIES_FOR_A_FREE_CURVE
     ):
-        cost_curve = bool((stream.mean_costs() >= 0).all()) and len(set(stream.mean_costs())) > 1
+        means = stream.mean_costs()
+        cost_curve = bool((means >= 0).all()) and len(set(means)) > 1
     trained = models.load(head, judge, steering, max_tokens, dtype)
     shared = {
         "encoder": encoder,
