@@ -1,11 +1,9 @@
 """The whole `sigmamem evaluate` command, beside importing jax and parsing the same file's JSON."""
 
-import argparse
 import os
 import sys
 import tempfile
 from functools import partial
-from pathlib import Path
 
 import measure
 import numpy as np
@@ -19,10 +17,8 @@ for line in (gzip.open if sys.argv[1].endswith(".gz") else open)(sys.argv[1], "r
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = measure.options(__doc__, rounds=3)
     parser.add_argument("file")
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--json", type=Path, default=Path("build/command.json"))
     args = parser.parse_args()
     evaluate = [sys.executable, "-m", "sigmamem_jax", "evaluate", args.file]
     commands = {
@@ -51,8 +47,8 @@ def main():
         }
         for name, times in warm.items()
     }
-    measure.print_figures(results)
-    measure.write_json(args.json, results)
+    measure.figures("command", results, args)
+    measure.write_json("command", results)
 
 
 if __name__ == "__main__":

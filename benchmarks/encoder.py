@@ -1,7 +1,5 @@
 """The Flax sentence encoder beside transformers on PyTorch. Needs the `reference` extra."""
 
-import argparse
-from pathlib import Path
 
 import measure
 import numpy as np
@@ -36,13 +34,11 @@ def pytorch_encoder():
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = measure.options(__doc__, rounds=3)
     parser.add_argument(
         "file", nargs="?", help="events whose tasks to encode; by default the demo's"
     )
     parser.add_argument("--texts", type=int, default=192)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--json", type=Path, default=Path("build/encoder.json"))
     args = parser.parse_args()
     texts = (events.read_events(args.file) if args.file else events.demo_stream()).tasks[
         : args.texts
@@ -63,8 +59,8 @@ def main():
         }
         for name in calls
     }
-    measure.print_figures(results)
-    measure.write_json(args.json, results)
+    measure.figures("encoder", results, args)
+    measure.write_json("encoder", results)
 
 
 if __name__ == "__main__":

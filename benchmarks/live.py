@@ -3,11 +3,10 @@
 Each gets the same ready vectors and the chosen peer's label. Needs the `bench` extra.
 """
 
-import argparse
+import itertools
 import logging
 import time
 from functools import partial
-from pathlib import Path
 
 import jax
 import measure
@@ -129,33 +128,27 @@ def endurance(peers, width, events):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = measure.options(__doc__)
     parser.add_argument("--peers", type=int, nargs="+", default=[3, 29, 1024])
-    parser.add_argument("--width", type=int, default=32, help="of the vectors")
-    parser.add_argument("--events", type=int, default=1500)
+    parser.add_argument("--widths", type=int, nargs="+", default=[32, 384], help="of the vectors")
+    parser.add_argument("--events", type=int, default=1000)
     parser.add_argument("--endurance", type=int, default=100_000, help="events, at 29 peers")
-    parser.add_argument("--json", type=Path, default=Path("build/live.json"))
     args = parser.parse_args()
     logging.getLogger("pareto_bandit").setLevel(logging.ERROR)
 
-    results = {peers: latencies(peers, args.width, args.events) for peers in args.peers}
-    rows = [
-        [
-            peers,
-            name,
-            *(f"{us:,.0f}" for us in found.values()),
-            f"{found['median'] / row['sigmamem']['median']:.1f}",
-        ]
-        for peers, row in results.items()
-        for name, found in row.items()
-    ]
-    measure.print_table(
-        ["peers", "", "median µs", "99% µs", "mean µs", "% right", "median, × ours"], rows
-    )
+    results, rows = {}, []
+    for width, peers in itertools.product(args.widths, args.peers):
+        found = results[f"{width} wide, {peers} peers"] = latencies(peers, width, args.events)
+        cells = (f"{one['median']:,.0f} / {one['p99']:,.0f}" for one in found.values())
+        rows.append([width, f"{peers:,}", *cells])
+    measure.table("live", ["vector", "peers", *CONTENDERS], rows, args)
     if args.endurance:
-        results["endurance"] = endurance(29, args.width, args.endurance)
-        print(results["endurance"])
-    measure.write_json(args.json, results)
+        found = results["endurance"] = endurance(29, args.widths[0], args.endurance)
+        first, *_, last = found["resident MB"]
+        header = ["events", "MB after a tenth", "MB at the end", "compilations after the warm-up"]
+        row = [f"{args.endurance:,}", first, last, found["compilations"]]
+        measure.table("endurance", header, [row], args)
+    measure.write_json("live", results)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Timing contenders side by side, and printing the result."""
 
+import argparse
 import json
 import os
 import platform
@@ -11,6 +12,17 @@ from pathlib import Path
 
 import jax
 import numpy as np
+
+sys.path.append(str(Path(__file__).parents[1] / "docs"))
+import marked
+
+
+def options(description, rounds=None):
+    parser = argparse.ArgumentParser(description=description)
+    if rounds:
+        parser.add_argument("--rounds", type=int, default=rounds)
+    parser.add_argument("--write", action="store_true", help="put the results in the docs")
+    return parser
 
 
 def seconds(call):
@@ -38,12 +50,8 @@ def machine():
     }
 
 
-def print_table(header, rows):
-    lines = [header, ["---"] * len(header), *rows]
-    widths = [max(len(str(line[i])) for line in lines) for i in range(len(header))]
-    for line in lines:
-        print("| " + " | ".join(f"{c!s:>{w}}" for c, w in zip(line, widths, strict=True)) + " |")
-    print(flush=True)
+def table(name, header, rows, args):
+    marked.table(name, header, rows, args.write)
 
 
 def rounded(value):
@@ -51,10 +59,10 @@ def rounded(value):
     return f"{float(f'{value:.3g}'):,.0f}" if value >= 1000 else f"{value:.3g}"
 
 
-def print_figures(results):
+def figures(table_name, results, args):
     """From a row's name to its figures by name."""
     rows = [[name, *map(rounded, found.values())] for name, found in results.items()]
-    print_table(["", *next(iter(results.values()))], rows)
+    table(table_name, ["", *next(iter(results.values()))], rows, args)
 
 
 def peak_megabytes(usage=None):
@@ -72,7 +80,8 @@ def command(arguments, environment=None):
     return time.perf_counter() - start, peak_megabytes(usage)
 
 
-def write_json(path: Path, results):
+def write_json(name, results):
+    path = Path("build", f"{name}.json")
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps({"machine": machine(), "results": results}, indent=1) + "\n")
     print(f"{machine()}\nWrote {path}")

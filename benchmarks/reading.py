@@ -1,6 +1,5 @@
 """`sigmamem evaluate` on a large log of ten peers, and on one a tenth of its size."""
 
-import argparse
 import csv
 import json
 import sys
@@ -48,10 +47,9 @@ def write_long(file, count):
 
 def main():
     writers = {"events": write_events, "wide": write_wide, "long": write_long}
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = measure.options(__doc__)
     parser.add_argument("--events", type=int, default=1_000_000)
     parser.add_argument("--formats", nargs="+", choices=writers, default=list(writers))
-    parser.add_argument("--json", type=Path, default=Path("build/reading.json"))
     args = parser.parse_args()
     results = {}
     with tempfile.TemporaryDirectory() as folder:
@@ -70,8 +68,8 @@ def main():
                 "× a tenth of the events": runs[2][0] / runs[1][0],
                 "peak MB": runs[2][1],
             }
-    measure.print_figures(results)
-    measure.write_json(args.json, results)
+    measure.figures("reading", results, args)
+    measure.write_json("reading", results)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """Replay's throughput beside a plain scan, two Numba loops and the machine's matrix products."""
 
-import argparse
 import itertools
 import tracemalloc
 from functools import partial
@@ -10,6 +9,7 @@ import baselines
 import jax
 import measure
 import numpy as np
+import roofline
 from rich.console import Console
 from rich.progress import track
 
@@ -134,7 +134,7 @@ def run(peers, rank, rounds):
     }
 
 
-def print_results(results):
+def print_results(results, args):
     speed, costs = [], []
     for result in results:
         size, found = [f"{result['peers']:,}", result["rank"]], result["contenders"]
@@ -153,27 +153,26 @@ def print_results(results):
                 for c in found.values()
             ]
         )
-    measure.print_table(
-        ["peers", "rank", "events/s", *(f"× {name}" for name in OTHERS), "product rate"], speed
-    )
+    header = ["peers", "rank", "events/s", *(f"× {name}" for name in OTHERS), "product rate"]
+    measure.table("replay", header, speed, args)
     print(f"Compile time and peak memory, for {COSTED_EVENTS} events:\n")
-    measure.print_table(["peers", "rank", "sigmamem", *OTHERS], costs)
+    measure.table("replay costs", ["peers", "rank", "sigmamem", *OTHERS], costs, args)
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = measure.options(__doc__, rounds=5)
     parser.add_argument("--peers", type=int, nargs="+", default=[3, 64, 1024, 4096])
     parser.add_argument("--ranks", type=int, nargs="+", default=[16, 64])
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--json", type=Path, default=Path("build/replay.json"))
     args = parser.parse_args()
     jax.config.update("jax_enable_compilation_cache", False)
     sizes = list(itertools.product(args.peers, args.ranks))
     # No refresh thread, which would take time from the contenders.
     sizes = track(sizes, "sizes", auto_refresh=False, console=Console(stderr=True), transient=True)
     results = [run(peers, rank, args.rounds) for peers, rank in sizes]
-    print_results(results)
-    measure.write_json(args.json, results)
+    print_results(results, args)
+    measure.write_json("replay", results)
+    folder = measure.marked.DOCS / "images" if args.write else Path("build")
+    roofline.draw(results).savefig(folder / "roofline.png", dpi=110)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,5 @@
-"""Draw the roofline from the JSON that replay.py wrote."""
+"""Replay's rate against the machine's two limits."""
 
-import argparse
-import json
-from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -35,16 +32,3 @@ def draw(results):
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, loc="lower right")
     return figure
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--json", type=Path, default=Path("build/replay.json"))
-    parser.add_argument("--out", type=Path, default=Path("docs/images/roofline.png"))
-    args = parser.parse_args()
-    draw(json.loads(args.json.read_text())["results"]).savefig(args.out, dpi=110)
-    print(f"Wrote {args.out}")
-
-
-if __name__ == "__main__":
-    main()

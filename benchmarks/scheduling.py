@@ -3,16 +3,14 @@
 A step advances every belief and finds the most pressing errand. Every tenth refits the rates.
 """
 
-import argparse
 from functools import partial
-from pathlib import Path
 
 import jax
 import measure
 import numpy as np
 
 from sigmamem_jax import revalidation as rv
-from sigmamem_jax.revalidation import budget
+from sigmamem_jax.revalidation import wages
 
 STEPS = 50  # in one timing
 f32 = np.float32
@@ -91,10 +89,8 @@ def started(items):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = measure.options(__doc__, rounds=9)
     parser.add_argument("--items", type=int, default=100_000)
-    parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--json", type=Path, default=Path("build/scheduling.json"))
     args = parser.parse_args()
     states = {"jax": jax.device_put(started(args.items)), "numpy": started(args.items)}
     uses = np.random.default_rng(1).integers(args.items, size=(STEPS, 1), dtype=np.int32)
@@ -107,7 +103,7 @@ def main():
         return chosen
 
     def theirs():
-        chosen, rate = [], float(budget.going_rate(states["jax"].budget))
+        chosen, rate = [], float(wages.going_rate(states["jax"].budget))
         for used in uses:
             numpy_tick(states["numpy"], used)
             chosen.append(int(numpy_choice(states["numpy"], rate)))
@@ -125,8 +121,8 @@ def main():
         }
         for name, taken in times.items()
     }
-    measure.print_figures(results)
-    measure.write_json(args.json, results)
+    measure.figures("scheduling", results, args)
+    measure.write_json("scheduling", results)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,9 @@
 """Whole simulations: beside bare replay, as the pool and the stream grow, and when sparse."""
 
-import argparse
 import multiprocessing
 import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from pathlib import Path
 
 import jax
 import measure
@@ -44,8 +42,8 @@ def alone(peers, count):
     """In a process of its own, so that its peak memory is its own. Compiling is not timed."""
     marks = []
 
-    def progress(done, _):
-        marks.append((done, time.perf_counter()))
+    def progress(news):
+        marks.append((news.done, time.perf_counter()))
 
     simulate(World(peers=peers, events=count), rules="route", rank=16, progress=progress)
     (first, started), (last, ended) = marks[1], marks[-1]
@@ -98,16 +96,14 @@ def sparse(rounds, count=10_000):
 def main():
     # Growth comes first, since a new process counts its parent's memory in its own peak.
     parts = {part.__name__: part for part in (growth, rates, sparse)}
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = measure.options(__doc__, rounds=3)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--json", type=Path, default=Path("build/simulation.json"))
     args = parser.parse_args()
     results = {}
     for name in args.parts:
         results[name] = parts[name](args.rounds)
-        measure.print_figures(results[name])
-    measure.write_json(args.json, results)
+        measure.figures(f"simulation {name}", results[name], args)
+    measure.write_json("simulation", results)
 
 
 if __name__ == "__main__":

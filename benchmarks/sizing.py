@@ -1,6 +1,5 @@
 """Calculate, from shapes alone, what a pool needs on any device. Nothing is timed."""
 
-import argparse
 
 import measure
 
@@ -28,13 +27,13 @@ def row(name, peers, rank):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = measure.options(__doc__)
     parser.add_argument("--peers", type=int, nargs="+", default=[10_000, 100_000, 1_000_000])
     parser.add_argument("--ranks", type=int, nargs="+", default=[16, 64])
     args = parser.parse_args()
     rows = [row(n, p, r) for n in ("paper_route", "route") for r in args.ranks for p in args.peers]
     header = ["state, GB", "peak, GB", "MFLOP an event", "memory traffic an event, MB"]
-    measure.print_table(["rule", "peers", "rank", *header], rows)
+    measure.table("sizing", ["rule", "peers", "rank", *header], rows, args)
 
 
 if __name__ == "__main__":

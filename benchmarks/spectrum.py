@@ -1,7 +1,5 @@
 """Top-k eigen-readouts of a whole pool beside batched `eigh`, on a simulated stream's state."""
 
-import argparse
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -39,19 +37,17 @@ def compare(state, k, rounds):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = measure.options(__doc__, rounds=7)
     parser.add_argument("--peers", type=int, default=4096)
     parser.add_argument("--rank", type=int, default=64)
     parser.add_argument("--k", type=int, default=4)
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--json", type=Path, default=Path("build/spectrum.json"))
     args = parser.parse_args()
     results = {
         name: compare(replayed(args.peers, args.rank, noise), args.k, args.rounds)
         for name, noise in (("eight domains", 0.5), ("no structure", 1.0))
     }
-    measure.print_figures(results)
-    measure.write_json(args.json, results)
+    measure.figures("spectrum", results, args)
+    measure.write_json("spectrum", results)
 
 
 if __name__ == "__main__":

@@ -3,8 +3,6 @@
 Needs the `reference` and `bench` extras.
 """
 
-import argparse
-from pathlib import Path
 
 import baselines
 import jax
@@ -98,7 +96,7 @@ def head_calls(peers, size, width=384):
 def compare(calls, work, unit_name, rounds):
     values = {name: np.asarray(call()) for name, call in calls.items()}
     times = measure.interleaved(calls, rounds)
-    results = {
+    return {
         name: {
             unit_name: float(work / np.median(times[name])),
             "sigmamem's speed, ×": float(np.median(times[name] / times["sigmamem"])),
@@ -106,23 +104,21 @@ def compare(calls, work, unit_name, rounds):
         }
         for name in calls
     }
-    measure.print_figures(results)
-    return results
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = measure.options(__doc__, rounds=3)
     parser.add_argument("--events", type=int, default=5, help="that the judge reads")
     parser.add_argument("--peers", type=int, default=1024)
     parser.add_argument("--window", type=int, default=512)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--json", type=Path, default=Path("build/training.json"))
     args = parser.parse_args()
     results = {
         "judge": compare(*judge_calls(args.events), "prompt tokens/s", args.rounds),
         "head": compare(*head_calls(args.peers, args.window), "steps/s", args.rounds),
     }
-    measure.write_json(args.json, results)
+    for name, found in results.items():
+        measure.figures(f"{name} speed", found, args)
+    measure.write_json("training", results)
 
 
 if __name__ == "__main__":

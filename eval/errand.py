@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 import publish
 
-from sigmamem_jax.errands import SCHEDULES, World, compare
-from sigmamem_jax.errands.comparison import ABLATIONS, CAPS, POLICIES
+from sigmamem_jax.errands import World, compare
+from sigmamem_jax.errands.comparison import ABLATIONS, BUDGETS, RULES
+from sigmamem_jax.errands.worlds import SCHEDULES
 from sigmamem_jax.evaluation import metrics
 
-RIVALS = [name for name in POLICIES if name not in ("errand", "oracle")]
+RIVALS = [name for name in RULES if name not in ("errand", "oracle")]
 
 
 def cell(runs, scale=100, sign=""):
@@ -25,8 +26,8 @@ def lead(row):
     return cell(row["errand"].success - row[best].success, sign="+")
 
 
-def named(cap):
-    return "none" if cap == math.inf else f"{cap:g}"
+def named(budget):
+    return "none" if budget == math.inf else f"{budget:g}"
 
 
 def main():
@@ -38,35 +39,35 @@ def main():
     rows = [
         [
             name,
-            named(cap),
-            *(f"{100 * s.success.mean():.1f}" for s in found[name][cap].values()),
-            lead(found[name][cap]),
+            named(budget),
+            *(f"{100 * s.success.mean():.1f}" for s in found[name][budget].values()),
+            lead(found[name][budget]),
         ]
         for name in worlds
-        for cap in CAPS
+        for budget in BUDGETS
     ]
-    publish.table("errand", ["world", "cap", *POLICIES, "lead on the best rival"], rows, args)
+    publish.table("errand", ["world", "budget", *RULES, "lead on the best rival"], rows, args)
 
     rows = [
-        [name, named(cap), policy, *map(cell, scores[:3]), cell(scores.spend, 1)]
+        [name, named(budget), rule, *map(cell, scores[:3]), cell(scores.spend, 1)]
         for name in worlds
-        for cap in (12, math.inf)
-        for policy, scores in found[name][cap].items()
-        if policy in ("errand", "eager")
+        for budget in (12, math.inf)
+        for rule, scores in found[name][budget].items()
+        if rule in ("errand", "eager")
     ]
-    header = ["world", "cap", "policy", "success", "when served", "stale use", "spend"]
+    header = ["world", "budget", "rule", "success", "when served", "stale use", "spend"]
     publish.table("errand details", header, rows, args)
 
     rows = []
     for gap in (0, 0.25, 0.5, 0.75, 1):
-        row = compare(World("mixed", gap=gap), caps=[12], seeds=args.orders).scores[12]
+        row = compare(World("mixed", gap=gap), budgets=[12], seeds=args.orders).scores[12]
         rows.append(
             [f"{gap:.0%}", *(f"{100 * s.success.mean():.1f}" for s in row.values()), lead(row)]
         )
-    publish.table("coverage gap", ["gap", *POLICIES, "lead on the best rival"], rows, args)
+    publish.table("coverage gap", ["gap", *RULES, "lead on the best rival"], rows, args)
 
     ablated = {
-        n: compare(w, caps=[12], policies=ABLATIONS, seeds=args.orders).scores[12]
+        n: compare(w, budgets=[12], rules=ABLATIONS, seeds=args.orders).scores[12]
         for n, w in worlds.items()
     }
     rows = [

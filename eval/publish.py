@@ -1,7 +1,6 @@
 """Command-line options, paired tables, and writing them into the docs."""
 
 import argparse
-import re
 import sys
 from pathlib import Path
 
@@ -9,6 +8,8 @@ import numpy as np
 import streams
 
 DOCS = Path(__file__).parents[1] / "docs"
+sys.path.append(str(DOCS))
+import marked  # noqa: E402
 
 
 def options(description, orders):
@@ -19,14 +20,7 @@ def options(description, orders):
 
 
 def table(name, header, rows, args):
-    """Print it, and with --write put it between its markers in the docs."""
-    lines = [header, ["---"] * len(header), *rows]
-    text = "".join("| " + " | ".join(map(str, line)) + " |\n" for line in lines)
-    print(text, flush=True)
-    if args.write:
-        marked = re.compile(rf"(<!-- {name} -->\n).*?(<!-- end -->)", re.DOTALL)
-        [page] = [page for page in DOCS.glob("*.md") if marked.search(page.read_text("utf-8"))]
-        page.write_text(marked.sub(lambda m: m[1] + text + m[2], page.read_text("utf-8")), "utf-8")
+    marked.table(name, header, rows, args.write)
 
 
 def figure(name, made, args):

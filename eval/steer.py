@@ -49,7 +49,7 @@ def main():
     # Two pools, so that the maps meet a memory that is sure and one that is not.
     training = counterfactual(demo[:500], 0, ADDED, "CF@0 ")
     training += counterfactual(demo[500:1000], 0.9, ADDED, "CF@90 ")
-    settings = SteeringSettings.from_toml(CONFIG)
+    settings = SteeringSettings.load(CONFIG)
     run = train_steering(training, args.out, settings, judge=JUDGE, progress=report)
     print(len(training), "events to train on.", run, flush=True)
 
@@ -66,9 +66,9 @@ def main():
     publish.paired("steering", dict(sorted(columns.items())), args)
 
 
-def report(stage, done, total, metrics):
-    if "validation_loss" in metrics:
-        print(f"{stage} {done}/{total}: {metrics}", file=sys.stderr, flush=True)
+def report(news):
+    if "validation_loss" in news.figures:
+        print(f"{news.stage} {news.done}/{news.total}: {news.figures}", file=sys.stderr, flush=True)
 
 
 if __name__ == "__main__":

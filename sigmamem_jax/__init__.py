@@ -4,12 +4,13 @@ import importlib
 from typing import TYPE_CHECKING
 
 from sigmamem_jax.errors import InputError
+from sigmamem_jax.progress import Progress
 
 if TYPE_CHECKING:
     from sigmamem_jax.briefing import Revalidator
     from sigmamem_jax.online import SigmaMem
 
-__all__ = ["InputError", "Revalidator", "SigmaMem"]
+__all__ = ["InputError", "Progress", "Revalidator", "SigmaMem"]
 __version__ = "0.1.0"
 
 

@@ -17,10 +17,10 @@ def count(name: str, value: object, low: int = 1, high: float = math.inf) -> Non
         raise InputError(f"{name} is {excerpt(value)}. Give a whole number {span}.")
 
 
-def number(name: str, value: object, low: float, high: float) -> None:
-    if not isinstance(value, Real | np.bool_):
-        raise InputError(f"{name} is {excerpt(value)}. Give a number from {low:g} to {high:g}.")
-    within(name, float(value), low, high)
+def number(name: str, value: object, low: float, high: float, advice: str = "") -> None:
+    if not isinstance(value, Real | np.bool_ | np.ndarray | jax.Array) or getattr(value, "ndim", 0):
+        raise InputError(f"{name} is {excerpt(value)}. Give {_span(low, high)}{advice}.")
+    within(name, float(value), low, high, advice)
 
 
 def shape(name: str, value: ArrayLike, **axes: int | None) -> None:
@@ -56,7 +56,10 @@ def within(name: str, value: ArrayLike, low: float, high: float, advice: str = "
         return
     place = np.argwhere(~((values >= low) & (values <= high) & np.isfinite(values)))[0]
     where = f"{name}{place.tolist()}" if values.ndim else name
-    span = f"a number from {low:g} to {high:g}"
-    if high == math.inf:
-        span = "a finite number" + ("" if low == -math.inf else f" of at least {low:g}")
-    raise InputError(f"{where} is {values[tuple(place)]:g}. Give {span}{advice}.")
+    raise InputError(f"{where} is {values[tuple(place)]:g}. Give {_span(low, high)}{advice}.")
+
+
+def _span(low: float, high: float) -> str:
+    if high < math.inf:
+        return f"a number from {low:g} to {high:g}"
+    return "a finite number" + ("" if low == -math.inf else f" of at least {low:g}")

@@ -21,8 +21,8 @@ from sigmamem_jax.simulation import World, run, simulate
 settings = json.loads(sys.argv[1])
 world = World(**settings.pop("world"))
 
-def stop(done, total):
-    if done:
+def stop(news):
+    if news.done:
         raise KeyboardInterrupt
 
 try:

@@ -16,7 +16,7 @@ from sigmamem_jax.errors import InputError
 from sigmamem_jax.evaluation import evaluate
 from sigmamem_jax.nn import load_encoder
 from sigmamem_jax.nn.encoder import OWN_VECTORS
-from sigmamem_jax.nn.head import load_head
+from sigmamem_jax.nn.head import Head
 from sigmamem_jax.storage import snapshots
 from sigmamem_jax.training import Diverged, HeadSettings, data, run_folder, train_head
 from sigmamem_jax.training.head import HeadProblem, window_loss
@@ -98,7 +98,7 @@ def test_the_published_form_is_its_formula(tmp_path):
     unit = lambda rows: rows / np.linalg.norm(rows, axis=1, keepdims=True)  # noqa: E731
     shares = np.exp(unit(standard) @ unit(centroids).T / 0.1)
     expected = unit(shares @ np.asarray(head.projection[...]))
-    np.testing.assert_allclose(load_head(tmp_path).directions(training), expected, atol=1e-4)
+    np.testing.assert_allclose(Head.load(tmp_path).directions(training), expected, atol=1e-4)
 
 
 def test_a_run_leaves_metrics_a_plot_and_its_best_head(trained):
@@ -107,7 +107,7 @@ def test_a_run_leaves_metrics_a_plot_and_its_best_head(trained):
     assert lines == run.history and [line["step"] for line in lines] == list(range(len(lines)))
     assert (out / "loss.png").read_bytes().startswith(b"\x89PNG")
     assert run.summary()["best_validation_loss"] < 0.7 * run.summary()["start_validation_loss"]
-    assert_same(run.model, load_head(out))
+    assert_same(run.model, Head.load(out))
     assert train(out).summary() == run.summary() | {"resumed_from": len(lines) - 1}
 
 
@@ -121,7 +121,7 @@ def test_a_head_that_validates_worse_is_never_returned(tmp_path):
     start = HeadProblem.of(stream, vectors, OWN_VECTORS, SMALL).model
     run = train_head(stream, tmp_path, dataclasses.replace(SMALL, patience=2), vectors=vectors)
     assert (run.summary()["best_step"], run.summary()["steps"]) == (0, 20)
-    assert_same(start, load_head(tmp_path))
+    assert_same(start, Head.load(tmp_path))
 
 
 def test_a_repeated_task_falls_on_one_side():
@@ -149,7 +149,7 @@ def test_a_loss_that_is_not_finite_leaves_the_last_checkpoint(tmp_path, monkeypa
     stored = snapshots.load(tmp_path / "checkpoint", run_folder.FORMAT)
     assert stored.details["history"][-1]["step"] == 100
     assert all(np.isfinite(array).all() for array in stored.arrays.values())
-    assert np.isfinite(load_head(tmp_path).directions(VECTORS)).all()
+    assert np.isfinite(Head.load(tmp_path).directions(VECTORS)).all()
     assert_same(train(tmp_path).model, trained[1].model)
 
 
@@ -190,7 +190,7 @@ def test_two_devices_give_the_head_of_one_though_the_batch_is_odd(tmp_path, trai
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": "2"}
     printed = subprocess.check_output(arguments, cwd=tmp_path, env=environment, text=True)
     assert "2 (1, 64, 12)" in printed and "Validation loss fell" in printed
-    assert_same(load_head(tmp_path / "out"), trained[1].model, tolerance=5e-3)
+    assert_same(Head.load(tmp_path / "out"), trained[1].model, tolerance=5e-3)
 
 
 def test_another_run_or_someone_elses_file_is_left_alone(trained, tmp_path):
@@ -233,7 +233,7 @@ def test_a_dataset_reads_as_its_records():
 def test_a_bad_config_is_named(tmp_path, text, message):
     (tmp_path / "bad.toml").write_text(text)
     with pytest.raises(InputError, match=f"bad.toml: .*{message}"):
-        HeadSettings.from_toml(tmp_path / "bad.toml")
+        HeadSettings.load(tmp_path / "bad.toml")
 
 
 def test_too_few_events_are_refused(tmp_path):
@@ -246,12 +246,12 @@ def test_the_recipes_are_valid():
 
     recipes = sorted((Path(__file__).parents[1] / "train").glob("*.toml"))
     kinds = [HeadSettings if path.name.startswith("head") else SteeringSettings for path in recipes]
-    assert len({kind.from_toml(path) for kind, path in zip(kinds, recipes, strict=True)}) == 4
+    assert len({kind.load(path) for kind, path in zip(kinds, recipes, strict=True)}) == 4
 
 
 def test_version_1_of_a_head_and_of_a_checkpoint_still_open(tmp_path):
     fixtures, (chances, domains) = Path(__file__).parent / "fixtures", worlds.specialists(200)
-    stored = load_head(fixtures / "head-v1")
+    stored = Head.load(fixtures / "head-v1")
     direction = stored.directions(np.eye(4, dtype=np.float32))[0]
     np.testing.assert_allclose(direction, [0.2957, 0.1152, -0.1945, -0.9281], atol=1e-4)
     np.testing.assert_allclose([stored.decay, stored.rate], [0.992143, 5.444969], rtol=1e-5)

@@ -11,8 +11,8 @@ import pytest
 
 from sigmamem_jax import revalidation as rv
 from sigmamem_jax.errands import World, baselines, compare, episode, worlds
-from sigmamem_jax.errands.errand import Errand
-from sigmamem_jax.revalidation import admission, beliefs, budget, drift, index
+from sigmamem_jax.errands.scheduled import Scheduled
+from sigmamem_jax.revalidation import admission, beliefs, chains, index
 
 NOTHING = np.array([-1])
 LOSS, GAIN = rv.Terms()[:2]
@@ -21,9 +21,11 @@ LOSS, GAIN = rv.Terms()[:2]
 @pytest.mark.parametrize(("flip", "back"), [(0.01, 0), (0.02, 0.05), (0, 0), (0.5, 0.5)])
 def test_the_belief_is_that_of_the_chain(flip, back):
     chain = np.array([[1 - flip, flip], [back, 1 - back]])
-    for steps in (0, 1, 37):
+    stale = 0.3
+    for steps in range(1, 38):
+        stale = chains.after(stale, flip, back)
         expected = (np.array([0.7, 0.3]) @ np.linalg.matrix_power(chain, steps))[1]
-        assert drift.after(0.3, flip, back, steps) == pytest.approx(expected, abs=1e-6)
+        assert stale == pytest.approx(expected, abs=1e-6)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -53,7 +55,8 @@ def test_the_value_peak_and_band_are_those_of_brute_force():
     np.testing.assert_allclose(value, gained, atol=1e-6)
     assert index.peak(LOSS, GAIN) == pytest.approx(stale[gained.argmax()], abs=1e-3)
     funded = stale[np.asarray(index.funded(8 * value / 1.0, 0.5))]
-    assert index.band(0.5 / 8, LOSS, GAIN) == pytest.approx((funded[0], funded[-1]), abs=1e-3)
+    price = 0.5 / 8  # κ, in the band's closed form
+    assert (funded[0], funded[-1]) == pytest.approx((price / LOSS, 1 - price / GAIN), abs=1e-3)
 
 
 @pytest.mark.parametrize("stale", [0.1, 0.5, 0.7, 1.0])
@@ -98,7 +101,7 @@ def test_rates_by_time_by_use_and_by_atom_are_learned():
 
     first = rv.init(np.arange(items)[None], items), jnp.zeros(items, bool)
     (state, _), _ = jax.lax.scan(step, first, (np.arange(steps) % items, used, flips))
-    found = drift.flips_a_step(state.beliefs.rates, jnp.array(np.bincount(used) / steps))
+    found = chains.flips_a_step(state.beliefs.rates, jnp.array(np.bincount(used) / steps))
     np.testing.assert_allclose(np.log(found), np.log(chances.mean(axis=0)), atol=0.6)
     assert found[:10].mean() == pytest.approx(0.01, rel=0.1)
     chances[:, -1] -= 0.02
@@ -108,7 +111,7 @@ def test_rates_by_time_by_use_and_by_atom_are_learned():
 
 
 def test_a_repair_leaves_the_doubt_of_an_item_that_shares_its_atom():
-    state = rv.init(np.array([[0, 0], [1, -1]]), 2, guess=0.05)
+    state = rv.init(np.array([[0, 0], [1, -1]]), 2, drift=0.05)
     for _ in range(10):
         state = rv.tick(state, NOTHING)
     assert rv.staleness(state) == pytest.approx([1 - 0.95**20, 1 - 0.95**10], abs=1e-4)
@@ -121,9 +124,9 @@ def test_a_repair_leaves_the_doubt_of_an_item_that_shares_its_atom():
 def test_the_wage_rises_only_while_the_budget_binds():
     def wages(cap):
         def step(held, _):
-            return budget.tick(budget.pay(held, 0.2), 0.8, False), budget.wage(held)
+            return wages.tick(wages.pay(held, 0.2), 0.8, False), wages.wage(held)
 
-        return jax.lax.scan(step, budget.init(cap), length=600)[1]
+        return jax.lax.scan(step, wages.init(cap), length=600)[1]
 
     assert wages(math.inf)[-1] == wages(30)[-1] == pytest.approx(0.8 / 1.2, abs=0.01)
     assert wages(12)[-1] > 2
@@ -154,7 +157,8 @@ traced = jax.jit(episode.run)
 
 
 @pytest.mark.parametrize(
-    "policy", [Errand(), Errand(gate=False), baselines.Baseline(baselines.EAGER, reserve=False)]
+    "policy",
+    [Scheduled(), Scheduled(gate=False), baselines.Baseline(baselines.EAGER, reserve=False)],
 )
 def test_no_window_is_over_the_cap_and_no_step_sees_a_later_one(policy):
     drawn = worlds.draw(World(steps=600), 0, episode.ROUNDS)
@@ -189,7 +193,7 @@ def test_eager_rechecking_is_the_plain_loop():
 
 
 def test_errand_beats_eager_rechecking_and_stops_by_itself():
-    found = compare("mixed", caps=[12, math.inf], policies=["errand", "eager", "oracle"], seeds=10)
+    found = compare("mixed", budgets=[12, math.inf], rules=["errand", "eager", "oracle"], seeds=10)
     errand, eager, oracle = (scores.success.mean() for scores in found.scores[12].values())
     assert eager + 0.06 < errand < oracle
     errand, eager, _ = (scores.spend.mean() for scores in found.scores[math.inf].values())
@@ -200,7 +204,7 @@ def test_the_command_replays_a_history(sigmamem, tmp_path):
     rows = ["Step;Item;Event", "0;a;present", "0;b;present", "5;a;changed", "40;b;removed"]
     (tmp_path / "h.csv").write_text("\r\n".join(rows), "utf-16")
     assert np.argwhere(World.from_history("h.csv").changes).tolist() == [[4, 0], [39, 1]]
-    line = "errand simulate h.csv --caps none --policies none,oracle --seeds 10 --gap 1"
+    line = "errand simulate h.csv --budgets none --rules none,oracle --seeds 10 --gap 1"
     none, oracle = json.loads(sigmamem(f"{line} --json")[1])["results"]
     assert none["stale_use"]["value"] > 0.3 and oracle["stale_use"]["value"] == 0
     assert "scripted" in sigmamem(line)[1]
@@ -208,9 +212,9 @@ def test_the_command_replays_a_history(sigmamem, tmp_path):
     for line, message in [
         ("h.csv", "h.csv, line 3"),
         ("calm", "no world"),
-        ("--caps x", "a cap is"),
-        ("--policies z", "no policy"),
-        ("--seed 3", "first seed"),
+        ("--budgets x", "a budget is"),
+        ("--rules z", "no rule"),
+        ("--seed 3", "seed is 3"),
     ]:
         code, _, err = sigmamem(f"errand simulate {line}")
         assert code == 2 and message in err

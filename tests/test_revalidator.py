@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from sigmamem_jax import InputError, Revalidator, SigmaMem
-from sigmamem_jax.briefing import Source
+from sigmamem_jax.briefing import Source, saving
 from tests import worlds
 
 ROOT = Path(__file__).parents[1]
@@ -37,7 +37,7 @@ def play(agent, start, stop):
 
 
 def contents(agent):
-    return tuple(agent._desk.snapshot())
+    return tuple(saving.snapshot(agent._desk))
 
 
 def test_it_keeps_to_the_cap_and_spends_on_what_is_used():

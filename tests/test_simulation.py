@@ -94,7 +94,7 @@ def test_a_simulation_is_the_float64_loop_that_decides_before_it_learns(changes)
         outcomes *= world.feedback == "full" or np.arange(len(peers)) == chosen
         matrices *= 0.98
         matrices[peers] += outcomes[:, None, None] * np.outer(phi, phi)
-    found = simulate(world, rules="paper_route", rank=4, decay=0.98, seeds=2)
+    found = simulate(world, rules="paper_route", rank=4, decay=0.98, seed=2)
     assert found.accuracy["paper_route"] == pytest.approx([right / 700], abs=1.5 / 700)
     assert found.regret["paper_route"] == pytest.approx([regret], abs=0.3)
     if not world.present:
@@ -102,11 +102,11 @@ def test_a_simulation_is_the_float64_loop_that_decides_before_it_learns(changes)
 
 
 def test_a_sweep_gives_what_its_runs_give_alone():
-    swept = simulate(SMALL, **PAPER, seeds=[0, 1], sweep={"decay": [0.5, 0.99], "noise": [0, 0.3]})
+    swept = simulate(SMALL, **PAPER, seeds=2, sweep={"decay": [0.5, 0.99], "noise": [0, 0.3]})
     assert swept.runs[5] == {"decay": 0.99, "noise": 0, "seed": 1}
     for i in (2, 5):
         decay, noise, seed = swept.runs[i].values()
-        alone = simulate(SMALL.changed(noise=noise), **PAPER, decay=decay, seeds=seed)
+        alone = simulate(SMALL.changed(noise=noise), **PAPER, decay=decay, seed=seed)
         for name, regret in alone.regret.items():
             assert swept.regret[name][i] == pytest.approx(regret[0], rel=1e-3)
     assert len(swept.summary()["results"]) == len(swept.plot().axes) / 2 == 4
@@ -135,8 +135,8 @@ def test_recovery_is_the_time_until_the_loss_is_back():
 
 
 def test_a_stopped_run_resumes_to_the_same_result(tmp_path):
-    def stop(done, total):
-        if done == 512:
+    def stop(news):
+        if news.done == 512:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
@@ -205,7 +205,7 @@ def test_the_command_reads_a_file_and_writes_its_figures(sigmamem, tmp_path):
         ("chosen --rules vote", "votes need full feedback"),
         ("--devices 99", "devices is 99"),
         ("--processes 2", "Give those three"),
-        ("--seeds 1000000000", "Keep it to 10,000"),
+        ("--seeds 1000000000", "from 1 to 10,000"),
     ],
 )
 def test_a_bad_command_is_refused(sigmamem, line, message):

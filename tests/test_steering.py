@@ -15,7 +15,7 @@ from sigmamem_jax.evaluation import evaluate, judging
 from sigmamem_jax.nn.encoder import identify
 from sigmamem_jax.nn.judge import Judge
 from sigmamem_jax.nn.prompts import Candidate
-from sigmamem_jax.nn.steering import load_steering
+from sigmamem_jax.nn.steering import Steering
 from sigmamem_jax.training import SteeringSettings, train_steering
 from tests import worlds
 
@@ -129,8 +129,8 @@ def test_a_live_memory_selects_as_evaluate_does_across_a_restart(trained, tmp_pa
 def test_a_stopped_run_resumes_to_the_same_maps_and_reads_each_prompt_once(
     trained, tmp_path, monkeypatch
 ):
-    def stop(stage, done, total, metrics):
-        if (stage, done) == ("steering", 15):
+    def stop(news):
+        if (news.stage, news.done) == ("steering", 15):
             raise KeyboardInterrupt
 
     read, middle = [], Judge.middle
@@ -139,7 +139,7 @@ def test_a_stopped_run_resumes_to_the_same_maps_and_reads_each_prompt_once(
         train(tmp_path, progress=stop)
     assert train(tmp_path).resumed_from == 12
     assert len(read) == len(set(read)) > 50
-    stored, expected = load_steering(tmp_path).snapshot(), trained[1].model.snapshot()
+    stored, expected = Steering.load(tmp_path).snapshot(), trained[1].model.snapshot()
     np.testing.assert_equal(stored.arrays, expected.arrays)
 
 
@@ -165,7 +165,7 @@ def test_misuse_is_refused(trained, tmp_path):
 
 
 def test_version_1_still_opens_and_steers(tmp_path):
-    steering = load_steering(shutil.copytree(FIXTURES / "steering-v1", tmp_path / "steering"))
+    steering = Steering.load(shutil.copytree(FIXTURES / "steering-v1", tmp_path / "steering"))
     assert float(steering.maps.gain[...]) == pytest.approx(-0.3446759)
     records, vectors = world(100, 1)
     settings = {"rules": RULES, "vectors": vectors, "steering": steering, "judge": TINY}

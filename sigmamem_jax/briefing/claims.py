@@ -13,6 +13,8 @@ from sigmamem_jax.revalidation import admission
 
 
 class Source(NamedTuple):
+    """Someone who asserts a claim, or denies it."""
+
     name: str
     reliability: float  # the chance that what it says is so
     lineage: str | None = None  # sources with one root count once

@@ -33,7 +33,7 @@ class Status:
     stale: float  # the belief that it is
     usage: float  # uses a step
     horizon: float  # the steps for which a check's result should hold
-    index: float  # the best return on an action spent on it
+    priority: float  # its index: the best return on an action spent on it
     wage: float  # what that has to clear
 
 

@@ -25,7 +25,7 @@ def demo(
     stream = events.demo_stream()
     if export:
         events.write_events(stream, export)
-    with terminal.progress(len(stream)) as progress:
+    with terminal.progress() as progress:
         result = evaluation.evaluate(stream, progress=progress)
     if as_json:
         print(json.dumps(result.summary()))

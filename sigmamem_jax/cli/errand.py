@@ -23,10 +23,10 @@ _SHARES = {"success": "success", "success_when_served": "when served", "stale_us
 @app.command()
 def simulate(
     world: Annotated[str, Argument(metavar="WORLD", help=_WORLDS)] = "steady",
-    caps: Annotated[
-        str, Option(metavar="X,Y", help="Actions in every 100 steps; none for no cap.")
+    budgets: Annotated[
+        str, Option(metavar="X,Y", help="Actions in any 100 steps; none for no limit.")
     ] = "6,12,24,none",
-    policies: Annotated[
+    rules: Annotated[
         str, Option(metavar="NAMES", help="With commas; or all, or ablations.")
     ] = "all",
     gap: Annotated[
@@ -39,30 +39,21 @@ def simulate(
     as_json: AsJson = False,
 ) -> None:
     """Compare ways to keep a drifting briefing true, for a scripted agent."""
-    amounts = [_cap(text.strip()) for text in caps.split(",")]
+    amounts = [_budget(text.strip()) for text in budgets.split(",")]
     sizes = {name: size for name, size in (("items", items), ("steps", steps)) if size is not None}
     runtime.prepare()
     from sigmamem_jax import errands
-    from sigmamem_jax.errands.comparison import ABLATIONS, POLICIES
+    from sigmamem_jax.errands.worlds import SCHEDULES
 
-    if world in errands.SCHEDULES or not (Path(world).suffix or Path(world).exists()):
+    if world in SCHEDULES or not (Path(world).suffix or Path(world).exists()):
         made = errands.World(world, gap=gap, **sizes)  # type: ignore[arg-type]
     elif sizes:
         raise InputError(f"{world}: a file has its own items and steps. Leave those flags out.")
     else:
         made = errands.World.from_history(world, gap)
-    presets = {"all": POLICIES, "ablations": ("errand", *ABLATIONS)}
-    names = [
-        name for text in policies.split(",") for name in presets.get(text.strip(), [text.strip()])
-    ]
-    with terminal.stages() as report:
+    with terminal.progress() as progress:
         summary = errands.compare(
-            made,
-            caps=amounts,
-            policies=names,
-            seeds=seeds,
-            first_seed=seed,
-            progress=lambda done, total: report("simulate", done, total, {}),
+            made, rules=rules, budgets=amounts, seed=seed, seeds=seeds, progress=progress
         ).summary()
     if as_json:
         print(json.dumps(summary))
@@ -70,11 +61,11 @@ def simulate(
         _print(summary)
 
 
-def _cap(text: str) -> float:
+def _budget(text: str) -> float:
     try:
         return math.inf if text == "none" else float(text)
     except ValueError:
-        raise InputError(f"a cap is {excerpt(text)}. Give a number, or none.") from None
+        raise InputError(f"a budget is {excerpt(text)}. Give a number, or none.") from None
 
 
 def _print(summary: dict[str, Any]) -> None:
@@ -85,18 +76,18 @@ def _print(summary: dict[str, Any]) -> None:
     out, world = terminal.console(), summary["world"]
     out.print(
         f"{printable(world['schedule'])}: {world['items']:,} items, {world['steps']:,} steps, "
-        f"{world['gap']:.0%} never observed; {summary['seeds']:,} seeds. "
+        f"{world['gap']:.0%} never observed; {len(summary['seeds']):,} seeds. "
         "Percent, with 95% intervals."
     )
     leads = "errand_leads_by" in summary["results"][0]
-    for cap, rows in groupby(summary["results"], lambda row: row["cap"]):
-        title = "no cap" if cap is None else f"cap {cap:g}"
+    for budget, rows in groupby(summary["results"], lambda row: row["budget"]):
+        title = "no limit" if budget is None else f"budget {budget:g}"
         made = tables.table(title, *_SHARES.values(), "spend", *["errand leads"] * leads)
         for row in rows:
             cells = [*(cell(row[key]) for key in _SHARES), cell(row["spend"], 1)]
-            ours = row["policy"] == "errand"
+            ours = row["rule"] == "errand"
             cells += [cell(row["errand_leads_by"], sign="+")] if leads and not ours else []
-            made.add_row(row["policy"], *cells, style="bold" if ours else None)
+            made.add_row(row["rule"], *cells, style="bold" if ours else None)
         out.print()
         out.print(made)
     out.print(

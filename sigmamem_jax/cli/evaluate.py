@@ -109,10 +109,10 @@ def evaluate(
     stream, own = arranged(stream, vectors, seed if shuffle else None)
     from sigmamem_jax import evaluation
     from sigmamem_jax.cli import sheets
-    from sigmamem_jax.evaluation import lineup, models
+    from sigmamem_jax.evaluation import applicable, models
 
     if cost_curve:
-        lineup.require_costs(stream)  # now, and not after the first pass
+        applicable.require_costs(stream)  # now, and not after the first pass
     elif (
         report
         and label_budget is None
@@ -128,7 +128,7 @@ def evaluate(
         "seed": seed,
         "rank": rank,
     }
-    with terminal.progress(len(stream) * (2 if cost_curve else 1)) as progress:
+    with terminal.progress() as progress:
         result = evaluation.evaluate(
             stream,
             rules=rules,

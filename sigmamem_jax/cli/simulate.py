@@ -70,9 +70,8 @@ def simulate(
     swept = {k: _value(f"[{v}]") for k, v in arguments.pairs("--sweep", sweep or []).items()}
     arguments.check_outputs([report], [Path(world)])
     runtime.prepare()
-    from sigmamem_jax import checks, simulation
+    from sigmamem_jax import simulation
 
-    checks.count("--seeds", seeds)
     made = simulation.World.load(world).changed(**changes)
     if (coordinator, processes, process_id) != (None, None, None):
         runtime.join(coordinator, processes, process_id, devices)
@@ -80,18 +79,19 @@ def simulate(
         for taken in (out / "result.json", out / "curves.png"):
             if taken.exists():
                 raise InputError(f"{taken}: the simulation would replace it. Name another folder.")
-    with terminal.stages() as progress:
+    with terminal.progress() as progress:
         result = simulation.simulate(
             made,
             rules=rules,
             rank=rank,
             decay=decay,
-            seeds=range(seed, seed + seeds),
+            seed=seed,
+            seeds=seeds,
             sweep=swept,
             devices=devices,
             out=out,
             checkpoint_every=checkpoint_every,
-            progress=lambda done, total: progress("simulate", done, total, {}),
+            progress=progress,
         )
     if not process_id:
         _deliver(result, out, report, as_json)

@@ -85,8 +85,8 @@ def learn(
                 f"{store}: a store keeps the head and the feedback mode "
                 f"({memory.settings.feedback}) that it was made with. Leave those flags out."
             )
-        with terminal.progress(len(stream)) as progress:
-            memory.learn(stream, vectors=own, progress=lambda count: progress("replay", count))
+        with terminal.progress() as progress:
+            memory.learn(stream, vectors=own, progress=progress)
     if as_json:
         learned = {"learned": len(stream), "input": stream.origin.summary()}
         print(json.dumps(learned | portraits.summary(memory)))

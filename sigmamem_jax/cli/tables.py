@@ -5,19 +5,19 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
+from sigmamem_jax.rule_names import HINDSIGHT, JUDGED, LEARNED, is_route
 from sigmamem_jax.texts import printable
 
 _MAX_DOMAINS = 40
-_ROUTES = ("route", "paper_route", "beta", "best_fixed", "oracle")
-_VOTES = ("vote", "paper_vote", "majority")
-_JUDGES = ("judge", "steered", "steered_with_g", "shuffled")
+_ROUTES = tuple(filter(is_route, LEARNED))
+_VOTES = tuple(name for name in LEARNED if not is_route(name))
 
 
 def print_summary(out: Console, summary: dict[str, Any]) -> None:
     size = f"{summary['events']:,} events, {summary['peers']:,} peers"
     out.print(f"{size}. Accuracy in percent, with 95% intervals.\n")
     out.print(_overall(summary))
-    for title, rules in (("routing", _ROUTES), ("voting", _VOTES), ("judging", _JUDGES)):
+    for title, rules in (("routing", _ROUTES + HINDSIGHT), ("voting", _VOTES), ("judging", JUDGED)):
         shown = [rule for rule in rules if rule in summary["accuracy"]]
         if shown and len(summary.get("by_domain", ())) > 1:
             out.print()
@@ -48,7 +48,7 @@ def _overall(summary: dict[str, Any]) -> Table:
         + ["cost a task"] * bool(costs)
     )
     made = table("rule", *(f"  {header}" for header in headers))
-    order = (*_ROUTES[:3], *_VOTES, *_JUDGES, *_ROUTES[3:])
+    order = (*_ROUTES, *_VOTES, *JUDGED, *HINDSIGHT)
     for name in sorted(summary["accuracy"], key=order.index):
         low, high = summary["interval"][name]
         row = [

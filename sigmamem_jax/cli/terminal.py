@@ -3,13 +3,16 @@
 import io
 import sys
 import time
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress, TaskID, TextColumn
+from rich.progress import MofNCompleteColumn, TaskID, TextColumn
+from rich.progress import Progress as Bars
+
+from sigmamem_jax.progress import Listener, Progress
 
 _SECONDS_A_LINE = 30
 
@@ -27,11 +30,11 @@ def tolerate_any_text() -> None:
 
 
 @contextmanager
-def stages() -> Iterator[Callable[[str, int, int, Mapping[str, float]], None]]:
+def progress() -> Iterator[Listener]:
     """On standard error: a bar for each stage in a terminal, and elsewhere an occasional line."""
     errors = Console(stderr=True)
-    bars = Progress(
-        *Progress.get_default_columns(),
+    bars = Bars(
+        *Bars.get_default_columns(),
         MofNCompleteColumn(),
         TextColumn("{task.fields[losses]}"),
         console=errors,
@@ -43,8 +46,9 @@ def stages() -> Iterator[Callable[[str, int, int, Mapping[str, float]], None]]:
     losses: dict[str, dict[str, float]] = defaultdict(dict)
     last_line = time.monotonic()
 
-    def report(stage: str, done: int, total: int, figures: Mapping[str, float]) -> None:
+    def report(news: Progress) -> None:
         nonlocal last_line
+        stage, done, total, figures = news
         if stage not in tasks:
             tasks[stage] = bars.add_task(stage, total=total, completed=done, losses="")
         losses[stage] |= {key: value for key, value in figures.items() if key.endswith("loss")}
@@ -61,17 +65,3 @@ def stages() -> Iterator[Callable[[str, int, int, Mapping[str, float]], None]]:
 
     with bars:
         yield report
-
-
-@contextmanager
-def progress(total: int) -> Iterator[Callable[[str, int], None]]:
-    """`stages` for work that is reported in increments."""
-    with stages() as report:
-        done: Counter[str] = Counter()
-
-        def advance(stage: str, count: int) -> None:
-            done[stage] += count
-            report(stage, done[stage], total, {})
-
-        advance("replay", 0)
-        yield advance

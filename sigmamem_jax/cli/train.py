@@ -53,9 +53,9 @@ def head(
     settings = _settings(training.HeadSettings, config, shuffle, form=form, rank=rank, **flags)
     stream, own = arranged(logs.read(), vectors, None)
     tell(stream, sys.stderr if as_json else None)
-    with terminal.stages() as progress:
+    with terminal.progress() as progress:
         run = training.train_head(
-            stream, out, settings, encoder=encoder or "hashed", vectors=own, progress=progress
+            stream, out, settings, encoder=encoder, vectors=own, progress=progress
         )
     learned = {"decay": float(run.model.decay), "rate": float(run.model.rate)}
     _report("head", run.summary(), learned, out, as_json)
@@ -98,7 +98,7 @@ def steering(
     stream, own = arranged(logs.read(keep_responses=True), vectors, None)
     tell(stream, sys.stderr if as_json else None)
     source: dict[str, Any] = {"head": head, "encoder": encoder, "vectors": own}
-    with terminal.stages() as progress:
+    with terminal.progress() as progress:
         run = training.train_steering(
             stream, out, settings, judge=judge, progress=progress, **source
         )
@@ -108,7 +108,7 @@ def steering(
 def _settings(kind: Any, config: Path | None, shuffle: bool, **flags: object) -> Any:
     given = {name: value for name, value in flags.items() if value is not None}
     given |= {"shuffle": True} if shuffle else {}
-    return dataclasses.replace(kind.from_toml(config) if config else kind(), **given)
+    return dataclasses.replace(kind.load(config) if config else kind(), **given)
 
 
 def _report(

@@ -12,8 +12,8 @@ from sigmamem_jax.errands.episode import ROUNDS, TERMS, Order, Policy, View
 from sigmamem_jax.errands.worlds import Draw
 from sigmamem_jax.revalidation import REPAIR, RETEST
 
-NONE, EAGER, CADENCE, HALF_LIFE, RANDOM, ORACLE = range(6)
 NAMES = ("none", "eager", "cadence", "half_life", "random", "oracle")
+EAGER, ORACLE = NAMES.index("eager"), NAMES.index("oracle")
 NEVER = 1e9
 
 

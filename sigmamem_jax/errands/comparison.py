@@ -1,7 +1,8 @@
-"""Every policy at every cap: each baseline is tuned on some seeds, and all are scored on others."""
+"""Every rule at every budget. Baselines are tuned on some seeds, and all are scored on others."""
 
+import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, fields
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,18 +12,20 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from sigmamem_jax import checks
+from sigmamem_jax import checks, rule_names
 from sigmamem_jax.errands import baselines, episode, worlds
 from sigmamem_jax.errands.episode import Policy
-from sigmamem_jax.errands.errand import Errand
+from sigmamem_jax.errands.scheduled import Scheduled
 from sigmamem_jax.errands.worlds import Draw, World
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.evaluation import metrics
-from sigmamem_jax.revalidation.budget import WINDOW
+from sigmamem_jax.progress import Listener, counter
+from sigmamem_jax.revalidation.wages import WINDOW
 
-CAPS = (6.0, 12.0, 24.0, math.inf)
-POLICIES = ("errand", *baselines.NAMES)
-ABLATIONS = {f"no_{field.name}": Errand(**{field.name: False}) for field in fields(Errand)}
+BUDGETS = (6.0, 12.0, 24.0, math.inf)
+RULES = ("errand", *baselines.NAMES)
+ABLATIONS = {f"no_{field.name}": Scheduled(**{field.name: False}) for field in fields(Scheduled)}
+PRESETS = {"all": RULES, "ablations": ("errand", *ABLATIONS)}
 TUNING_SEEDS = range(10)
 FIRST_SEED = 1000  # ERRAND's own constants were chosen on seeds below this
 _MAX_CELLS = 1 << 29  # seeds × steps × items
@@ -41,67 +44,72 @@ class Scores(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
+    """Each rule's scores at each budget, a value a seed. `summary()` averages them."""
+
     world: World
-    scores: dict[float, dict[str, Scores]]  # by cap, and then by policy
+    seeds: range
+    scores: dict[float, dict[str, Scores]]  # by budget, and then by rule
     settings: dict[float, dict[str, dict[str, float]]]  # each baseline's best
 
     def summary(self) -> dict[str, Any]:
         """As plain data, with 95% intervals over the seeds. The lead is paired by seed."""
         world = {name: getattr(self.world, name) for name in ("schedule", "items", "steps", "gap")}
         results = [
-            {"cap": None if cap == math.inf else cap, "policy": name}
-            | {key: _estimate(runs) for key, runs in found._asdict().items()}
-            | (
-                {"errand_leads_by": _estimate(row["errand"].success - found.success)}
-                if "errand" in row
-                else {}
-            )
-            | {"setting": self.settings[cap].get(name, {})}
-            for cap, row in self.scores.items()
-            for name, found in row.items()
+            self._result(budget, name) for budget, row in self.scores.items() for name in row
         ]
-        seeds = len(next(iter(next(iter(self.scores.values())).values())).success)
-        return {"world": world, "seeds": seeds, "results": results}
+        return {"world": world, "seeds": list(self.seeds), "results": results}
+
+    def _result(self, budget: float, name: str) -> dict[str, Any]:
+        row = self.scores[budget]
+        figures = row[name]._asdict()
+        if "errand" in row:
+            figures["errand_leads_by"] = row["errand"].success - row[name].success
+        return {
+            "budget": None if budget == math.inf else budget,
+            "rule": name,
+            "settings": self.settings[budget].get(name, {}),
+            **{key: metrics.mean(runs.astype(float))._asdict() for key, runs in figures.items()},
+        }
 
 
 def compare(
     world: World | str = "steady",
     *,
-    caps: Iterable[float] = CAPS,
-    policies: Iterable[str] = POLICIES,
+    rules: str | Iterable[str] = "all",
+    budgets: Iterable[float] = BUDGETS,
+    seed: int = FIRST_SEED,
     seeds: int = 100,
-    first_seed: int = FIRST_SEED,
-    progress: Callable[[int, int], None] | None = None,
+    progress: Listener | None = None,
 ) -> Comparison:
-    """Run policies in a world.
+    """Run ERRAND and other rules for maintaining a briefing, in a simulated world.
 
     Args:
         world: a `World`, or a schedule's name.
-        caps: actions in every window of 100 steps; `math.inf` for none.
-        policies: errand, the baselines' names, and ablations such as no_gate.
-        seeds: how many to score, from `first_seed`. Baselines are tuned on seeds 0 to 9.
-        progress: called with the runs done, and their total.
+        rules: names such as errand, eager or no_gate; or "all", or "ablations".
+        budgets: the most actions in any 100 steps; `math.inf` for no limit.
+        seed: the first to score. Baselines are tuned on seeds 0 to 9.
+        seeds: how many to score, from `seed` on.
+        progress: called with a `Progress` after each rule and budget.
     """
     world = World(world) if isinstance(world, str) else world
-    caps, names = [*dict.fromkeys(map(float, caps))], [*dict.fromkeys(policies)]
-    _check(world, caps, names, seeds, first_seed)
-    tuning, scored = (
-        _drawn(world, TUNING_SEEDS),
-        _drawn(world, range(first_seed, first_seed + seeds)),
+    names = rule_names.expanded(rules, (*RULES, *ABLATIONS), PRESETS)
+    caps = [*dict.fromkeys(map(float, budgets))]
+    _check(world, caps, seed, seeds)
+    result = Comparison(
+        world, range(seed, seed + seeds), {c: {} for c in caps}, {c: {} for c in caps}
     )
-    result, report = (
-        Comparison(world, {c: {} for c in caps}, {c: {} for c in caps}),
-        progress or (lambda *_: None),
-    )
-    for done, (cap, name) in enumerate((cap, name) for cap in caps for name in names):
-        report(done, len(caps) * len(names))
-        policy: Policy = ABLATIONS.get(name, Errand())
+    tuning, scored = _drawn(world, TUNING_SEEDS), _drawn(world, result.seeds)
+    advance = counter(progress, "simulate", len(caps) * len(names))
+    advance(0)
+    for cap, name in itertools.product(caps, names):
+        policy: Policy = ABLATIONS.get(name, Scheduled())
         if name in baselines.NAMES:
             options = baselines.settings(name)
             success = [_scores(one, tuning, cap, world.warm_up).success for one in options]
             policy = options[int(np.mean(success, axis=1).argmax())]
             result.settings[cap][name] = _varied(policy, options)
         result.scores[cap][name] = jax.device_get(_scores(policy, scored, cap, world.warm_up))
+        advance(1)
     return result
 
 
@@ -131,15 +139,8 @@ def _varied(best: Any, options: Sequence[Any]) -> dict[str, float]:
     return {k: v for k, v in asdict(best).items() if any(getattr(o, k) != v for o in options)}
 
 
-def _estimate(runs: Runs) -> dict[str, float]:
-    return metrics.mean(runs.astype(np.float64))._asdict()
-
-
-def _check(world: World, caps: list[float], names: list[str], seeds: int, first: int) -> None:
+def _check(world: World, caps: list[float], seed: int, seeds: int) -> None:
     checks.count("seeds", seeds, 2, min(_MAX_CELLS // (world.steps * world.items), 100_000))
-    checks.count("the first seed", first, len(TUNING_SEEDS))
+    checks.count("seed", seed, len(TUNING_SEEDS))
     if not caps or not all(cap >= 0 for cap in caps):
-        raise InputError(f"the caps are {excerpt(caps)}. Give actions in 100 steps, from 0.")
-    known = (*POLICIES, *ABLATIONS)
-    for name in [name for name in names if name not in known] if names else [""]:
-        raise InputError(f"there is no policy {excerpt(name)}. Choose from {', '.join(known)}.")
+        raise InputError(f"the budgets are {excerpt(caps)}. Give actions in 100 steps, from 0.")

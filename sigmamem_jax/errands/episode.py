@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from sigmamem_jax.errands import worlds
 from sigmamem_jax.errands.worlds import Draw, Steps
-from sigmamem_jax.revalidation import PROXY, REPAIR, RETEST, Terms, budget
+from sigmamem_jax.revalidation import PROXY, REPAIR, RETEST, Terms, wages
 
 TERMS = Terms(worlds.WITHHELD - worlds.STALE, worlds.VALID - worlds.WITHHELD)
 ROUNDS = 3  # errands before each step, at most: enough for a proxy, a retest and a repair
@@ -70,7 +70,7 @@ class _Carry(NamedTuple):
     state: Any
     stale: Bool[Array, " items"]
     diagnosed: Bool[Array, " items"]
-    window: budget.Budget
+    window: wages.Budget
 
 
 def cost_of(grade: Int[Array, ""]) -> Float[Array, ""]:
@@ -82,7 +82,7 @@ def run(policy: Policy, drawn: Draw, cap: Float[Array, ""]) -> Trace:
         (need, flips, receipt, luck, dice), left = now
 
         def view(carry: _Carry, die: Float[Array, ""]) -> View:
-            return View(need, left, budget.room(carry.window), die, carry.stale)
+            return View(need, left, wages.room(carry.window), die, carry.stale)
 
         def errand(carry: _Carry, dice: Float[Array, " 2"]) -> tuple[_Carry, None]:
             order = policy.order(carry.state, view(carry, dice[1]))
@@ -99,11 +99,11 @@ def run(policy: Policy, drawn: Draw, cap: Float[Array, ""]) -> Trace:
         trace = Trace(
             needed, served, served & stale, success, carry.window.spent[carry.window.place]
         )
-        window = budget.tick(carry.window, jnp.nan, False)
+        window = wages.tick(carry.window, jnp.nan, False)
         return _Carry(state, carry.stale | flips, carry.diagnosed, window), trace
 
     fresh = jnp.zeros(len(drawn.usage), bool)
-    first = _Carry(policy.init(drawn, cap), fresh, fresh, budget.init(cap))
+    first = _Carry(policy.init(drawn, cap), fresh, fresh, wages.init(cap))
     left = jnp.arange(len(drawn.steps.need), 0, -1, dtype=jnp.float32)
     return jax.lax.scan(step, first, (drawn.steps, left))[1]
 
@@ -111,7 +111,7 @@ def run(policy: Policy, drawn: Draw, cap: Float[Array, ""]) -> Trace:
 def _carried_out(policy: Policy, carry: _Carry, order: Order, die: Float[Array, ""]) -> _Carry:
     """A repair can only follow a retest that found the item stale."""
     item, cost, stale = order.item, cost_of(order.grade), carry.stale[order.item]
-    done = order.placed & budget.affords(carry.window, cost)
+    done = order.placed & wages.affords(carry.window, cost)
     done &= (order.grade != REPAIR) | carry.diagnosed[item]
     its = done & (jnp.arange(len(carry.stale)) == item)
     mended = its & (order.grade == REPAIR)
@@ -120,5 +120,5 @@ def _carried_out(policy: Policy, carry: _Carry, order: Order, die: Float[Array, 
         policy.told(carry.state, order, done, seen),
         carry.stale & ~mended,
         (carry.diagnosed | (its & stale & (order.grade == RETEST))) & ~mended,
-        budget.pay(carry.window, done * cost),
+        wages.pay(carry.window, done * cost),
     )

@@ -17,20 +17,18 @@ VALID, STALE, WITHHELD = 0.858, 0.063, 0.40  # the agent's chance of success
 RECEIPT = 0.3  # the chance that a step which needs an observable item shows its state
 
 _NEED, _SLOTS, _WARM_UP = 0.7, 3, 0.15
-_STEADY, _SLOWEST, _FASTEST, _BURST, _IN_BURST, _BY_USE = (
-    1 / 600,
-    1 / 3000,
-    1 / 150,
-    1 / 200,
-    0.3,
-    1 / 20,
-)
+# An atom's chances of flipping
+_STEADY, _SLOWEST, _FASTEST = 1 / 600, 1 / 3000, 1 / 150
+_BURST, _IN_BURST, _BY_USE = 1 / 200, 0.3, 1 / 20
 MAX_CELLS = 1 << 24  # steps × items
 
 
 @dataclass(frozen=True, eq=False)
 class World:
-    """`gap` is the share of items that ordinary work never observes."""
+    """A briefing that drifts by a `schedule`: steady, mixed, bursts or use.
+
+    `gap` is the share of items that ordinary work never observes.
+    """
 
     schedule: str = "steady"
     items: int = 26

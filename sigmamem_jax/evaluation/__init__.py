@@ -1,6 +1,8 @@
 """Replaying a stream through the rules and the baselines, and measuring how each did."""
 
-from sigmamem_jax.evaluation.result import Evaluation, Record
-from sigmamem_jax.evaluation.run import CostCurve, cost_curve, evaluate
+from sigmamem_jax.evaluation.costs import CostCurve, cost_curve
+from sigmamem_jax.evaluation.result import Evaluation
+from sigmamem_jax.evaluation.run import evaluate
+from sigmamem_jax.evaluation.scoring import Record
 
 __all__ = ["CostCurve", "Evaluation", "Record", "cost_curve", "evaluate"]

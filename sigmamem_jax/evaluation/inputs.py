@@ -1,6 +1,5 @@
 """From the user's encoder or vectors, feedback mode and seed to the blocks that rules see."""
 
-from collections.abc import Callable
 from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, Literal
@@ -15,12 +14,12 @@ from sigmamem_jax.evaluation.projector import Projector
 from sigmamem_jax.events import Stream
 from sigmamem_jax.nn import Encoder
 from sigmamem_jax.nn import encoder as encoders
+from sigmamem_jax.progress import Advance, Listener, counter
 
 if TYPE_CHECKING:
     from sigmamem_jax.nn.head import Head
 
 Feedback = Literal["full", "chosen"] | float
-Progress = Callable[[str, int], None]  # a stage (encode, judge or replay), and the events just done
 
 
 DRAWS = 2  # an event: whether it is graded, and its chance for exploring
@@ -33,7 +32,7 @@ def blocks(
     feedback: Feedback = "full",
     seed: int = 0,
     rank: int | None = None,
-    progress: Progress | None = None,
+    progress: Listener | None = None,
     head: "Head | None" = None,
     priced: bool = False,
 ) -> Blocks:
@@ -41,14 +40,13 @@ def blocks(
     # A row an event, so that an event's draws do not depend on the stream's length.
     draws = generator(seed).random((len(stream), DRAWS))
     graded = draws[:, 0] < _share_graded(feedback)
+    identity = head.encoder if head else None
     if vectors is not None:
-        source: Vectors = partial(_rows, encoders.checked_vectors(vectors, len(stream)))
-        if head:
-            head.encoder.require(encoders.OWN_VECTORS, "the head")
-    elif head:
-        source = partial(_encoded, stream, head.encoder.load(encoder, "the head"), progress)
+        own = encoders.own_vectors(vectors, len(stream), encoder, identity)
+        source: Vectors = partial(_rows, own)
     else:
-        source = partial(_encoded, stream, encoders.load_encoder(encoder or "hashed"), progress)
+        loaded = identity.load(encoder, "the head") if identity else encoders.load_encoder(encoder)
+        source = partial(_encoded, stream, loaded, counter(progress, "encode", len(stream)))
     projector, lots = partial(Projector.for_rules, rank, head), draws[:, 0] if priced else None
     return Blocks(stream, source, projector, graded, draws[:, 1], lots)
 
@@ -70,9 +68,8 @@ def _share_graded(feedback: object) -> float:
 
 
 def _encoded(
-    stream: Stream, encoder: Encoder, progress: Progress | None, start: int, stop: int
+    stream: Stream, encoder: Encoder, advance: Advance, start: int, stop: int
 ) -> Float[np.ndarray, "events width"]:
-    advance = None if progress is None else partial(progress, "encode")
     return encoders.encode_tasks(encoder, stream.tasks[start:stop], advance)
 
 

@@ -1,6 +1,6 @@
 """A judge over a stream: alone, steered by the memory, and with G. This loads Flax."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import jax
@@ -17,6 +17,7 @@ from sigmamem_jax.nn.prompts import Candidate, Prompt
 from sigmamem_jax.nn.steering import Steering
 from sigmamem_jax.policies import readout, select
 from sigmamem_jax.policies.rule import Decisions
+from sigmamem_jax.progress import Advance
 
 _READOUT_CELLS = 1 << 22
 
@@ -31,7 +32,7 @@ class Judging:
         judge: Judge,
         steering: Steering | None,
         seed: int,
-        advance: Callable[[int], None],
+        advance: Advance,
     ) -> None:
         self._stream, self._judge, self._steering = stream, judge, steering
         self._seed, self._advance = seed, advance

@@ -1,20 +1,15 @@
-"""From the user's settings to the rules that will run."""
+"""From settings to rules: the one place where replay, simulation and the live memory get theirs."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Int
 
 from sigmamem_jax import checks
 from sigmamem_jax.errors import InputError, excerpt
-from sigmamem_jax.evaluation import scoring
-from sigmamem_jax.evaluation.models import Models
-from sigmamem_jax.evaluation.scan import JUDGED
-from sigmamem_jax.events import Stream
 from sigmamem_jax.policies.baselines import Beta, Majority
 from sigmamem_jax.policies.default import Default
 from sigmamem_jax.policies.explorer import Explorer
@@ -22,54 +17,11 @@ from sigmamem_jax.policies.forecast import Forecaster
 from sigmamem_jax.policies.paper import Paper
 from sigmamem_jax.policies.priced import LabelBudget, Priced
 from sigmamem_jax.policies.route import Allowance, Budget, GiveUp
-from sigmamem_jax.policies.rule import MAX_RANK, Rule, is_route
+from sigmamem_jax.policies.rule import MAX_RANK, Rule
 from sigmamem_jax.policies.vote import Voter
 
 if TYPE_CHECKING:
     from sigmamem_jax.nn.head import Head
-
-NAMES = ("route", "vote", "paper_route", "paper_vote", "majority", "beta", "best_fixed", "oracle")
-PRESETS = {"all": NAMES, "paper": NAMES[2:]}
-
-
-def names(stream: Stream, asked: str | Iterable[str], chosen: bool, models: Models) -> list[str]:
-    """Those of the rules asked for that can run on this stream."""
-    possible = JUDGED if models.steering else JUDGED[:1] if models.judge else ()
-    asked = _listed(asked)
-    for name in set(asked) & set(JUDGED) - set(possible):
-        raise InputError(
-            f"{name} needs a {'judge' if name == 'judge' else 'trained steering'}. Give one."
-        )
-    wanted = set(expanded(asked, (*NAMES, *JUDGED)))
-    if set(asked) & set(PRESETS):
-        wanted.update(possible[:3])
-    if chosen and wanted & set(JUDGED):
-        raise InputError("a judge reads every peer's response. Use it with feedback on all peers.")
-    if chosen or not np.any(stream.entries.answer >= 0):
-        wanted = set(filter(is_route, wanted))
-    if scoring.best_fixed_peer(stream) is None:
-        wanted.discard("best_fixed")
-    if not wanted:
-        raise InputError(
-            "none of these rules can run: votes need answers and feedback on all peers, and "
-            "best_fixed needs a peer that saw half the events. Ask for other rules."
-        )
-    return [name for name in (*NAMES, *JUDGED) if name in wanted]
-
-
-def expanded(asked: str | Iterable[str], known: Sequence[str]) -> list[str]:
-    """The known names that are asked for, by themselves or by a preset."""
-    wanted: set[str] = set()
-    for name in _listed(asked):
-        if name not in (*known, *PRESETS):
-            options = ", ".join((*known, *PRESETS))
-            raise InputError(f"there is no rule {excerpt(name)}. Choose from {options}.")
-        wanted.update(PRESETS.get(name, [name]))
-    return [name for name in known if name in wanted]
-
-
-def _listed(asked: str | Iterable[str]) -> list[str]:
-    return [str(name).strip() for name in (asked.split(",") if isinstance(asked, str) else asked)]
 
 
 def rules(
@@ -91,7 +43,7 @@ def rules(
         checks.count("rank", rank, high=MAX_RANK)
     paper = Paper(float(head.decay), float(head.rate)) if head else Paper()
     if decay is not None:
-        checks.within("decay", decay, 0, 1)
+        checks.number("decay", decay, 0, 1)
         paper = replace(paper, decay=float(decay))
 
     def ranked(part: Any) -> Any:
@@ -114,10 +66,10 @@ def allowance(budget: float | None, give_up: float | None) -> Allowance | None:
     if budget is not None and give_up is not None:
         raise InputError("a budget and an accuracy to give up were both given. Give one.")
     if budget is not None:
-        checks.within("budget", budget, 0, math.inf)
+        checks.number("budget", budget, 0, math.inf)
         return Budget(min(float(budget), 1e30))
     if give_up is not None:
-        checks.within("give_up", give_up, 0, 1, ", such as 0.02 for two points")
+        checks.number("give_up", give_up, 0, 1, ", such as 0.02 for two points")
         return GiveUp(float(give_up))
     return None
 
@@ -131,16 +83,6 @@ def label_budget(fraction: float | None, horizon: int | None) -> LabelBudget | N
         return None
     checks.number("label_budget", fraction, 0, 1)
     return LabelBudget(float(fraction), float(horizon or 0))
-
-
-def require_costs(stream: Stream) -> None:
-    """A peer with no cost would look free, and take all the traffic."""
-    priced = stream.entries.peer[~np.isnan(stream.entries.cost)]
-    if len(missing := np.setdiff1d(stream.entries.peer, priced)):
-        raise InputError(
-            f"peer {excerpt(stream.peers[missing[0]])} has no cost in any event, and routing by "
-            'cost needs one for every peer. Add "cost" beside "correct"; 0 means free.'
-        )
 
 
 def lineages(

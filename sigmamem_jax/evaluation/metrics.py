@@ -1,4 +1,4 @@
-"""Means with 95% intervals, and calibration."""
+"""Means with 95% intervals, correlations and calibration."""
 
 import math
 from typing import NamedTuple
@@ -8,25 +8,26 @@ from jaxtyping import Float
 
 _Z = 1.959964
 _BINS = 10
+_MIN_SHARED = 10  # events, for a correlation
 
 
-class Estimate(NamedTuple):
+class Interval(NamedTuple):
     value: float
     low: float
     high: float
 
 
-def accuracy(credit: Float[np.ndarray, " events"]) -> Estimate:
+def accuracy(credit: Float[np.ndarray, " events"]) -> Interval:
     """The mean, with Wilson's interval. With partial credit the interval errs on the wide side."""
     mean, spread = float(credit.mean()), _Z**2 / len(credit)
     centre = (mean + spread / 2) / (1 + spread)
     half = math.sqrt(spread * mean * (1 - mean) + spread**2 / 4) / (1 + spread)
-    return Estimate(mean, max(centre - half, 0), min(centre + half, 1))
+    return Interval(mean, max(centre - half, 0), min(centre + half, 1))
 
 
 def difference(
     first: Float[np.ndarray, " events"], second: Float[np.ndarray, " events"]
-) -> Estimate:
+) -> Interval:
     """The mean of first − second, paired by event.
 
     The variance counts one more event each way, so a few events that agree give no certainty.
@@ -34,22 +35,40 @@ def difference(
     gaps = first - second
     mean = float(gaps.mean())
     half = _Z * math.sqrt((float(np.sum((gaps - mean) ** 2)) + 2) / (len(gaps) + 2) / len(gaps))
-    return Estimate(mean, max(mean - half, -1), min(mean + half, 1))
+    return Interval(mean, max(mean - half, -1), min(mean + half, 1))
 
 
-def unpaired_difference(first: float, second: float, events: int) -> Estimate:
+def unpaired_difference(first: float, second: float, events: int) -> Interval:
     """Of two accuracies, for when the events themselves are gone. It errs on the wide side."""
     half = _Z * math.sqrt((first * (1 - first) + second * (1 - second) + 2 / events) / events)
-    return Estimate(first - second, first - second - half, first - second + half)
+    return Interval(first - second, first - second - half, first - second + half)
 
 
-def mean(runs: Float[np.ndarray, " runs"]) -> Estimate:
+def mean(runs: Float[np.ndarray, " runs"]) -> Interval:
     """With Student's interval, since seeds are often few. It needs two."""
     from scipy.special import stdtrit
 
     value = float(runs.mean())
     half = float(stdtrit(len(runs) - 1, 0.975) * runs.std(ddof=1) / math.sqrt(len(runs)))
-    return Estimate(value, value - half, value + half)
+    return Interval(value, value - half, value + half)
+
+
+def correlations(
+    first: Float[np.ndarray, "events some"], second: Float[np.ndarray, "events others"]
+) -> tuple[Float[np.ndarray, "some others"], Float[np.ndarray, "some others"]]:
+    """Of each two columns of labels, and the number of events on which both were graded.
+
+    A correlation is NaN if those are few, or if either column is constant on them.
+    """
+    (x, x_graded), (y, y_graded) = (
+        (np.nan_to_num(labels).astype(float), np.isfinite(labels).astype(float))
+        for labels in (first, second)
+    )
+    shared, x_sums, y_sums = x_graded.T @ y_graded, x.T @ y_graded, x_graded.T @ y
+    spreads = shared * ((x**2).T @ y_graded) - x_sums**2
+    spreads *= shared * (x_graded.T @ y**2) - y_sums**2
+    scales = np.sqrt(np.where((shared >= _MIN_SHARED) & (spreads > 1e-9), spreads, np.nan))
+    return (shared * (x.T @ y) - x_sums * y_sums) / scales, shared
 
 
 def calibration_sums(

@@ -34,12 +34,13 @@ def load(
         return Models()
     if head is not None and steering is not None:
         raise InputError("a steering holds the head that it was trained with. Leave the head out.")
-    from sigmamem_jax.nn.head import load_head
+    from sigmamem_jax.nn.head import Head
     from sigmamem_jax.nn.judge import MAX_TOKENS, Judge
-    from sigmamem_jax.nn.steering import load_steering
+    from sigmamem_jax.nn.steering import Steering
 
-    trained = None if steering is None else load_steering(steering)
-    loaded = trained.head if trained else None if head is None else load_head(head)
+    trained = steering if isinstance(steering, Steering | None) else Steering.load(steering)
+    head = trained.head if trained else head
+    loaded = head if isinstance(head, Head | None) else Head.load(head)
     if trained and judge is None:
         judge = trained.judge.name
     if isinstance(judge, str):

@@ -62,9 +62,7 @@ def in_hindsight(
     texts: Sequence[str],
 ) -> list[Portrait]:
     """With no decay, and a basis fitted on all these tasks: to describe, and never to decide."""
-    fit = basis.init(vectors.shape[1], COMPONENTS)
-    for start in range(0, len(vectors), basis.LONGEST_WAIT):
-        fit = basis.refit(fit, vectors[start : start + basis.LONGEST_WAIT])
+    fit = basis.fit(vectors, COMPONENTS)
     seen = basis.project(fit, vectors, COMPONENTS), basis.variances(fit, COMPONENTS)[None]
     tasks, directions = _written(Tasks(*jax.device_put(seen)), jnp.asarray(labels, jnp.float32))
     return [portrait(tasks, p, np.asarray(directions), texts) for p in range(labels.shape[1])]

@@ -10,24 +10,26 @@ from jaxtyping import ArrayLike
 
 from sigmamem_jax.evaluation import scan
 from sigmamem_jax.evaluation.blocks import Block, Blocks
-from sigmamem_jax.evaluation.inputs import Progress
 from sigmamem_jax.nn import basis
 from sigmamem_jax.policies.periods import Decided
 from sigmamem_jax.policies.priced import Priced
 from sigmamem_jax.policies.rule import Batch, Rule
 from sigmamem_jax.policies.sparse import Sparse
+from sigmamem_jax.progress import Advance
 
 
 def replay(
-    rules: Sequence[Rule], blocks: Blocks, chosen: bool, progress: Progress | None = None
+    rules: Sequence[Rule], blocks: Blocks, chosen: bool, advance: Advance | None = None
 ) -> Iterator[tuple[Block, list[Decided]]]:
     """Each block, with each rule's decisions on it as NumPy arrays."""
+    if advance:
+        advance(0)  # before the first block compiles
     # A block is fetched only once the next has started, so the host and the device overlap.
     for (block, decided), _ in pairwise(chain(_started(rules, blocks, chosen), [None])):  # type: ignore[misc]
         size = len(block.table.present)
         yield block, jax.tree.map(lambda x, size=size: np.asarray(x)[:size], decided)
-        if progress:
-            progress("replay", size)
+        if advance:
+            advance(size)
 
 
 def _started(

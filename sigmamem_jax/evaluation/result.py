@@ -11,9 +11,7 @@ from sigmamem_jax.evaluation import metrics
 from sigmamem_jax.evaluation.blocks import Vectors
 from sigmamem_jax.evaluation.scoring import Record
 from sigmamem_jax.events import Stream, remarks
-from sigmamem_jax.policies.rule import is_route
-
-__all__ = ["Evaluation", "Record"]
+from sigmamem_jax.rule_names import is_route
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -1,31 +1,28 @@
-"""The two ways to replay a stream: every rule once, or the default route at several budgets."""
+"""`evaluate`: from settings to rules, and from their decisions to a result."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
 from sigmamem_jax import checks
 from sigmamem_jax.errors import InputError
-from sigmamem_jax.evaluation import inputs, lineup, metrics, models, scoring
+from sigmamem_jax.evaluation import applicable, inputs, lineup, models, scoring
 from sigmamem_jax.evaluation.blocks import Block
-from sigmamem_jax.evaluation.inputs import Feedback, Progress
+from sigmamem_jax.evaluation.inputs import Feedback
 from sigmamem_jax.evaluation.models import HeadLike, JudgeLike, Models, SteeringLike
 from sigmamem_jax.evaluation.replay import replay
 from sigmamem_jax.evaluation.result import Evaluation
-from sigmamem_jax.evaluation.scan import JUDGED
 from sigmamem_jax.events import Stream, remarks
+from sigmamem_jax.events.readers.reading import Data, as_stream
 from sigmamem_jax.nn import Encoder
 from sigmamem_jax.policies.periods import Decided
-
-_CURVE_POINTS = 7
+from sigmamem_jax.progress import Listener, counter
+from sigmamem_jax.rule_names import JUDGED
 
 
 def evaluate(
-    stream: Stream,
+    events: Data,
     *,
     rules: str | Iterable[str] = "all",
     encoder: str | Encoder | None = None,
@@ -44,12 +41,12 @@ def evaluate(
     abstain_below: float | None = None,
     lineages: Mapping[str, str] | None = None,
     keep_estimates: bool = False,
-    progress: Progress | None = None,
+    progress: Listener | None = None,
 ) -> Evaluation:
     """Replay the events in order. Each rule starts empty, and decides before it learns.
 
     Args:
-        stream: the events.
+        events: a `Stream`, or anything that `read_events` takes.
         rules: names of rules, "all", or "paper" for the published rules and the baselines.
         encoder: "hashed", a model's hub name or folder, or an `Encoder`. By default the head's,
             or else "hashed".
@@ -72,33 +69,32 @@ def evaluate(
             They learn from the event all the same.
         lineages: peer → lineage. The peers of a lineage share one vote.
         keep_estimates: keep each peer's probability and evidence on each task.
-        progress: called with "encode", "judge" or "replay", and the number of events just done.
+        progress: called with a `Progress` now and then.
     """
-    _require_labels(stream)
+    stream, chosen = as_stream(events), feedback == "chosen"
+    applicable.require_labels(stream)
     if abstain_below is not None:
-        checks.within("abstain_below", abstain_below, 0, 1, ", such as 0.7 for 70%")
-    chosen = feedback == "chosen"
+        checks.number("abstain_below", abstain_below, 0, 1, ", such as 0.7 for 70%")
     trained = models.load(head, judge, steering)
-    names = lineup.names(stream, rules, chosen, trained)
-    if "route" not in names and (keep_estimates or budget is not None or give_up is not None):
-        raise InputError("estimates and routing by cost belong to route. Add it to the rules.")
-    if abstain_below is not None and not {"route", "vote"} & set(names):
-        raise InputError("only route and vote can abstain. Add one of them to the rules.")
-    if lineages and "vote" not in names:
-        raise InputError(
-            "lineages are for vote, which is not running: it needs answers, feedback on all peers "
-            "and a place among the rules. Leave the lineages out."
-        )
+    names = applicable.names(stream, rules, chosen, trained)
+    applicable.require_used(
+        names,
+        budget=budget,
+        give_up=give_up,
+        keep_estimates=keep_estimates or None,
+        lineages=lineages or None,
+        abstain_below=abstain_below,
+        label_budget=label_budget,
+        decay=decay,
+    )
     labels = lineup.label_budget(label_budget, label_horizon)
-    if labels and (
-        feedback not in ("full", "chosen") or trained.judge or not {"route", "vote"} & set(names)
-    ):
+    if labels and (feedback not in ("full", "chosen") or trained.judge):
         raise InputError(
-            "a label budget is spent by route or vote, with full or chosen feedback and no judge. "
-            "Change those, or leave the budget out."
+            "a label budget needs full or chosen feedback, and no judge. Change those, or leave "
+            "the budget out."
         )
     if (allowance := lineup.allowance(budget, give_up)) is not None:
-        lineup.require_costs(stream)
+        applicable.require_costs(stream)
     running = lineup.rules(
         names,
         chosen=chosen,
@@ -116,110 +112,28 @@ def evaluate(
         blocks = blocks.for_rules(running)
     judged = _judged(stream, names, trained, seed, progress)
 
-    best = scoring.best_fixed_peer(stream)
-    parts, calibration, estimates = defaultdict(list), [], []
-    for block, decided in replay(running, blocks, chosen, progress):
-        table, decisions = block.table, {k: v for made in decided for k, v in made.items()}
-        decisions |= judged(block)
-        for name in names:
-            if name == "oracle":
-                parts[name].append(scoring.oracle(table))
-            elif name == "best_fixed" and best is not None:
-                parts[name].append(scoring.fixed(best, table))
-            else:
-                parts[name].append(scoring.score(name, decisions[name], table))
-        if routed := decisions.get("route"):
-            probabilities, evidence = np.asarray(routed.probabilities), np.asarray(routed.evidence)
-            calibration.append(metrics.calibration_sums(probabilities, table.labels))
-            if keep_estimates:
-                estimates.append(np.where(table.present, [probabilities, evidence], np.nan))
-
-    records = {name: scoring.join(parts.pop(name)) for name in names}
-    kept = np.concatenate(estimates, axis=1) if estimates else (None, None)
+    replayed = replay(running, blocks, chosen, counter(progress, "replay", len(stream)))
+    card = scoring.Scorecard(stream, names, keep_estimates)
+    for block, decided in replayed:
+        card.add(block.table, {k: v for made in (*decided, judged(block)) for k, v in made.items()})
+    records = card.records()
+    warnings = _warnings(stream, records, budget, blind=vectors is None and not any(stream.tasks))
+    calibration, estimates = card.calibration_error(), card.estimates()
     return Evaluation(
-        stream,
-        records,
-        abstain_below,
-        metrics.calibration_error(np.sum(calibration, axis=0)) if calibration else None,
-        kept[0],
-        kept[1],
-        _warnings(stream, records, budget, blind=vectors is None and not any(stream.tasks)),
-        blocks.vectors,
+        stream, records, abstain_below, calibration, *estimates, warnings, blocks.vectors
     )
 
 
 def _judged(
-    stream: Stream, names: list[str], trained: Models, seed: int, progress: Progress | None
+    stream: Stream, names: list[str], trained: Models, seed: int, progress: Listener | None
 ) -> Callable[[Block], Decided]:
     if trained.judge is None or not set(names) & set(JUDGED):
         return lambda _: {}
     from sigmamem_jax.evaluation import judging  # loads Flax
 
     judging.require_replies(stream)
-    advance = partial(progress or (lambda *_: None), "judge")
+    advance = counter(progress, "judge", len(stream))
     return judging.Judging(stream, names, trained.judge, trained.steering, seed, advance).decide
-
-
-class CostCurve(NamedTuple):
-    """What `route` spent a task and earned at each budget."""
-
-    budgets: Float[np.ndarray, " points"]
-    costs: Float[np.ndarray, " points"]
-    accuracies: Float[np.ndarray, " points"]
-
-
-def cost_curve(
-    stream: Stream,
-    budgets: Sequence[float] | None = None,
-    *,
-    encoder: str | Encoder | None = None,
-    vectors: Float[ArrayLike, "events width"] | None = None,
-    head: HeadLike = None,
-    feedback: Feedback = "full",
-    seed: int = 0,
-    rank: int | None = None,
-    progress: Progress | None = None,
-) -> CostCurve:
-    """Accuracy against cost. The budgets run from the cheapest peer's mean cost to the dearest's
-    unless given. Each point is what `evaluate` gives with that budget and these other arguments.
-    """
-    _require_labels(stream)
-    lineup.require_costs(stream)
-    amounts = _spanning_budgets(stream) if budgets is None else np.array(budgets, float)
-    checks.shape("budgets", amounts, points=None)
-    chosen = feedback == "chosen"
-    allowances = [lineup.allowance(amount, None) for amount in amounts]
-    loaded = models.load(head).head
-    running = [
-        lineup.rules(["route"], chosen=chosen, rank=rank, allowance=a, head=loaded)[0]
-        for a in allowances
-    ]
-    blocks = inputs.blocks(stream, encoder, vectors, feedback, seed, rank, progress, loaded)
-    parts = [
-        [scoring.score("route", made["route"], block.table) for made in decided]
-        for block, decided in replay(running, blocks, chosen, progress)
-    ]
-    records = [scoring.join(list(column)) for column in zip(*parts, strict=True)]
-    return CostCurve(
-        amounts,
-        np.array([np.nanmean(record.cost) for record in records]),
-        np.array([np.nan_to_num(record.label).mean() for record in records]),
-    )
-
-
-def _spanning_budgets(stream: Stream) -> Float[np.ndarray, " points"]:
-    means = stream.mean_costs()
-    means = means[~np.isnan(means)]
-    spacing = np.geomspace if means.min() > 0 else np.linspace
-    return np.unique(spacing(means.min(), means.max(), _CURVE_POINTS))
-
-
-def _require_labels(stream: Stream) -> None:
-    if np.isnan(stream.entries.label).all():
-        raise InputError(
-            'no answer is graded, so there is nothing to learn or measure. Add "correct": true '
-            "or false to the peers' entries."
-        )
 
 
 def _warnings(

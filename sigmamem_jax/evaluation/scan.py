@@ -11,9 +11,6 @@ from sigmamem_jax.policies.directions import Change
 from sigmamem_jax.policies.periods import Decided, Step
 from sigmamem_jax.policies.rule import PERIOD, Batch, Rule
 
-# A judge's decisions. The last is a control, and runs only when it is asked for by name.
-JUDGED = ("judge", "steered", "steered_with_g", "shuffled")
-
 
 @partial(jax.jit, static_argnames="peers")
 def init(rule: Rule, peers: int) -> Any:

@@ -1,14 +1,16 @@
 """What each choice earned and cost. Only here are labels read after the fact."""
 
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from sigmamem_jax.evaluation.scan import JUDGED
+from sigmamem_jax.evaluation import metrics
 from sigmamem_jax.events import Stream
 from sigmamem_jax.events.stream import Table
-from sigmamem_jax.policies.rule import Decisions, is_route
+from sigmamem_jax.policies.rule import Decisions
+from sigmamem_jax.rule_names import JUDGED, is_route
 
 
 class Record(NamedTuple):
@@ -21,6 +23,44 @@ class Record(NamedTuple):
     evidence: Float[np.ndarray, " events"] | None = None
     propensity: Float[np.ndarray, " events"] | None = None
     graded: Bool[np.ndarray, " events"] | None = None  # whether the rule bought the labels
+
+
+class Scorecard:
+    """Gathers the records of these rules, block after block."""
+
+    def __init__(self, stream: Stream, names: Sequence[str], keep_estimates: bool) -> None:
+        self._parts: dict[str, list[Record]] = {name: [] for name in names}
+        self._best, self._keep_estimates = best_fixed_peer(stream), keep_estimates
+        self._calibration: list[Float[np.ndarray, "3 bins"]] = []
+        self._estimates: list[Float[np.ndarray, "2 events peers"]] = []
+
+    def add(self, table: Table, decisions: Mapping[str, Decisions]) -> None:
+        for name, parts in self._parts.items():
+            if name == "oracle":
+                parts.append(oracle(table))
+            elif name == "best_fixed" and self._best is not None:
+                parts.append(fixed(self._best, table))
+            else:
+                parts.append(score(name, decisions[name], table))
+        if routed := decisions.get("route"):
+            probabilities, evidence = np.asarray(routed.probabilities), np.asarray(routed.evidence)
+            self._calibration.append(metrics.calibration_sums(probabilities, table.labels))
+            if self._keep_estimates:
+                self._estimates.append(np.where(table.present, [probabilities, evidence], np.nan))
+
+    def records(self) -> dict[str, Record]:
+        """Once only: each rule's parts are let go as they are joined."""
+        return {name: join(self._parts.pop(name)) for name in list(self._parts)}
+
+    def calibration_error(self) -> float | None:
+        """Of every peer's probability on every task."""
+        sums = self._calibration
+        return metrics.calibration_error(np.sum(sums, axis=0)) if sums else None
+
+    def estimates(self) -> tuple[Any, Any]:
+        """Each peer's probability and evidence on each task, if they were kept."""
+        kept = np.concatenate(self._estimates, axis=1) if self._estimates else (None, None)
+        return kept[0], kept[1]
 
 
 def score(name: str, decisions: Decisions, table: Table) -> Record:

@@ -64,6 +64,14 @@ def refit(basis: Basis, vectors: Float[np.ndarray, "tasks width"]) -> Basis:
     return Basis(mean, components, scatter / (past + new), basis.tasks + new)
 
 
+def fit(vectors: Float[np.ndarray, "tasks width"], rank: int) -> Basis:
+    """Of tasks that are all known beforehand."""
+    fitted = init(vectors.shape[1], rank)
+    for start in range(0, len(vectors), LONGEST_WAIT):
+        fitted = refit(fitted, vectors[start : start + LONGEST_WAIT])
+    return fitted
+
+
 def project(
     basis: Basis, vectors: Float[np.ndarray, "tasks width"], rank: int
 ) -> Float[np.ndarray, "tasks rank"]:

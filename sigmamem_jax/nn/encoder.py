@@ -1,6 +1,6 @@
 """What an encoder is, how one is found by name, and how it is recognised again."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -9,8 +9,7 @@ from jaxtyping import ArrayLike, Float
 from sigmamem_jax import checks
 from sigmamem_jax.errors import InputError
 from sigmamem_jax.nn.hashed import HashedEncoder
-
-Advance = Callable[[int], None]
+from sigmamem_jax.progress import Advance
 
 
 class Encoder(Protocol):
@@ -53,12 +52,12 @@ class Identity(NamedTuple):
 OWN_VECTORS = Identity("your own vectors", "vectors", loadable=False)
 
 
-def load_encoder(name: str | Encoder = "hashed") -> Encoder:
+def load_encoder(name: str | Encoder | None = None) -> Encoder:
     """`"hashed"`, or by hub name or folder a BERT sentence model or a Llama or Qwen decoder."""
+    if name is None or name == "hashed":
+        return HashedEncoder()
     if not isinstance(name, str):
         return name
-    if name == "hashed":
-        return HashedEncoder()
     # These load Flax.
     from sigmamem_jax.nn import decoder_config, middle_layer, sentence
 
@@ -83,6 +82,17 @@ def encode_tasks(
     vectors = checked_vectors(encoder.encode(tasks, advance), len(tasks), "the encoder's vectors")
     blank = np.array([not task.strip() for task in tasks])
     return np.where(blank[:, None], 0, vectors) if blank.any() else vectors
+
+
+def own_vectors(
+    vectors: ArrayLike, events: int, encoder: str | Encoder | None, head: Identity | None = None
+) -> Float[np.ndarray, "events width"]:
+    """The user's, which no encoder may be named beside. `head` is what a head was trained on."""
+    if encoder is not None:
+        raise InputError("your own vectors take the place of an encoder. Give one or the other.")
+    if head:
+        head.require(OWN_VECTORS, "the head")
+    return checked_vectors(vectors, events)
 
 
 def checked_vectors(

@@ -5,10 +5,12 @@ import re
 import unicodedata
 import zlib
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Float
+
+from sigmamem_jax.progress import Advance
 
 WIDTH = 2048
 
@@ -47,7 +49,7 @@ class HashedEncoder:
     fingerprint = "hashed-1"
 
     def encode(
-        self, texts: Sequence[str], advance: Callable[[int], None] | None = None
+        self, texts: Sequence[str], advance: Advance | None = None
     ) -> Float[np.ndarray, "texts width"]:
         vectors = np.zeros((len(texts), WIDTH), np.float32)
         for vector, text in zip(vectors, texts, strict=True):

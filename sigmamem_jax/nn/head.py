@@ -84,8 +84,14 @@ class Head(nnx.Module):
         details = {"form": self.form, "encoder": self.encoder._asdict(), "sizes": sizes}
         return Snapshot(details, weights_of(self, "head"))
 
-    def save(self, folder: Folder) -> None:
-        snapshots.save(folder, FORMAT, self.snapshot())
+    def save(self, path: Folder) -> None:
+        """Write it to a folder, which is all that anyone else needs."""
+        snapshots.save(path, FORMAT, self.snapshot())
+
+    @staticmethod
+    def load(path: Folder) -> "Head":
+        """The head that training or `save` left in this folder."""
+        return from_snapshot(snapshots.load(path, FORMAT))
 
 
 class GeneralHead(Head):
@@ -130,11 +136,6 @@ class CentroidHead(Head):
 
 
 FORMS = {kind.form: kind for kind in (GeneralHead, CentroidHead)}
-
-
-def load_head(head: Head | Folder) -> Head:
-    """The head that training or `Head.save` left in this folder."""
-    return head if isinstance(head, Head) else from_snapshot(snapshots.load(head, FORMAT))
 
 
 def from_snapshot(snapshot: Snapshot) -> Head:

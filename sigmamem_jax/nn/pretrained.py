@@ -1,7 +1,7 @@
 """What encoders on pretrained models share: tokenising, batching by length, and the cache."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import jax
 import numpy as np
@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, Int
 from sigmamem_jax.folders import cache_folder
 from sigmamem_jax.nn.model_files import ModelFiles, tokenisable
 from sigmamem_jax.nn.vector_cache import VectorCache
+from sigmamem_jax.progress import Advance
 
 _LENGTH_STEP = 16  # texts are padded to a multiple of this, so few shapes are compiled
 
@@ -27,7 +28,7 @@ class PretrainedEncoder:
         self._cache = VectorCache(cache_folder(), self.fingerprint) if cache else None
 
     def encode(
-        self, texts: Sequence[str], advance: Callable[[int], None] | None = None
+        self, texts: Sequence[str], advance: Advance | None = None
     ) -> Float[np.ndarray, "texts width"]:
         advance = advance or (lambda _: None)
         repeats = Counter(texts)

@@ -55,15 +55,14 @@ class Steering:
         }
         return Snapshot(details, head.arrays | heads.weights_of(self.maps, "maps"))
 
-    def save(self, folder: Folder) -> None:
-        snapshots.save(folder, FORMAT, self.snapshot())
+    def save(self, path: Folder) -> None:
+        """Write it to a folder, with its head and the name of its judge."""
+        snapshots.save(path, FORMAT, self.snapshot())
 
-
-def load_steering(steering: Steering | Folder) -> Steering:
-    """The steering that training or `Steering.save` left in this folder."""
-    if isinstance(steering, Steering):
-        return steering
-    return from_snapshot(snapshots.load(steering, FORMAT))
+    @staticmethod
+    def load(path: Folder) -> "Steering":
+        """The steering that training or `save` left in this folder."""
+        return from_snapshot(snapshots.load(path, FORMAT))
 
 
 def from_snapshot(snapshot: Snapshot) -> Steering:

@@ -8,9 +8,9 @@ import numpy as np
 
 from sigmamem_jax.errors import InputError
 from sigmamem_jax.evaluation import lineup
-from sigmamem_jax.online import reports, selection
+from sigmamem_jax.online import marks, selection
+from sigmamem_jax.online.marks import Ballots, Costs, Labels
 from sigmamem_jax.online.parts import Parts
-from sigmamem_jax.online.reports import Ballots, Costs, Labels
 from sigmamem_jax.online.results import Appraisal, Decision, Estimates, Selection, Vote
 from sigmamem_jax.online.roster import Serials
 from sigmamem_jax.online.tasks import Embedded
@@ -75,10 +75,10 @@ def record(
     costs: Costs | None,
 ) -> str:
     roster = parts.timeline.roster
-    marks = reports.labels(labels, roster), reports.costs(costs, roster)
+    given = marks.labels(labels, roster), marks.costs(costs, roster)
     coded = Ballots.of(answers, roster).coded if answers else None
     event, _ = _enter(parts, task, [*labels, *(answers or ())], coded, None)
-    parts.timeline.grade(event, *marks)
+    parts.timeline.grade(event, *given)
     return event.id
 
 
@@ -116,7 +116,7 @@ def _enter(
     if np.abs(task.vector - event.vector).max() > 1e-3 * np.abs(event.vector).max():
         raise InputError(f"decision {id} was about another task. Check the id.")
     for name in peers:
-        reports.require_member(timeline.roster, name, event)
+        marks.require_member(timeline.roster, name, event)
     if not np.isin(present, event.present).all():
         event.present, event.shares_present = np.union1d(event.present, present), False
     event.answers = event.answers if answers is None else answers

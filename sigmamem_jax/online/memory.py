@@ -1,7 +1,7 @@
 """`SigmaMem`: names, checks and a lock, in front of the rules that `evaluate` replays."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -13,18 +13,18 @@ from sigmamem_jax import checks
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.evaluation import models
 from sigmamem_jax.evaluation.models import HeadLike, JudgeLike, SteeringLike
-from sigmamem_jax.events import Stream
-from sigmamem_jax.events.readers.reading import as_stream
+from sigmamem_jax.events.readers.reading import Data, as_stream
 from sigmamem_jax.nn import Encoder
-from sigmamem_jax.online import deciding, profile, reports, saving, selection
+from sigmamem_jax.online import deciding, marks, profile, saving, selection
+from sigmamem_jax.online.marks import Ballots, Costs, Labels
 from sigmamem_jax.online.parts import Parts, Settings
 from sigmamem_jax.online.profile import PeerRecord, Profile
-from sigmamem_jax.online.reports import Ballots, Costs, Labels
 from sigmamem_jax.online.results import Appraisal, Decision, Estimate, Estimates, Selection, Vote
 from sigmamem_jax.online.roster import Roster, listed
 from sigmamem_jax.online.selection import Bench
 from sigmamem_jax.online.tasks import Embedded, Embedder, Task
 from sigmamem_jax.online.warm_start import WarmStart
+from sigmamem_jax.progress import Listener, counter
 from sigmamem_jax.storage import snapshots
 from sigmamem_jax.storage.keeper import Keeper
 from sigmamem_jax.storage.snapshots import Folder, Snapshot
@@ -228,8 +228,8 @@ class SigmaMem:
         with self._lock:
             timeline = self._parts.timeline
             event = timeline.window[id]
-            new = reports.labels(labels, timeline.roster, event)
-            timeline.grade(event, new, reports.costs(costs, timeline.roster, event))
+            new = marks.labels(labels, timeline.roster, event)
+            timeline.grade(event, new, marks.costs(costs, timeline.roster, event))
             return len(new)
 
     def feedback_many(self, labels: Mapping[str, Labels]) -> int:
@@ -237,7 +237,7 @@ class SigmaMem:
         with self._lock:
             timeline = self._parts.timeline
             for id, given in labels.items():
-                reports.labels(given, timeline.roster, timeline.window[id])
+                marks.labels(given, timeline.roster, timeline.window[id])
             return sum(self.feedback(id, given) for id, given in labels.items())
 
     def record(
@@ -255,15 +255,14 @@ class SigmaMem:
 
     def learn(
         self,
-        events: Stream | Iterable[Mapping[str, Any]],
+        events: Data,
         *,
         vectors: Float[ArrayLike, "events width"] | None = None,
-        progress: Callable[[int], None] | None = None,
+        progress: Listener | None = None,
     ) -> None:
         """Learn from a log at replay speed, adding any peer that is new.
 
-        `events` is a `Stream`, records in the event format, or a `datasets.Dataset` of them.
-        `progress` is called with the number of events just learned.
+        `events` is a `Stream`, or anything that `read_events` takes.
         """
         stream, embedder = as_stream(events), self._parts.embedder
         own = None if vectors is None else embedder.accept(vectors, len(stream))
@@ -278,13 +277,14 @@ class SigmaMem:
             known = timeline.roster.by_name
             if new := [(name, None, None) for name in stream.peers if name not in known]:
                 self._parts.regroup(timeline.roster.adding(new, self.events))
-            WarmStart(timeline, stream, source, keep_text, progress or (lambda _: None)).run()
+            advance = counter(progress, "replay", len(stream))
+            WarmStart(timeline, stream, source, keep_text, advance).run()
 
     # The pool
 
     def add_peer(self, name: str, *, cost: float | None = None, lineage: str | None = None) -> None:
         """It starts with no record, even under the name of a peer that was removed."""
-        peer = name, reports.listed_cost(name, cost), lineage
+        peer = name, marks.listed_cost(name, cost), lineage
         with self._lock:
             self._parts.regroup(self._parts.timeline.roster.adding([peer], self.events))
 
@@ -359,11 +359,11 @@ class SigmaMem:
 
 
 def _first_roster(names: list[str], costs: Costs, lineages: Mapping[str, str]) -> Roster:
-    costs, lineages = reports.by_peer("cost", costs), reports.by_peer("lineage", lineages)
+    costs, lineages = marks.by_peer("cost", costs), marks.by_peer("lineage", lineages)
     plain = Roster().adding([(name, None, None) for name in names], 0)
     for name in (*costs, *lineages):
         plain[name]
-    listing = [(n, reports.listed_cost(n, costs.get(n)), lineages.get(n)) for n in plain.names]
+    listing = [(n, marks.listed_cost(n, costs.get(n)), lineages.get(n)) for n in plain.names]
     return Roster().adding(listing, 0)
 
 

@@ -1,6 +1,5 @@
 """What the memory has learned of a peer, in terms that a person can read."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
@@ -8,7 +7,9 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from sigmamem_jax.evaluation import metrics
 from sigmamem_jax.evaluation.portraits import SHOWN, Portrait, Trait, portrait
+from sigmamem_jax.online import window
 from sigmamem_jax.online.roster import Peer
 from sigmamem_jax.online.timeline import Timeline
 from sigmamem_jax.online.window import Event
@@ -16,7 +17,6 @@ from sigmamem_jax.policies import tally
 from sigmamem_jax.policies.directions import Tasks
 
 RECENT_EVENTS = 1024  # from which examples are taken, and shared errors counted
-_MIN_SHARED = 10
 
 
 class PeerRecord(NamedTuple):
@@ -75,16 +75,12 @@ def _portrait(settled: Timeline, peer: Peer, events: list[Event]) -> Portrait:
 
 def _errs_with(settled: Timeline, peer: Peer, events: list[Event]) -> dict[str, float]:
     """A plain correlation. G is centred across peers, which hides a failure that all share."""
-    pairs = defaultdict(list)
-    for event in events:
-        if peer.serial in event.labels:
-            for serial, label in event.labels.items():
-                pairs[serial].append((event.labels[peer.serial], label))
-    found = {}
-    for other in settled.roster.peers:
-        shared = np.array(pairs[other.serial]).T
-        if other is not peer and shared.size >= 2 * _MIN_SHARED and shared.std(axis=1).all():
-            correlation = float(np.corrcoef(shared)[0, 1])
-            if correlation > 2 / np.sqrt(shared.shape[1]):
-                found[other.name] = correlation
-    return dict(sorted(found.items(), key=lambda item: -item[1])[: 2 * SHOWN])
+    roster = settled.roster
+    shared = [event for event in events if peer.serial in event.labels]
+    others = sorted({serial for event in shared for serial in event.labels} - {peer.serial})
+    others = [serial for serial in others if roster.slot_of[serial] != roster.spare]
+    labels = window.labels_of(shared, [peer.serial, *others])
+    [correlations], [counts] = metrics.correlations(labels[:, :1], labels[:, 1:])
+    clear = np.flatnonzero(correlations * np.sqrt(counts) > 2)
+    closest = clear[np.argsort(-correlations[clear], kind="stable")[: 2 * SHOWN]]
+    return {roster.names[roster.slot_of[others[p]]]: float(correlations[p]) for p in closest}

@@ -15,7 +15,7 @@ from sigmamem_jax import relations
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.evaluation import models
 from sigmamem_jax.events import records
-from sigmamem_jax.online import reports
+from sigmamem_jax.online import marks, window
 from sigmamem_jax.online.results import Estimates, Selection
 from sigmamem_jax.online.roster import Roster
 from sigmamem_jax.online.tasks import Embedded
@@ -81,7 +81,7 @@ class Request(NamedTuple):
         scores: Mapping[str, float] | None,
     ) -> "Request":
         if scores is not None:
-            peers = sorted(reports.by_peer("score", scores), key=str)
+            peers = sorted(marks.by_peer("score", scores), key=str)
             values = [_score(name, scores[name]) for name in peers]
             return cls(peers, lambda _: values, None)
         if bench is None or task.text is None or not (responses or answers):
@@ -92,8 +92,8 @@ class Request(NamedTuple):
         from sigmamem_jax.nn.prompts import Candidate
 
         said = (
-            reports.by_peer("response", responses or {}),
-            reports.by_peer("answer", answers or {}),
+            marks.by_peer("response", responses or {}),
+            marks.by_peer("answer", answers or {}),
         )
         peers, judge, text = sorted({*said[0], *said[1]}, key=str), bench.judge, task.text
         candidates = [Candidate(*(records.answer_of(s.get(name)) for s in said)) for name in peers]
@@ -125,11 +125,11 @@ def require_room(roster: Roster) -> None:
 def recent_relations(timeline: Timeline, slots: Slots) -> Relations:
     """G among these peers, from the events before the newest, with each late label in its place."""
     roster = timeline.roster
-    labels = np.full((_RELATIONS_EVENTS, roster.capacity), np.nan, np.float32)
-    earlier = islice(reversed(timeline.window), 1, None)
-    for row, event in zip(labels[::-1], earlier, strict=False):
-        row[roster.slot_of[list(event.labels)]] = list(event.labels.values())
-    labels[:, roster.spare] = np.nan
+    earlier = [*islice(reversed(timeline.window), 1, 1 + _RELATIONS_EVENTS)][::-1]
+    # Padded to one shape, which compiles once.
+    padding = (_RELATIONS_EVENTS - len(earlier), 0), (0, roster.capacity - len(roster.peers))
+    labels = window.labels_of(earlier, roster.everyone.tolist())
+    labels = np.pad(labels, padding, constant_values=np.nan)
     whole = relations.replay(relations.init(roster.capacity), outcomes_of(jnp.asarray(labels)))
     return Relations(jnp.asarray(np.asarray(whole.matrix)[np.ix_(slots, slots)]))
 

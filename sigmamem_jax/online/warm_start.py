@@ -11,11 +11,12 @@ from jaxtyping import Float
 from sigmamem_jax.evaluation import inputs
 from sigmamem_jax.evaluation.blocks import Blocks
 from sigmamem_jax.events import Stream
+from sigmamem_jax.online.marks import Ballots
 from sigmamem_jax.online.profile import RECENT_EVENTS
-from sigmamem_jax.online.reports import Ballots
 from sigmamem_jax.online.timeline import Timeline
 from sigmamem_jax.online.window import TEXT_CHARACTERS, Event
 from sigmamem_jax.policies.rule import PERIOD
+from sigmamem_jax.progress import Advance
 
 MIN_REPLAYED = 1024  # fewer events are learned one by one sooner than the replay compiles
 
@@ -26,7 +27,7 @@ class WarmStart:
     stream: Stream
     vectors: Callable[[int, int], Float[np.ndarray, "events width"]]
     keep_text: bool
-    advance: Callable[[int], None]
+    advance: Advance
 
     def run(self) -> None:
         total = len(self.stream)

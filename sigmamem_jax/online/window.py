@@ -2,7 +2,7 @@
 
 import zlib
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -43,6 +43,16 @@ class Event:
         arrays = self.vector.nbytes + (0 if self.shares_present else self.present.nbytes)
         arrays += 0 if self.answers is None else self.answers.nbytes
         return _EVENT_BYTES + arrays + _MARK_BYTES * (len(self.labels) + len(self.costs))
+
+
+def labels_of(events: Sequence[Event], serials: Sequence[int]) -> Float[np.ndarray, "events peers"]:
+    """NaN where a peer was not graded."""
+    column = {serial: p for p, serial in enumerate(serials)}
+    labels = np.full((len(events), len(serials)), np.nan, np.float32)
+    for row, event in zip(labels, events, strict=True):
+        for serial in event.labels.keys() & column.keys():
+            row[column[serial]] = event.labels[serial]
+    return labels
 
 
 class Window:

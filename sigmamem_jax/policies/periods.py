@@ -6,7 +6,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from sigmamem_jax.policies.rule import Batch, Decisions, Rule, is_route
+from sigmamem_jax.policies.rule import Batch, Decisions, Rule
+from sigmamem_jax.rule_names import is_route
 
 Decided = dict[str, Decisions]
 Step = Callable[[Any, Batch], tuple[Any, Decided]]

@@ -13,11 +13,6 @@ PERIOD = 32  # events between two calls of `Rule.refresh`
 Turns = tuple[Float[Array, "..."], ...]  # square matrices, which compose by their product
 
 
-def is_route(name: str) -> bool:
-    """Whether the decisions of this name choose a peer, and not an answer."""
-    return not name.endswith(("vote", "majority"))
-
-
 def outcomes_of(labels: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     """From −1 for wrong to 1 for right; 0 if not graded."""
     return jnp.where(jnp.isnan(labels), 0, 2 * labels - 1)

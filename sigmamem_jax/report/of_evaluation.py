@@ -9,6 +9,7 @@ from sigmamem_jax.events.origin import counted
 from sigmamem_jax.report import charts, verdicts
 from sigmamem_jax.report.page import Answer, Cell, Grid, Page, Section
 from sigmamem_jax.report.peers import Pool
+from sigmamem_jax.rule_names import MEANINGS
 from sigmamem_jax.texts import shortened
 
 _POINTS, _FEW_EVENTS = 200, 200
@@ -94,9 +95,7 @@ def _rules(summary: dict[str, Any]) -> Section:
         if costs:
             cells.append(f"{costs[name]:.3g}" if name in costs else "")
         strong = name in ("route", "vote")
-        rows.append(
-            (name, [*(Cell(text, strong=strong) for text in cells), Cell(verdicts.MEANINGS[name])])
-        )
+        rows.append((name, [*(Cell(text, strong=strong) for text in cells), Cell(MEANINGS[name])]))
     header = ["rule", "accuracy", "95% interval"]
     header += ["against best_fixed"] * bool(versus) + ["cost a task"] * bool(costs)
     text = "Differences are paired by event, so they are surer than the two intervals suggest."

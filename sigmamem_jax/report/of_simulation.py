@@ -8,6 +8,7 @@ from sigmamem_jax.events.origin import counted
 from sigmamem_jax.report import charts, verdicts
 from sigmamem_jax.report.page import Answer, Cell, Grid, Page, Section
 from sigmamem_jax.report.peers import Pool
+from sigmamem_jax.rule_names import MEANINGS
 from sigmamem_jax.simulation import Simulation, World, sample
 from sigmamem_jax.simulation.world import KNOBS
 
@@ -65,7 +66,7 @@ def _rules(summary: dict[str, Any]) -> Section:
             cells = [f"{value:.1%}", "" if regret is None else f"{regret:,.0f}"]
             if summary["upsets"]:
                 cells.append(", ".join("never" if t is None else f"{t:,}" for t in times))
-            cells.append(_listed(found["settings"]) or verdicts.MEANINGS.get(name, ""))
+            cells.append(_listed(found["settings"]) or MEANINGS.get(name, ""))
             rows.append((name, [*map(Cell, cells)]))
     header = ["rule", "accuracy", "regret", *["events to recover"] * bool(summary["upsets"]), ""]
     return Section(

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from matplotlib.colors import LinearSegmentedColormap, to_hex
 
-from sigmamem_jax.evaluation import portraits
+from sigmamem_jax.evaluation import metrics, portraits
 from sigmamem_jax.evaluation.blocks import Vectors
 from sigmamem_jax.events import Stream
 from sigmamem_jax.report import charts
@@ -120,7 +120,9 @@ class Pool:
         return Grid(["", *header], rows, slanted=len(header) > 7)
 
     def _errors(self) -> Section | None:
-        correlations = _correlations(self._labels[:: -(-len(self.stream) // _CORRELATED_EVENTS)])
+        labels = self._labels[:: -(-len(self.stream) // _CORRELATED_EVENTS)]
+        correlations, _ = metrics.correlations(labels, labels)
+        np.fill_diagonal(correlations, np.nan)
         if np.isnan(correlations).all():
             return None
 
@@ -193,18 +195,6 @@ class Pool:
             [charts.spread(self.accuracies[self.counts > 0])] if many else [],
             [Grid(["peer", "accuracy", "labels"], rows, folded=folded)],
         )
-
-
-def _correlations(labels: Float[np.ndarray, "events peers"]) -> Float[np.ndarray, "peers peers"]:
-    """Over the events on which both were graded; NaN if those are few, and for a peer itself."""
-    graded, values = np.isfinite(labels).astype(float), np.nan_to_num(labels).astype(float)
-    shared, sums = graded.T @ graded, values.T @ graded
-    spreads = shared * ((values**2).T @ graded) - sums**2
-    known = (
-        (shared >= _FEW_LABELS) & (spreads * spreads.T > 1e-9) & ~np.eye(len(shared), dtype=bool)
-    )
-    scales = np.sqrt(np.where(known, spreads * spreads.T, np.nan))
-    return (shared * (values.T @ values) - sums * sums.T) / scales  # type: ignore[no-any-return]
 
 
 def _kind(trait: portraits.Trait) -> Kind:

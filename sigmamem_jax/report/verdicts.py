@@ -2,26 +2,11 @@
 
 from collections.abc import Mapping
 
-from sigmamem_jax.evaluation.metrics import Estimate
+from sigmamem_jax.evaluation.metrics import Interval
 from sigmamem_jax.report.page import Answer
 
 # What the page answers for: the first of each that ran.
 CANDIDATES = {"Routing": ("route", "paper_route"), "Voting": ("vote", "paper_vote")}
-MEANINGS = {
-    "route": "asks one peer, chosen by the memory",
-    "vote": "asks every peer, and weighs the answers by the memory",
-    "paper_route": "routes as the Σ-Mem paper does",
-    "paper_vote": "votes as the Σ-Mem paper does",
-    "majority": "takes the commonest answer",
-    "beta": "asks the peer with the best recent record",
-    "best_fixed": "always asks the peer that was best in hindsight",
-    "oracle": "is right if any peer is",
-    "ideal": "knows each peer's true chance",
-    "judge": "lets the judge choose a response",
-    "steered": "lets the steered judge choose",
-    "steered_with_g": "adds who errs with whom",
-    "shuffled": "is a control, steered by other peers' records",
-}
 _STAND_INS = {"Routing": ("beta", "the best recent record"), "Voting": ("majority", "the majority")}
 
 
@@ -36,7 +21,7 @@ def comparisons(accuracy: Mapping[str, float], best: str) -> list[tuple[str, str
 
 
 def answer(
-    title: str, gap: Estimate, own: float, other: float, rival: str, more: str = ""
+    title: str, gap: Interval, own: float, other: float, rival: str, more: str = ""
 ) -> Answer:
     verdict = "better" if gap.low > 0 else "worse" if gap.high < 0 else "level"
     noise = "within noise" if verdict == "level" else "more than noise"

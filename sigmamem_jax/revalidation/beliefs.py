@@ -11,8 +11,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from sigmamem_jax.revalidation import drift
-from sigmamem_jax.revalidation.drift import Rates, Record
+from sigmamem_jax.revalidation import chains
+from sigmamem_jax.revalidation.chains import Rates, Record
 
 _SURE = 0.9999
 
@@ -34,7 +34,7 @@ def init(links: Int[Array, "slots items"], atoms: int, guess: Float[Array, ""]) 
         return jnp.zeros(shape, jnp.float32)
 
     record = Record(zeros(atoms), zeros(2, atoms), zeros(), zeros())
-    rates, residual = drift.first_rates(guess, atoms), jnp.ones(links.shape[1], jnp.float32)
+    rates, residual = chains.first_rates(guess, atoms), jnp.ones(links.shape[1], jnp.float32)
     never, clock = jnp.zeros(atoms, jnp.int32), jnp.int32(0)
     return Beliefs(
         links, zeros(atoms), residual, zeros(atoms), never, zeros(atoms), clock, record, rates
@@ -61,11 +61,11 @@ def over_atoms(
 def advance(beliefs: Beliefs, used: Int[Array, " uses"]) -> Beliefs:
     """By one step, in which these atoms were used. An index past the last is no use."""
     rates = beliefs.rates
-    stale = drift.after(beliefs.stale, drift.flip_rate(rates.pace, rates.pool[0]), rates.back)
+    stale = chains.after(beliefs.stale, chains.flip_rate(rates.pace, rates.pool[0]), rates.back)
     intact = (
         (1 - stale)
         .at[used]
-        .multiply(1 - drift.flip_rate(rates.pace[used], rates.pool[1]), mode="drop")
+        .multiply(1 - chains.flip_rate(rates.pace[used], rates.pool[1]), mode="drop")
     )
     return beliefs._replace(
         stale=1 - intact,
@@ -89,7 +89,7 @@ def observe(
     atoms, before, prior = _of_item(beliefs, item)
     there, exact = atoms < len(beliefs.stale), accuracy >= 1
     if_stale = jnp.where(stale, accuracy, 1 - accuracy)
-    posterior, chance = drift.bayes(prior, if_stale, 1 - if_stale)
+    posterior, chance = chains.bayes(prior, if_stale, 1 - if_stale)
     # A stale atom makes its item stale. If the impossible happens, all share the blame.
     blame = jnp.where(
         chance > 0,
@@ -144,7 +144,7 @@ def _settle(
     there, record = atoms < len(beliefs.stale), beliefs.record
     flipped, known = jnp.maximum(after - settled, 0), jnp.where(settled > _SURE, 1.0, 0.0)
     hazard = pace * jnp.sum(beliefs.rates.pool[:, None] * since, axis=0)
-    held = 1 - jnp.maximum(after, settled) + flipped * drift.share_survived(hazard)
+    held = 1 - jnp.maximum(after, settled) + flipped * chains.share_survived(hazard)
     record = Record(
         record.flips.at[atoms].add(flipped, mode="drop"),
         record.exposure.at[:, atoms].add(held[None] * since, mode="drop"),

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from sigmamem_jax.revalidation import drift
+from sigmamem_jax.revalidation import chains
 
 PROXY, RETEST, REPAIR = range(3)
 
@@ -48,11 +48,6 @@ def peak(loss: PerItem, gain: PerItem) -> PerItem:
     return gain / (loss + gain)
 
 
-def band(price: PerItem, loss: PerItem, gain: PerItem) -> tuple[PerItem, PerItem]:
-    """The doubt that is worth resolving at κ = wage × cost / (usage × horizon)."""
-    return price / loss, 1 - price / gain
-
-
 def urgency(stale: Items, unaided: Items) -> Items:
     """The share of a check's worth that putting it off would lose; 1 for an item known to be stale.
 
@@ -74,7 +69,7 @@ def plans(
     # A receipt would have led to the same repair later, so only bringing it forward is charged.
     mending = (terms.retest + terms.repair) * unaided
     right = terms.proxy_accuracy
-    alarmed, alarm = drift.bayes(stale, right, 1 - right)
+    alarmed, alarm = chains.bayes(stale, right, 1 - right)
     # The value is linear in a belief's two masses, so the calm branch needs no division.
     calm = jnp.minimum(stale * (1 - right) * terms.loss, (1 - stale) * right * terms.gain)
     found = stale * right

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from sigmamem_jax.revalidation import beliefs, budget, drift, index
+from sigmamem_jax.revalidation import beliefs, chains, index, wages
 from sigmamem_jax.revalidation.beliefs import Beliefs
-from sigmamem_jax.revalidation.budget import Budget
 from sigmamem_jax.revalidation.index import Plan, Terms
+from sigmamem_jax.revalidation.wages import Budget
 
 GUESS = 0.002  # flips a step, until checks say otherwise
 _MEMORY = 0.999  # of usage and of receipts
@@ -28,6 +28,8 @@ class Traffic(NamedTuple):
 
 
 class State(NamedTuple):
+    """A pytree to pass along. `staleness`, `in_service` and `next_errand` read it."""
+
     beliefs: Beliefs
     traffic: Traffic
     budget: Budget
@@ -62,15 +64,19 @@ class Outlook(NamedTuple):
 def init(
     links: Int[ArrayLike, "slots items"],
     atoms: int,
-    cap: Float[ArrayLike, ""] = math.inf,
-    guess: Float[ArrayLike, ""] = GUESS,
+    budget: Float[ArrayLike, ""] = math.inf,
+    drift: Float[ArrayLike, ""] = GUESS,
 ) -> State:
-    """Item i rests on the atoms `links[:, i]`, padded with −1. `cap` is actions in 100 steps."""
-    links, guess = jnp.asarray(links, jnp.int32), jnp.asarray(guess, jnp.float32)
+    """Item i rests on the atoms `links[:, i]`, padded with −1.
+
+    `budget` is the most actions in any 100 steps, and `drift` a first guess at an atom's chance of
+    changing in a step.
+    """
+    links, guess = jnp.asarray(links, jnp.int32), jnp.asarray(drift, jnp.float32)
     items = links.shape[1]
     traffic = Traffic(*(jnp.zeros(size, jnp.float32) for size in (items, items, items, atoms)))
     first = beliefs.init(links, atoms, guess)
-    return State(first, traffic, budget.init(cap), jnp.zeros(items, bool), guess)
+    return State(first, traffic, wages.init(budget), jnp.zeros(items, bool), guess)
 
 
 @jax.jit
@@ -96,7 +102,7 @@ def tick(
     held = state.beliefs
     rates = jax.lax.cond(
         held.clock % _REFIT_EVERY == 0,
-        drift.refit,
+        chains.refit,
         lambda old, *_: old,
         held.rates,
         held.record,
@@ -105,7 +111,7 @@ def tick(
     return state._replace(
         beliefs=beliefs.advance(held._replace(rates=rates), atoms),
         traffic=traffic,
-        budget=budget.tick(state.budget, reward, wanting),
+        budget=wages.tick(state.budget, reward, wanting),
     )
 
 
@@ -151,17 +157,19 @@ def repair(state: State, item: Int[ArrayLike, ""]) -> State:
 
 @jax.jit
 def pay(state: State, cost: Float[ArrayLike, ""]) -> State:
-    return state._replace(budget=budget.pay(state.budget, cost))
+    """Charge an errand's actions to this step."""
+    return state._replace(budget=wages.pay(state.budget, cost))
 
 
 @jax.jit
 def staleness(state: State) -> Float[Array, " items"]:
+    """The belief that each item is stale."""
     return beliefs.of_items(state.beliefs)
 
 
 @jax.jit
 def in_service(state: State, terms: Terms) -> Bool[Array, " items"]:
-    """The rest are abeyant: not served, but still observed."""
+    """Which items to serve. The rest are abeyant: not served, but still observed."""
     return staleness(state) <= index.peak(terms.loss, terms.gain)  # type: ignore[no-any-return]
 
 
@@ -174,7 +182,7 @@ def next_errand(
     needed: Bool[ArrayLike, " items"] | None = None,
     eligible: Bool[ArrayLike, " items"] | None = None,
 ) -> Errand:
-    """It changes nothing. After doing the errand, `pay` for it and `observe` or `repair`.
+    """What to check next. After doing it, `pay` for it and `observe` or `repair`.
 
     An agent that can check just before a use gives the items `needed` now, at every step. An
     errand for any other item could wait for its next use, and is done early only to use room that
@@ -187,7 +195,7 @@ def next_errand(
     )
     seen = outlook(state, steps_left, shift)
     indices = index.index_of(_plans(seen, state.diagnosed, terms))
-    bids = (indices - budget.going_rate(state.budget)) * seen.urgency
+    bids = (indices - wages.going_rate(state.budget)) * seen.urgency
     item = _first_top(jnp.where(eligible & (indices > 0), bids, -jnp.inf))
     errand = errand_for(state, terms, item, steps_left, shift[item])
     return errand._replace(funded=errand.funded & eligible[item], due=errand.due & eligible[item])  # type: ignore[no-any-return]
@@ -205,11 +213,11 @@ def errand_for(
     terms = Terms(*(jnp.asarray(t)[item] if jnp.ndim(t) else t for t in terms))
     seen = Outlook(*(one[0] for one in outlook(state, steps_left, shift, item[None])))
     options = _plans(seen, state.diagnosed[item], terms)
-    worth, wage = index.index_of(options), budget.wage(state.budget, seen.urgency)
+    worth, wage = index.index_of(options), wages.wage(state.budget, seen.urgency)
     grade = index.grade_of(options, jnp.minimum(wage, 0.999 * worth))
     cost = jnp.array([terms.proxy, terms.retest, terms.repair], jnp.float32)[grade]
     funded = index.funded(worth, wage)
-    due = funded & budget.affords(state.budget, cost)
+    due = funded & wages.affords(state.budget, cost)
     return Errand(item, grade, cost, funded, due, seen.stale, seen.usage, seen.horizon, worth, wage)
 
 
@@ -222,7 +230,7 @@ def outlook(
     """`shift` is the uses now if positive, and otherwise is taken off the later ones."""
     held, (steps, uses, receipts) = state.beliefs, (x[items] for x in state.traffic[:3])
     held = held._replace(links=held.links[:, items], residual=held.residual[items])
-    speeds = drift.flips_a_step(held.rates, state.traffic.atom_uses) + held.rates.back
+    speeds = chains.flips_a_step(held.rates, state.traffic.atom_uses) + held.rates.back
     speed = jnp.maximum(beliefs.over_atoms(jnp.add, held.links, speeds, 0), 1e-9)
     horizon, per_step = jnp.minimum(1 / speed, steps_left), 1 / (steps + _PRIOR_STEPS)
     stale, usage = beliefs.of_items(held), (uses + _PRIOR_USES) * per_step

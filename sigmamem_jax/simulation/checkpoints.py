@@ -11,7 +11,7 @@ import orbax.checkpoint as ocp
 
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.simulation.program import Carry
-from sigmamem_jax.storage import snapshots
+from sigmamem_jax.storage import arrays, snapshots
 from sigmamem_jax.storage.snapshots import Folder, Format
 
 FORMAT = Format("simulation checkpoint", 1)
@@ -38,11 +38,8 @@ class Checkpoints:
         items = ocp.args.Composite(
             details=ocp.args.JsonSave(self._details), arrays=ocp.args.StandardSave(_named(carry))
         )
-        with snapshots.writing(self._path):
-            try:
-                self._manager.save(clock, args=items, force=True)  # force: whatever the interval
-            except ValueError as error:  # how TensorStore reports a full disk
-                raise OSError(str(error).split(" [")[0]) from error
+        with snapshots.writing(self._path), arrays.os_errors():
+            self._manager.save(clock, args=items, force=True)  # force: whatever the interval
 
     def restore(self, like: Carry) -> Carry:
         """Onto the mesh of `like`. A mesh of another size pads the pool differently."""

@@ -12,8 +12,9 @@ from jaxtyping import Array, Float, Int
 from sigmamem_jax.policies import choice, periods
 from sigmamem_jax.policies.columns import Columns
 from sigmamem_jax.policies.periods import Decided
-from sigmamem_jax.policies.rule import PERIOD, Batch, Rule, is_route
+from sigmamem_jax.policies.rule import PERIOD, Batch, Rule
 from sigmamem_jax.policies.sparse import Sparse
+from sigmamem_jax.rule_names import is_route
 from sigmamem_jax.simulation import devices, generate
 from sigmamem_jax.simulation.generate import Knobs, Plan, Pool, Truth
 

@@ -1,7 +1,7 @@
 """`simulate`: from settings to runs, and the loop on the host that reports and checkpoints."""
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from numbers import Real
 from typing import Any
@@ -10,11 +10,13 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from sigmamem_jax import checks, config_files
+from sigmamem_jax import checks, config_files, rule_names
 from sigmamem_jax.errors import InputError, excerpt
-from sigmamem_jax.evaluation import lineup
-from sigmamem_jax.policies.rule import MAX_RANK, Rule, is_route
+from sigmamem_jax.evaluation import applicable, lineup
+from sigmamem_jax.policies.rule import MAX_RANK, Rule
 from sigmamem_jax.policies.sparse import Sparse
+from sigmamem_jax.progress import Listener, Progress, tell
+from sigmamem_jax.rule_names import is_route
 from sigmamem_jax.simulation import sizing
 from sigmamem_jax.simulation.devices import Devices, mesh_of
 from sigmamem_jax.simulation.generate import Plan
@@ -23,7 +25,6 @@ from sigmamem_jax.simulation.result import Simulation
 from sigmamem_jax.simulation.world import KNOBS, World
 from sigmamem_jax.storage.snapshots import Folder
 
-NAMES = lineup.NAMES[:6]
 MAX_RUNS = 10_000
 
 Rules = str | Iterable[str] | Mapping[str, Rule]
@@ -36,12 +37,13 @@ def simulate(
     rules: Rules = "all",
     rank: int | None = None,
     decay: float | None = None,
-    seeds: int | Iterable[int] = 0,
+    seed: int = 0,
+    seeds: int = 1,
     sweep: Sweep | None = None,
     devices: Devices = None,
     out: Folder | None = None,
     checkpoint_every: int | None = None,
-    progress: Callable[[int, int], None] | None = None,
+    progress: Listener | None = None,
 ) -> Simulation:
     """Run rules on a simulated pool. Each starts empty, and decides before it learns.
 
@@ -50,16 +52,17 @@ def simulate(
         rules: names as in `evaluate`, or your own: from a decision's name to the `Rule` making it.
         rank: of every memory; by default as in `evaluate`.
         decay: of the published rules.
-        seeds: one, or several. A seed draws the pool and its events.
+        seed: draws the pool and its events.
+        seeds: how many to run, from `seed` on.
         sweep: from `decay`, or a float setting of the world, to its values. Every combination runs
             with every seed, all under one `vmap`.
         devices: how many, which ones, or a mesh; by default all. The peers are split among them.
         out: a folder for checkpoints. The same call resumes from it, on any devices.
         checkpoint_every: so many events; by default a tenth of them.
-        progress: called with the events done, and their total.
+        progress: called with a `Progress` now and then.
     """
     world = world if isinstance(world, World) else World.load(world)
-    settings = _settings(seeds, sweep or {})
+    settings = _settings(seed, seeds, sweep or {})
     every = max(world.events // 10, 1) if checkpoint_every is None else checkpoint_every
     checks.count("checkpoint_every", every)
     program, runs = prepare(world, rules, rank, decay, settings, devices, every if out else None)
@@ -71,9 +74,8 @@ def simulate(
         own = repr(rules) if isinstance(rules, Mapping) else None
         store = Checkpoints(out, asdict(world) | identity | {"own rules": own})
 
-    report = progress or (lambda *_: None)
     clock = saved = resumed_from = store.clock if store else 0
-    report(clock, world.events)
+    tell(progress, Progress("simulate", clock, world.events))
     pool, carry = program.start(runs)
     if store and clock:
         like, carry = jax.tree.map(_shape_of, carry), None  # so that two are never held
@@ -83,7 +85,7 @@ def simulate(
         clock = min(clock + program.block * program.blocks, world.events)
         if store and (clock // every > saved // every or clock == world.events):
             store.save(saved := clock, carry)
-        report(clock, world.events)
+        tell(progress, Progress("simulate", clock, world.events))
     right, regret, by_peer = multihost_utils.process_allgather(carry.sums, tiled=True)
     best_fixed = None if world.present else by_peer.max(axis=1) / world.events
     right, regret = (
@@ -103,13 +105,11 @@ def prepare(
 ) -> tuple[Program, Runs]:
     """Everything is checked, and nothing large is made."""
     mesh, names = mesh_of(devices), _names(rules, world)
-    if (decay is not None or "decay" in settings[0]) and (
-        isinstance(rules, Mapping) or not {"paper_route", "paper_vote"} & set(names)
-    ):
-        raise InputError("decay belongs to the published rules. Add paper_route to the rules.")
+    own = isinstance(rules, Mapping)
+    applicable.require_used(() if own else names, decay=settings[0].get("decay", decay))
     worlds = [replace(world, **{k: v for k, v in run.items() if k in KNOBS}) for run in settings]
     lineups = [_rules(rules, names, world, rank, run.get("decay", decay)) for run in settings]
-    widest = MAX_RANK if isinstance(rules, Mapping) else rank or 32
+    widest = MAX_RANK if own else rank or 32
     plan = Plan.of(worlds, world.peers + -world.peers % mesh.size, widest)
     block = sizing.block_size(plan, len(settings))
     blocks = sizing.blocks_a_call(
@@ -125,12 +125,13 @@ def prepare(
     return program, jax.tree.map(lambda *leaves: np.stack(leaves), *each)
 
 
-def _settings(seeds: int | Iterable[int], sweep: Sweep) -> list[dict[str, Any]]:
+def _settings(seed: int, seeds: int, sweep: Sweep) -> list[dict[str, Any]]:
     """Each run's. The seed changes fastest."""
     config_files.require_known(sweep, ["decay", *KNOBS])
-    axes = {name: _values(name, values) for name, values in {**sweep, "seed": seeds}.items()}
-    for seed in axes["seed"]:
-        checks.count("a seed", seed, 0, 2**31 - 1)
+    checks.count("seeds", seeds, high=MAX_RUNS)
+    checks.count("seed", seed, 0, 2**31 - seeds)
+    axes = {name: _values(name, values) for name, values in sweep.items()}
+    axes["seed"] = range(seed, seed + seeds)
     if (count := np.prod([*map(len, axes.values())], dtype=float)) > MAX_RUNS:
         raise InputError(f"this sweep has {count:,.0f} runs or more. Keep it to {MAX_RUNS:,}.")
     kinds = [int if name == "seed" else float for name in axes]
@@ -149,7 +150,11 @@ def _values(name: str, given: Any) -> Sequence[Any]:
 
 
 def _names(rules: Rules, world: World) -> tuple[str, ...]:
-    names = list(rules) if isinstance(rules, Mapping) else lineup.expanded(rules, NAMES)
+    names = (
+        list(rules)
+        if isinstance(rules, Mapping)
+        else rule_names.expanded(rules, rule_names.LEARNED)
+    )
     if not (names := [name for name in names if world.feedback == "full" or is_route(name)]):
         raise InputError("none of these rules can run: votes need full feedback. Ask for a route.")
     return tuple(names)

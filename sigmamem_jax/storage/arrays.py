@@ -1,6 +1,7 @@
 """Named arrays in an Orbax checkpoint. jax and Orbax are imported only when one is touched."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,10 +18,16 @@ def write(path: Path, arrays: Arrays) -> None:
     """Host arrays record no device or sharding, so they restore on any. None may be empty."""
     import orbax.checkpoint as ocp
 
+    with os_errors(), ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
+        checkpointer.save(path, arrays)
+
+
+@contextmanager
+def os_errors() -> Iterator[None]:
+    """TensorStore reports a full disk as a ValueError."""
     try:
-        with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
-            checkpointer.save(path, arrays)
-    except ValueError as error:  # how TensorStore reports a full disk
+        yield
+    except ValueError as error:
         raise OSError(str(error).split(" [")[0]) from error
 
 

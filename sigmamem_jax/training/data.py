@@ -1,8 +1,7 @@
 """Training events: which are held back, which can teach a choice, and their fingerprint."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Float, Int
@@ -11,7 +10,6 @@ from sigmamem_jax.errors import InputError
 from sigmamem_jax.events import Stream
 from sigmamem_jax.training.settings import Settings
 
-Data = Stream | Iterable[Mapping[str, Any]] | Any  # or anything that `read_events` takes
 Events = Int[np.ndarray, " events"]
 
 _MIN_EVENTS = 4

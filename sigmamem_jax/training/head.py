@@ -11,15 +11,16 @@ import optax
 from jaxtyping import Array, ArrayLike, Float, Int, UInt8
 
 from sigmamem_jax.events import Stream
-from sigmamem_jax.events.readers.reading import as_stream
+from sigmamem_jax.events.readers.reading import Data, as_stream
 from sigmamem_jax.nn import encoder as encoders
 from sigmamem_jax.nn.encoder import Encoder, Identity
 from sigmamem_jax.nn.head import MAX_HORIZON, Head, unit
 from sigmamem_jax.policies import readout, tally
+from sigmamem_jax.progress import Listener, counter
 from sigmamem_jax.storage.snapshots import Folder
 from sigmamem_jax.training import data, head_start, loop
-from sigmamem_jax.training.data import Data, Events, Split
-from sigmamem_jax.training.loop import Progress, Run
+from sigmamem_jax.training.data import Events, Split
+from sigmamem_jax.training.loop import Run
 from sigmamem_jax.training.losses import choice_loss
 from sigmamem_jax.training.parallel import Objective, params_of
 from sigmamem_jax.training.run_folder import RunFolder
@@ -35,19 +36,19 @@ def train_head(
     out: Folder,
     settings: HeadSettings | None = None,
     *,
-    encoder: str | Encoder = "hashed",
+    encoder: str | Encoder | None = None,
     vectors: Float[ArrayLike, "events width"] | None = None,
-    progress: Progress | None = None,
+    progress: Listener | None = None,
 ) -> Run[Head]:
     """Learn φ(x), the decay and the rate, and save the head in `out`. Call it again to resume.
 
     Args:
-        events: a `Stream`, records in the event format, or a `datasets.Dataset` of them.
+        events: a `Stream`, or anything that `read_events` takes.
         out: a folder for the head, its checkpoint, metrics.jsonl and loss.png.
         settings: by default `HeadSettings()`.
         encoder: as in `evaluate`. The head works with this encoder only.
         vectors: your own embedding of each task, used in place of an encoder.
-        progress: called with a stage, the work done, its total and the latest figures.
+        progress: called with a `Progress` at each step.
     """
     stream, settings = as_stream(events), settings or HeadSettings()
     folder = RunFolder(out, settings)
@@ -66,20 +67,13 @@ def train_head(
 
 def embed(
     stream: Stream,
-    encoder: str | Encoder,
+    encoder: str | Encoder | None,
     vectors: Float[ArrayLike, "events width"] | None,
-    progress: Progress | None,
+    progress: Listener | None,
 ) -> tuple[Identity, Float[np.ndarray, "events width"]]:
     if vectors is not None:
-        return encoders.OWN_VECTORS, encoders.checked_vectors(vectors, len(stream))
-    loaded, done = encoders.load_encoder(encoder), 0
-
-    def advance(count: int) -> None:
-        nonlocal done
-        done += count
-        if progress:
-            progress("encode", done, len(stream), {})
-
+        return encoders.OWN_VECTORS, encoders.own_vectors(vectors, len(stream), encoder)
+    loaded, advance = encoders.load_encoder(encoder), counter(progress, "encode", len(stream))
     return encoders.identify(loaded), encoders.encode_tasks(loaded, stream.tasks, advance)
 
 

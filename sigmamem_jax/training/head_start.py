@@ -61,9 +61,7 @@ def _general(
 ) -> GeneralHead:
     """With the directions that the default route would have found in these tasks."""
     width, rank, default = vectors.shape[1], settings.rank - 1, Forecaster()
-    fit = basis.init(width, rank)
-    for first in range(0, len(vectors), basis.LONGEST_WAIT):
-        fit = basis.refit(fit, vectors[first : first + basis.LONGEST_WAIT])
+    fit = basis.fit(vectors, rank)
     components = np.pad(fit.components, ((0, rank), (0, 0)))[:rank]
     whitening = directions.scales(jnp.asarray(basis.variances(fit, rank)), default.whitening)
     head = GeneralHead(encoder, width, groups, settings.rank, settings.seed)

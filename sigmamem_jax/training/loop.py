@@ -12,12 +12,12 @@ import optax
 from jaxtyping import Array, Float
 
 from sigmamem_jax.errors import InputError
+from sigmamem_jax.progress import Listener, Progress, tell
 from sigmamem_jax.training.parallel import Objective, Params, Problem, params_of, with_params
 from sigmamem_jax.training.run_folder import Metrics, RunFolder
 from sigmamem_jax.training.settings import Settings
 
 Model = TypeVar("Model")
-Progress = Callable[[str, int, int, Metrics], None]  # a stage, work done, its total, and figures
 
 _WARM_UP = 0.03
 
@@ -60,15 +60,14 @@ def fit(
     settings: Settings,
     folder: RunFolder,
     finish: Callable[[Any], Model],
-    progress: Progress | None = None,
+    progress: Listener | None = None,
 ) -> Run[Model]:
     """Train, or go on from the checkpoint. `finish` gets the best model, to wrap and save it."""
     objective = Objective(problem, settings.batch)
     params = params_of(problem.model)
     state, history = folder.resume(State(params, _optimiser(settings).init(params), params))
     state, resumed_from = objective.replicate(state), max(len(history) - 1, 0)
-    report = progress or (lambda *_: None)
-    report(stage, resumed_from, settings.steps, {})
+    tell(progress, Progress(stage, resumed_from, settings.steps))
 
     def run() -> Run[Model]:
         best = jax.device_put(jax.device_get(state.best))  # off the mesh
@@ -85,7 +84,7 @@ def fit(
             folder.checkpoint(state, history)
         else:
             folder.log(history[-1])
-        report(stage, step, settings.steps, metrics)
+        tell(progress, Progress(stage, step, settings.steps, metrics))
     folder.publish(history)
     return run()
 

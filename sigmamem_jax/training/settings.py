@@ -40,17 +40,15 @@ class Settings:
             if field.type is int:
                 low, high = _RANGES.get(name, (1, math.inf))
                 checks.count(name, value, int(low), high)
-            elif field.type is float and isinstance(value, int | float):
-                checks.within(name, float(value), *_RANGES.get(name, (0, math.inf)))
             elif field.type is float:
-                raise InputError(f"{name} is {excerpt(value)}. Give a number.")
+                checks.number(name, value, *_RANGES.get(name, (0, math.inf)))
             elif value not in (choices := _CHOICES.get(name, (True, False))):
                 listed = " or ".join(str(choice).lower() for choice in choices)
                 raise InputError(f"{name} is {excerpt(value)}. Give {listed}.")
 
     @classmethod
-    def from_toml(cls, path: str | os.PathLike[str]) -> Self:
-        """From lines such as `steps = 100`. What the file leaves out keeps its default."""
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """From a TOML file with lines such as `steps = 100`. The rest keep their defaults."""
         return config_files.read(cls, path)
 
 

@@ -13,21 +13,22 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from sigmamem_jax.evaluation import judging
 from sigmamem_jax.events import Stream
-from sigmamem_jax.events.readers.reading import as_stream
+from sigmamem_jax.events.readers.reading import Data, as_stream
 from sigmamem_jax.kernels.precision import contract
 from sigmamem_jax.nn import judge as judges
 from sigmamem_jax.nn.decoder import Decoder
 from sigmamem_jax.nn.encoder import OWN_VECTORS, Encoder
-from sigmamem_jax.nn.head import Head, load_head
+from sigmamem_jax.nn.head import Head
 from sigmamem_jax.nn.judge import Judge, Rows
 from sigmamem_jax.nn.prompts import Prompt
 from sigmamem_jax.nn.steering import Maps, Steering
 from sigmamem_jax.nn.vector_cache import VectorCache
+from sigmamem_jax.progress import Listener
 from sigmamem_jax.storage.snapshots import Folder
 from sigmamem_jax.training import data, loop
-from sigmamem_jax.training.data import Data, Events
+from sigmamem_jax.training.data import Events
 from sigmamem_jax.training.head import embed, train_head
-from sigmamem_jax.training.loop import Progress, Run
+from sigmamem_jax.training.loop import Run
 from sigmamem_jax.training.losses import choice_loss
 from sigmamem_jax.training.parallel import Loss
 from sigmamem_jax.training.run_folder import RunFolder
@@ -46,7 +47,7 @@ def train_steering(
     head: Head | Folder | None = None,
     encoder: str | Encoder | None = None,
     vectors: Float[ArrayLike, "events width"] | None = None,
-    progress: Progress | None = None,
+    progress: Listener | None = None,
 ) -> Run[Steering]:
     """Learn W and g, and save them in `out` with their head. Call it again to resume.
 
@@ -58,7 +59,7 @@ def train_steering(
         head: a trained head or its folder. Without it, one is first trained into `out`/head.
         encoder: by default the head's, or "hashed".
         vectors: your own embedding of each task, used in place of an encoder.
-        progress: called with a stage, the work done, its total and the latest figures.
+        progress: called with a `Progress` at each step.
     """
     stream, settings = as_stream(events), settings or SteeringSettings()
     judging.require_replies(stream)
@@ -69,14 +70,14 @@ def train_steering(
         same_split = HeadSettings(
             seed=settings.seed, validation=settings.validation, shuffle=settings.shuffle
         )
-        source = {"encoder": encoder or "hashed", "vectors": vectors, "progress": progress}
+        source = {"encoder": encoder, "vectors": vectors, "progress": progress}
         head = train_head(stream, folder.path / "head", same_split, **source).model  # type: ignore[arg-type]
-    head = load_head(head)
+    head = head if isinstance(head, Head) else Head.load(head)
     if vectors is None:
         encoder = head.encoder.load(encoder, "the head")
     else:
         head.encoder.require(OWN_VECTORS, "the head")
-    _, embedded = embed(stream, encoder or "hashed", vectors, progress)
+    _, embedded = embed(stream, encoder, vectors, progress)
     own = [] if vectors is None else [embedded]
     folder.require_same(directions=data.fingerprint(stream, *head.snapshot().arrays.values(), *own))
 

@@ -22,6 +22,7 @@ from sigmamem_jax.events.readers.tables import Table
 from sigmamem_jax.events.stream import Stream
 
 Made = TypeVar("Made")
+Data = Stream | Source
 
 
 def read_events(
@@ -78,7 +79,7 @@ def read_events(
     return replace(gather.numbered(stream), origin=reading.notes.origin())
 
 
-def as_stream(data: Source) -> Stream:
+def as_stream(data: Data) -> Stream:
     return data if isinstance(data, Stream) else read_events(data)
 
 

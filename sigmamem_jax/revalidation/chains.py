@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 # Strengths of priors, in flips: of the pool's rates by time and by use, and of an atom's pace.
-_POOL_PRIOR, _PACE_PRIOR = (1.0, 0.3), 2.0
+_POOL_PRIOR, _PACE_PRIOR = (1.0, 0.1), 2.0
 _STALE_STEPS_PRIOR = 1000.0  # with no return seen
 _FASTEST = 0.5
 
@@ -33,17 +33,10 @@ class Rates(NamedTuple):
 
 
 def after(
-    stale: Float[ArrayLike, "*atoms"],
-    flip: Float[ArrayLike, "*#atoms"],
-    back: Float[ArrayLike, "*#atoms"],
-    steps: int = 1,
+    stale: Float[Array, "*atoms"], flip: Float[Array, "*#atoms"], back: Float[Array, "*#atoms"]
 ) -> Float[Array, "*atoms"]:
-    """The belief so many steps later, with nothing seen meanwhile."""
-    speed = jnp.add(flip, back)
-    moved = flip - speed * stale  # (π − q)(λ + μ), which needs no division when Δ = 1
-    if steps != 1:
-        moved *= jnp.where(speed > 0, (1 - (1 - speed) ** steps) / jnp.maximum(speed, 1e-30), 0)
-    return jnp.add(stale, moved)
+    """The belief a step later, with nothing seen meanwhile."""
+    return stale + (flip - (flip + back) * stale)
 
 
 def bayes(

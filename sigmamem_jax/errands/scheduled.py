@@ -21,7 +21,7 @@ class Held(NamedTuple):
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Errand(Policy):
+class Scheduled(Policy):
     index: ArrayLike = True  # or else check the most doubtful item, whatever it is worth
     gate: ArrayLike = True  # or else spend whenever there is room
     receipts: ArrayLike = True

@@ -1,0 +1,21 @@
+"""Generated parts of the manual. Each stands between <!-- its name --> and <!-- end -->."""
+
+import re
+from pathlib import Path
+
+DOCS = Path(__file__).parent
+
+
+def table(name, header, rows, write):
+    """Print it, and perhaps put it in the manual."""
+    lines = [header, ["---"] * len(header), *rows]
+    text = "".join("| " + " | ".join(map(str, line)) + " |\n" for line in lines)
+    print(text, flush=True)
+    if write:
+        put(name, text)
+
+
+def put(name, text):
+    marked = re.compile(rf"(<!-- {name} -->\n).*?(<!-- end -->)", re.DOTALL)
+    [page] = [page for page in DOCS.glob("*.md") if marked.search(page.read_text("utf-8"))]
+    page.write_text(marked.sub(lambda m: m[1] + text + m[2], page.read_text("utf-8")), "utf-8")
