@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint mutate bench
 
 demo: $(VENV)/.base
 	$(BIN)/sigmamem demo
@@ -15,6 +15,9 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+mutate: $(VENV)/.test
+	$(BIN)/python tests/mutate.py
 
 bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/replay.py

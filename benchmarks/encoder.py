@@ -1,6 +1,5 @@
 """The Flax sentence encoder beside transformers on PyTorch. Needs the `reference` extra."""
 
-
 import measure
 import numpy as np
 import torch

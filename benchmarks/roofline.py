@@ -1,6 +1,5 @@
 """Replay's rate against the machine's two limits."""
 
-
 import numpy as np
 from matplotlib.figure import Figure
 

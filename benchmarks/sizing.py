@@ -1,6 +1,5 @@
 """Calculate, from shapes alone, what a pool needs on any device. Nothing is timed."""
 
-
 import measure
 
 from sigmamem_jax.evaluation import lineup

@@ -1,23 +1,18 @@
 """Top-k eigen-readouts of a whole pool beside batched `eigh`, on a simulated stream's state."""
 
-
 import jax
 import jax.numpy as jnp
 import measure
 import numpy as np
 
 from sigmamem_jax import competence
-from sigmamem_jax.simulation import World, generate
-from sigmamem_jax.simulation.world import KNOBS
+from sigmamem_jax.simulation import World, draw
 
 
 def replayed(peers, rank, task_noise):
     world = World(peers=peers, events=2048, width=rank, task_noise=task_noise)
-    plan, knobs = generate.Plan.of([world], peers, rank), {k: getattr(world, k) for k in KNOBS}
-    pool = generate.pool(plan, knobs, 0)
-    batch, _ = generate.events(plan, knobs, 0, pool, jnp.arange(world.events))
-    directions = batch.tasks.directions(rank)
-    return competence.replay(competence.init(peers, rank), directions, batch.outcomes, 0.999)[0]
+    directions, outcomes, *_ = draw(world, rank=rank)
+    return competence.replay(competence.init(peers, rank), directions, outcomes, 0.999)[0]
 
 
 def compare(state, k, rounds):

@@ -3,7 +3,6 @@
 Needs the `reference` and `bench` extras.
 """
 
-
 import baselines
 import jax
 import jax.numpy as jnp

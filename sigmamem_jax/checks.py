@@ -18,7 +18,9 @@ def count(name: str, value: object, low: int = 1, high: float = math.inf) -> Non
 
 
 def number(name: str, value: object, low: float, high: float, advice: str = "") -> None:
-    if not isinstance(value, Real | np.bool_ | np.ndarray | jax.Array) or getattr(value, "ndim", 0):
+    if not isinstance(value, Real | np.bool_ | np.ndarray | jax.Array) or (
+        hasattr(value, "shape") and value.shape
+    ):
         raise InputError(f"{name} is {excerpt(value)}. Give {_span(low, high)}{advice}.")
     within(name, float(value), low, high, advice)
 

@@ -44,10 +44,12 @@ class Competence(NamedTuple):
 
     @property
     def peers(self) -> int:
+        """How many there are."""
         return self.packed.shape[-1]
 
     @property
     def rank(self) -> int:
+        """The length of a direction."""
         return packing.rank_of(self.packed.shape[-2])
 
 
@@ -118,6 +120,7 @@ def replay(
 
 
 def matrices(state: Competence) -> Float[Array, "peers rank rank"]:
+    """Each peer's M."""
     return _unpack(state.packed)
 
 

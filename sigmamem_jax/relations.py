@@ -26,15 +26,20 @@ MAX_EXACT_PEERS = 12
 
 
 class Relations(NamedTuple):
+    """G."""
+
     matrix: Float[Array, "peers peers"]
 
 
 class Selection(NamedTuple):
+    """The chosen peer's index, and how likely each is to be right."""
+
     peer: Int[Array, ""]  # −1 if none is available
     expectations: Float[Array, " peers"]  # E[y_p]; −1 for a peer that is not available
 
 
 def init(peers: int) -> Relations:
+    """An empty G, for up to 8,192 peers."""
     checks.count("peers", peers)
     if peers > MAX_PEERS:
         raise InputError(

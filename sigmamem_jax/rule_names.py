@@ -4,11 +4,13 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from sigmamem_jax.errors import InputError, excerpt
 
-LEARNED = ("route", "vote", "paper_route", "paper_vote", "majority", "beta")
+DEFAULTS, PUBLISHED = ("route", "vote"), ("paper_route", "paper_vote")
+BASELINES = ("majority", "beta")
+LEARNED = (*DEFAULTS, *PUBLISHED, *BASELINES)
 HINDSIGHT = ("best_fixed", "oracle")
 JUDGED = ("judge", "steered", "steered_with_g", "shuffled")
 CONTROL = "shuffled"  # runs only when it is asked for by name
-PRESETS = {"all": (*LEARNED, *HINDSIGHT), "paper": (*LEARNED[2:], *HINDSIGHT)}
+PRESETS = {"all": (*LEARNED, *HINDSIGHT), "paper": (*PUBLISHED, *BASELINES, *HINDSIGHT)}
 
 MEANINGS = {
     "route": "asks one peer, chosen by the memory",

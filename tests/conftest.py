@@ -67,7 +67,9 @@ def sigmamem(tmp_path, monkeypatch, capsys):
     write_events(from_records(worlds.LOG), "log.jsonl")
 
     def run(line):
-        monkeypatch.setattr(sys, "argv", ["sigmamem", *line.split()])
+        monkeypatch.setattr(
+            sys, "argv", ["sigmamem", *(line.split() if isinstance(line, str) else line)]
+        )
         with pytest.raises(SystemExit) as stop:
             main()
         return stop.value.code, *capsys.readouterr()

@@ -76,8 +76,8 @@ def test_users_text_stays_text(sigmamem, tmp_path):
         ("log.jsonl --decisions no/d.csv", "a folder that exists"),
         ("log.jsonl --vectors pickled.npy", "no .npy file of numbers"),
         ("log.jsonl --vectors log.jsonl", "no .npy file of numbers"),
-        ("log.jsonl --lineage z*", "no peer matches 'z*'"),
-        ("log.jsonl --lineage a,b --lineage [bc]", "'b' is in two lineages"),
+        ("log.jsonl --lineage x=z*", "no peer matches 'z*'"),
+        ("log.jsonl --lineage x=a,b --lineage y=[bc]", "'b' is in two lineages"),
         ("log.jsonl --encoder .", "there is no config.json"),
     ],
 )
@@ -92,7 +92,7 @@ def test_bad_input_gives_one_message_and_status_2(sigmamem, tmp_path, arguments,
 
 
 def test_the_demo_beats_its_best_model_and_exports_what_it_replays(sigmamem):
-    found = json.loads(sigmamem("demo --json --export demo.jsonl")[1])
+    found = json.loads(sigmamem("demo --json --out demo.jsonl")[1])
     assert found["accuracy"]["route"] > found["accuracy"]["best_fixed"] + 0.15
     assert json.loads(sigmamem("evaluate demo.jsonl --json")[1]) == found | {"input": ANY}
     assert "route mostly asked" in sigmamem("demo")[1]

@@ -2,9 +2,15 @@
 
 import re
 import runpy
+import shlex
+import shutil
 from pathlib import Path
 
 import pytest
+import typer
+
+from sigmamem_jax.cli.app import app
+from tests.worlds import LOG, labels_of
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("[kt]*/README.md"))]
@@ -23,6 +29,34 @@ def test_example(code, tmp_path, monkeypatch):
     runpy.run_path("example.py")
 
 
+def command_lines(page):
+    """The arguments of each `sigmamem` command in a shell block, or between backticks."""
+    text = page.read_text("utf-8")
+    blocks = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL))
+    lines = re.findall(r"(?:^|\| )sigmamem (.*)", blocks, re.MULTILINE)
+    lines += re.findall(r"`sigmamem ([a-z ]+ \S+\.jsonl [^`]*)`", text)
+    return [shlex.split(line, comments=True) for line in lines]
+
+
+@pytest.mark.parametrize("page", [*filter(command_lines, PAGES)], ids=lambda page: page.name)
+def test_every_command_parses(page):
+    for words in command_lines(page):
+        command = typer.main.get_command(app)
+        while hasattr(command, "commands"):
+            command = command.commands[words.pop(0)]
+        assert command.make_context("sigmamem", words).args == []
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/commands.md", "docs/heads.md"])
+def test_commands_that_need_no_download_run(page, sigmamem, tmp_path):
+    shutil.copy("log.jsonl", "other.jsonl")
+    rows = (f"{r['task']},{','.join(map(str, labels_of(r).values()))}\n" for r in LOG)
+    (tmp_path / "results.csv").write_text("prompt,a,b,c,d\n" + "".join(rows))
+    for words in command_lines(ROOT / page):
+        code, _, err = sigmamem(words)
+        assert code == 0, (words, err)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links(page):
     for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
@@ -30,4 +64,6 @@ def test_links(page):
         assert target.exists(), path
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings], anchor
+            assert anchor in [
+                re.sub(r"[^\w-]", "", h.lower().replace(" ", "-")) for h in headings
+            ], anchor

@@ -88,7 +88,7 @@ def test_the_summary_matches_counts_made_by_hand():
     for name, right in expected.items():
         assert summary["accuracy"][name] == pytest.approx(right.mean())
         interval = stats.binomtest(right.sum(), 700).proportion_ci(method="wilson")
-        assert summary["interval"][name] == pytest.approx(list(interval))
+        assert [*summary["interval"][name].values()] == pytest.approx(list(interval))
         in_domain = right[np.array(STREAM.domains) == "d2"]
         assert summary["by_domain"]["d2"]["accuracy"][name] == pytest.approx(in_domain.mean())
     paired = stats.ttest_rel(routed * 1.0, expected["best_fixed"] * 1.0).confidence_interval()
@@ -147,9 +147,12 @@ def test_70_000_peers():
         ({"rank": 100_000}, "from 1 to 256"),
         ({"seed": -1}, "seed is -1"),
         ({"budget": 1, "give_up": 0.1}, "Give one"),
-        ({"budget": 1, "rules": "paper"}, "belong to route"),
-        ({"abstain_below": 0.5, "rules": "paper"}, "only route and vote"),
-        ({"lineages": {"a": "x"}, "feedback": "chosen"}, "lineages are for vote"),
+        ({"budget": 1, "rules": "paper"}, "budget is for route"),
+        ({"abstain_below": 0.5, "rules": "paper"}, "abstain_below is for route or vote"),
+        ({"lineages": {"a": "x"}, "feedback": "chosen"}, "lineages is for vote"),
+        ({"decay": 0.5, "rules": "route"}, "decay is for paper_route"),
+        ({"decay": [0.5, 0.9]}, "Give a number"),
+        ({"vectors": np.ones((700, 8)), "encoder": "hashed"}, "place of an encoder"),
         ({"give_up": 2}, "0.02 for two points"),
         ({"abstain_below": 70}, "0.7 for 70%"),
         ({"lineages": {"z": "x"}}, "'z', which is no peer"),

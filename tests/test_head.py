@@ -11,14 +11,14 @@ import jax
 import numpy as np
 import pytest
 
-from sigmamem_jax import events
-from sigmamem_jax.errors import InputError
+from sigmamem_jax import SigmaMem, events
+from sigmamem_jax.errors import DivergedError, InputError
 from sigmamem_jax.evaluation import evaluate
 from sigmamem_jax.nn import load_encoder
 from sigmamem_jax.nn.encoder import OWN_VECTORS
 from sigmamem_jax.nn.head import Head
 from sigmamem_jax.storage import snapshots
-from sigmamem_jax.training import Diverged, HeadSettings, data, run_folder, train_head
+from sigmamem_jax.training import HeadSettings, data, run_folder, train_head
 from sigmamem_jax.training.head import HeadProblem, window_loss
 from sigmamem_jax.training.losses import choice_loss
 from tests import worlds
@@ -144,7 +144,7 @@ def test_a_loss_that_is_not_finite_leaves_the_last_checkpoint(tmp_path, monkeypa
                 vectors=w.vectors * (np.nan if 105 in drawn else 1)
             ),
         )
-        with pytest.raises(Diverged, match="not finite at step 105"):
+        with pytest.raises(DivergedError, match="not finite at step 105"):
             train(tmp_path)
     stored = snapshots.load(tmp_path / "checkpoint", run_folder.FORMAT)
     assert stored.details["history"][-1]["step"] == 100
@@ -225,7 +225,7 @@ def test_a_dataset_reads_as_its_records():
     [
         ("step = 3", "no setting 'step'"),
         ("steps = -1", "steps is -1"),
-        ("learning_rate = 'fast'", "Give a number"),
+        ("learning_rate = 'fast'", "Give a finite number"),
         ("form = 'mlp'", "general or centroids"),
         ("steps: 3", "no TOML config"),
     ],
@@ -260,3 +260,20 @@ def test_version_1_of_a_head_and_of_a_checkpoint_still_open(tmp_path):
     run = train_head(worlds.stream(chances, domains), out, settings, vectors=np.eye(4)[domains])
     assert run.resumed_from == 10
     np.testing.assert_array_equal(run.model.projection[...], stored.projection[...])
+
+
+def test_a_colleague_can_see_what_a_head_is(trained, sigmamem, tmp_path):
+    out, run = trained
+    shutil.copytree(out, tmp_path / "gift/head", ignore=shutil.ignore_patterns("checkpoint"))
+    found = json.loads(sigmamem("inspect gift/head --json")[1])["head"]
+    assert found == run.model.summary() and found["peers"] == 4
+    assert found["best_validation_loss"] == run.summary()["best_validation_loss"]
+    assert "general" in sigmamem("inspect gift/head")[1]
+    assert SigmaMem(["x"], head=tmp_path / "gift/head").summary()["head"] == found
+
+    shutil.copytree(out / "checkpoint", tmp_path / "stopped/checkpoint")
+    for folder, hint in [("gift", "Did you mean"), ("log.jsonl", "unpack"), ("stopped", "again")]:
+        with pytest.raises(InputError, match=hint):
+            Head.load(tmp_path / folder)
+    with pytest.raises(InputError, match="a training run's model"):
+        SigmaMem(["x"], head=run)

@@ -1,5 +1,6 @@
 """The live memory against `evaluate`, and against the inputs that broke similar tools."""
 
+import json
 import math
 import threading
 
@@ -7,7 +8,7 @@ import jax
 import numpy as np
 import pytest
 
-from sigmamem_jax import SigmaMem, events, relations
+from sigmamem_jax import SigmaMem, errors, events, relations
 from sigmamem_jax.errors import InputError
 from sigmamem_jax.evaluation import evaluate
 from sigmamem_jax.online import warm_start
@@ -43,7 +44,7 @@ def test_with_full_feedback_it_decides_as_evaluate_does():
     routes, votes, found = [], [], np.full((300, 4), np.nan)
     for t, record in enumerate(records):
         routes.append(memory.route(record["task"], available=record["peers"]))
-        votes.append(memory.vote(record["task"], answers_of(record), id=routes[-1].id).answer)
+        votes.append(memory.vote(record["task"], answers_of(record), join=routes[-1].id).answer)
         memory.feedback(routes[-1].id, labels_of(record))
         for peer, estimate in routes[-1].estimates.items():
             found[t, PEERS.index(peer)] = estimate.probability
@@ -98,7 +99,7 @@ def test_a_late_label_enters_at_the_weight_it_would_have_decayed_to():
     for memory in (prompt, late):
         memory.route_many(["other"] * 25)
     late.feedback(waiting.id, {"b": False, "a": True})
-    assert late.records()["a"].labels == pytest.approx(Forecaster().task_decays[0] ** 25)
+    assert late.standings()["a"].evidence == pytest.approx(Forecaster().task_decays[0] ** 25)
     np.testing.assert_allclose(probabilities(late, "first"), probabilities(prompt, "first"), 1e-5)
 
 
@@ -130,8 +131,8 @@ def test_feedback_counts_once_and_a_bad_call_teaches_nothing():
     with pytest.raises(InputError, match="no decision"):
         memory.feedback_many({id: {"b": True}, "nothing": {"a": True}})
     with pytest.raises(InputError, match="would see its labels"):
-        memory.vote("task", {"a": "1"}, id=id)
-    assert [record.labels for record in memory.records().values()] == [1, 0, 0]
+        memory.vote("task", {"a": "1"}, join=id)
+    assert [record.evidence for record in memory.standings().values()] == [1, 0, 0]
 
 
 @pytest.mark.parametrize("ungraded", [None, math.nan])
@@ -140,7 +141,7 @@ def test_partial_credit_counts_and_an_ungraded_label_does_not(ungraded):
     for t in range(40):
         memory.feedback(memory.route(f"task {t}").id, {"a": True, "b": ungraded, "c": 0.75})
         without.feedback(without.route(f"task {t}").id, {"a": True, "c": 0.75})
-    assert [r.accuracy for r in memory.records().values()] == [1, None, pytest.approx(0.75)]
+    assert [r.accuracy for r in memory.standings().values()] == [1, None, pytest.approx(0.75)]
     assert dict(memory.explain("task")) == dict(without.explain("task"))
 
 
@@ -162,8 +163,8 @@ def test_answers_are_grouped(answers, answer, supporters):
 @pytest.mark.parametrize("feedback", ["chosen", "full"])
 def test_only_available_peers_are_chosen_and_an_empty_memory_tries_each(feedback):
     memory = taught(feedback=feedback)
-    assert memory.route("task", k=5).peers[0] == "a"
-    assert sorted(memory.route("task", available=["c", "b"], k=5).peers) == ["b", "c"]
+    assert memory.route("task", top=5).peers[0] == "a"
+    assert sorted(memory.route("task", available=["c", "b"], top=5).peers) == ["b", "c"]
     with pytest.raises(InputError, match="no peer is available"):
         memory.route("task", available=[])
     decisions = SigmaMem(THREE, feedback=feedback).route_many([""] * 20)
@@ -176,7 +177,7 @@ def test_neither_the_order_of_peers_nor_batching_nor_looking_changes_anything():
     plain, watched = taught(feedback="chosen", count=2), taught(THREE[::-1], 2, "chosen")
     found = []
     for task in tasks:
-        preview, _, _ = watched.explain(task), watched.records(), watched.profile("b")
+        preview, _, _ = watched.explain(task), watched.standings(), watched.profile("b")
         found.append(watched.route(task))
         assert preview["b"].probability == pytest.approx(found[-1].estimates["b"].probability)
     assert found == plain.route_many(tasks)
@@ -221,7 +222,7 @@ def test_a_peer_unseen_for_a_million_events_has_a_finite_score():
 def test_peers_come_and_go_without_compiling_and_inherit_nothing():
     memory, compiled = taught(PEERS), []
     waiting = memory.route("task")
-    memory.records()
+    memory.standings()
 
     def listen(name, *_, **__):
         compiled.extend([name] * ("jaxpr_to_mlir" in name))
@@ -239,11 +240,61 @@ def test_peers_come_and_go_without_compiling_and_inherit_nothing():
         assert compiled
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
-    records = memory.records()
+    records = memory.standings()
     assert records["a"] == records["e"] == (None, 0, None, None)
     assert records["z"].accuracy == pytest.approx(1 / 61, rel=0.01)
     with pytest.raises(InputError, match="joined after"):
-        memory.feedback(waiting.id, {"a": True})
+        memory.feedback(waiting.id, {"e": True})
+
+
+def test_feedback_for_a_peer_that_has_left_is_passed_over(tmp_path):
+    memory = SigmaMem(PEERS, feedback="full")
+    before = memory.route("one")
+    memory.remove_peer("a")
+    after = memory.route("two")
+    memory.save(tmp_path)
+    memory = SigmaMem.load(tmp_path)
+    with pytest.raises(InputError, match="no peer 'a'"):
+        memory.feedback(after.id, {"a": True})
+    memory.add_peer("a")
+    labels = {before.id: {"a": True, "b": True}}
+    assert memory.feedback_many(labels, costs={after.id: {"c": 2}}) == 1
+    found = memory.standings()
+    assert (found["a"].evidence, found["b"].accuracy, found["c"].cost) == (0, 1, 2)
+
+
+def test_a_budget_and_a_cost_can_change_after_learning():
+    log = worlds.records(worlds.steady(1024, [0.5, 0.5, 0.5, 0.9]), costs=[1, 1, 1, 10])
+    memory = SigmaMem(feedback="full")
+    memory.learn(log)
+    assert memory.standings()["d"].cost == 10 and memory.route("d0w1").peer == "d"
+
+    def share():
+        return [made.peer for made in memory.route_many(["d0w1"] * 400)].count("d") / 400
+
+    memory.set_budget(np.float32(4))
+    assert 0.2 < share() <= 1 / 3 and memory.summary()["balance"] > 0
+    memory.update_peer("d", cost=1)
+    assert share() == 1
+    with pytest.raises(InputError, match="Give one"):
+        memory.set_budget(1, give_up=0.1)
+    with pytest.raises(AttributeError):
+        memory.budget = 1
+    assert json.loads(json.dumps(memory.summary()))["settings"]["budget"] == 4
+
+
+def test_a_service_can_tell_its_errors_apart(tmp_path):
+    memory = SigmaMem(THREE)
+    with pytest.raises(errors.NoPeerError):
+        memory.route("task", available=[])
+    with pytest.raises(errors.UnknownDecisionError):
+        memory.feedback("1-abc", {"a": True})
+    with pytest.raises(errors.NotSavedError):
+        SigmaMem.load(tmp_path)
+    memory.save(tmp_path)
+    SigmaMem.load(tmp_path).save(tmp_path)
+    with pytest.raises(errors.ConflictError):
+        memory.save(tmp_path)
 
 
 def test_outgrowing_the_capacity_keeps_every_record():
@@ -275,7 +326,7 @@ def test_threads_lose_no_label():
     for thread in threads:
         thread.join()
     expected = np.sum(Forecaster().task_decays[0] ** np.arange(300))
-    assert sum(r.labels for r in memory.records().values()) == pytest.approx(expected, abs=0.05)
+    assert sum(r.evidence for r in memory.standings().values()) == pytest.approx(expected, abs=0.05)
     assert (memory.events, memory.pending) == (300, [])
 
 

@@ -46,4 +46,4 @@ def test_it_learns_the_specialists_across_a_restart(tmp_path, monkeypatch, capsy
         server.shutdown()
     right = [json.loads(line)["right"] for line in capsys.readouterr().out.splitlines()]
     assert len(right) == 300 and np.mean(right[150:]) > 0.9
-    assert SigmaMem.load(store).records()["down"].labels == 0
+    assert SigmaMem.load(store).standings()["down"].evidence == 0

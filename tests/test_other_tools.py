@@ -214,5 +214,8 @@ def test_the_commands_say_what_they_read_and_convert_loses_nothing(sigmamem, tmp
         == shuffled["accuracy"]
     )
     assert sigmamem("convert log.jsonl")[1] == (tmp_path / "log.jsonl").read_text()
-    assert json.loads(sigmamem("learn store wide.csv --peers a,b,c,d --json")[1])["learned"] == 100
+    assert (
+        json.loads(sigmamem("learn store wide.csv --peer-columns a,b,c,d --json")[1])["learned"]
+        == 100
+    )
     assert "no table has a column 'q'" in sigmamem("convert wide.csv --column task=q")[2]

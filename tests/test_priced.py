@@ -62,7 +62,7 @@ def test_the_live_memory_buys_what_a_replay_buys_across_a_restart(feedback, tmp_
     for t, record in enumerate(RECORDS[:100]):
         made, labels = memory.route(record["task"]), worlds.labels_of(record)
         if feedback == "full":
-            memory.vote(record["task"], worlds.answers_of(record), id=made.id)
+            memory.vote(record["task"], worlds.answers_of(record), join=made.id)
         worth = memory.worth_grading(made.id)
         if t == 50:
             memory.save(tmp_path)

@@ -12,7 +12,7 @@ import pytest
 from sigmamem_jax import revalidation as rv
 from sigmamem_jax.errands import World, baselines, compare, episode, worlds
 from sigmamem_jax.errands.scheduled import Scheduled
-from sigmamem_jax.revalidation import admission, beliefs, chains, index
+from sigmamem_jax.revalidation import admission, beliefs, chains, index, wages
 
 NOTHING = np.array([-1])
 LOSS, GAIN = rv.Terms()[:2]
@@ -122,14 +122,14 @@ def test_a_repair_leaves_the_doubt_of_an_item_that_shares_its_atom():
 
 
 def test_the_wage_rises_only_while_the_budget_binds():
-    def wages(cap):
+    def paid(cap):
         def step(held, _):
             return wages.tick(wages.pay(held, 0.2), 0.8, False), wages.wage(held)
 
         return jax.lax.scan(step, wages.init(cap), length=600)[1]
 
-    assert wages(math.inf)[-1] == wages(30)[-1] == pytest.approx(0.8 / 1.2, abs=0.01)
-    assert wages(12)[-1] > 2
+    assert paid(math.inf)[-1] == paid(30)[-1] == pytest.approx(0.8 / 1.2, abs=0.01)
+    assert paid(12)[-1] > 2
 
 
 def test_a_lineage_counts_once():

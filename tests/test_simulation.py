@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from sigmamem_jax import competence
 from sigmamem_jax.errors import InputError
 from sigmamem_jax.policies.rule import Decisions, Rule
-from sigmamem_jax.simulation import Simulation, World, generate, run, simulate, sizing
+from sigmamem_jax.simulation import Simulation, World, draw, generate, run, simulate, sizing
 from sigmamem_jax.simulation.world import KNOBS
 
 SMALL = World(peers=7, events=700, domains=3, shifts=[400], churn=0.3, graded=0.8, noise=0.05)
@@ -109,7 +110,21 @@ def test_a_sweep_gives_what_its_runs_give_alone():
         alone = simulate(SMALL.changed(noise=noise), **PAPER, decay=decay, seed=seed)
         for name, regret in alone.regret.items():
             assert swept.regret[name][i] == pytest.approx(regret[0], rel=1e-3)
-    assert len(swept.summary()["results"]) == len(swept.plot().axes) / 2 == 4
+        assert swept.accuracy["best_fixed"][i] == alone.accuracy["best_fixed"][0]
+    row = next(row for row in swept.rows() if row.items() >= swept.runs[5].items())
+    assert (row["rule"], row["regret"]) == ("paper_route", swept.regret["paper_route"][5])
+    assert "decay = 0.99, noise = 0.3: paper_route=" in repr(swept)
+    assert swept.plot()._repr_png_().startswith(b"\x89PNG")
+    assert len(swept.summary()["results"]) == (len(swept.plot().axes) - 1) / 2 == 4
+
+
+def test_drawn_events_are_those_that_are_simulated():
+    drawn = draw(SMALL, rank=4, seed=1)
+    _, scores = competence.replay(competence.init(7, 4), drawn.directions, drawn.outcomes, 0.877)
+    chosen = jnp.where(drawn.present, scores, -jnp.inf).argmax(axis=1)
+    found = simulate(SMALL, **PAPER, seed=1).accuracy["paper_route"]
+    assert found == pytest.approx([np.asarray(drawn.right)[range(700), chosen].mean()], abs=0.005)
+    np.testing.assert_array_equal(draw(SMALL, rank=4, seed=1, start=690).right, drawn.right[690:])
 
 
 @jax.tree_util.register_dataclass
@@ -199,9 +214,10 @@ def test_the_command_reads_a_file_and_writes_its_figures(sigmamem, tmp_path):
         ("--set peer=3", "no setting 'peer'"),
         ("--set shifts=5", "Give a list"),
         ("--set shifts=[20000]", "from 1 to 9,999"),
-        ("--sweep peers=1,2", "no setting 'peers'"),
+        ("--sweep peers=1,2", "'peers' cannot be swept"),
         ("--sweep decay=0.5,2", "decay is 2"),
-        ("--rules route --decay 0.5", "belongs to the published rules"),
+        ("--rules route --decay 0.5", "decay is for paper_route"),
+        ("--decay 0.5 --sweep decay=0.9", "both given and swept"),
         ("chosen --rules vote", "votes need full feedback"),
         ("--devices 99", "devices is 99"),
         ("--processes 2", "Give those three"),

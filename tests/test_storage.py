@@ -32,7 +32,7 @@ def play(memory, records):
     made, waiting = [], memory.pending
     for record in records:
         route = memory.route(record["task"])
-        made += [route, memory.vote(record["task"], answers_of(record), id=route.id)]
+        made += [route, memory.vote(record["task"], answers_of(record), join=route.id)]
         waiting.append(route.id)
         if len(waiting) > 3:
             id = waiting.pop(0)
@@ -213,7 +213,7 @@ def test_a_store_opens_on_another_number_of_devices(store):
 def test_version_1_still_opens(tmp_path):
     memory = SigmaMem.load(shutil.copytree(FIXTURES / "memory-v1", tmp_path / "store"))
     assert memory.pending == ["38-610840a6", "39-9ef8986c"]
-    assert (memory.settings.budget, memory.records()["b"].lineage) == (3, "x")
+    assert (memory.settings.budget, memory.standings()["b"].lineage) == (3, "x")
     memory.feedback("38-610840a6", {"a": True})
     made = memory.route(np.eye(4)[0])
     assert (made.id, made.peer) == ("40-4fc19cad", "b")

@@ -20,17 +20,26 @@ def test_the_commands_do_what_the_object_does(sigmamem):
     memory = SigmaMem(feedback="full")
     memory.learn(worlds.LOG)
     assert run("learn store log.jsonl --feedback full")["learned"] == 100
-    routed, expected = run("route store d2w1 --top 2"), memory.route("d2w1", k=2)
+    routed, expected = run("route store d2w1 --top 2"), memory.route("d2w1", top=2)
     assert (routed["id"], *routed["peers"]) == (expected.id, *expected.peers)
-    voted = run(f"vote store d2w1 a=1 b=2 c=2.0 --id {expected.id}")
-    assert voted["answer"] == memory.vote("d2w1", {"a": 1, "b": 2, "c": 2}, id=expected.id).answer
+    assert routed["confidence"] == expected.confidence
+    assert run("inspect store --pending")["ids"] == [expected.id]
+    voted = run(f"vote store d2w1 a=1 b=2 c=2.0 --join {expected.id}")
+    assert voted["answer"] == memory.vote("d2w1", {"a": 1, "b": 2, "c": 2}, join=expected.id).answer
     assert run(f"feedback store {expected.id} a=no b=0.5 c=null")["new_labels"] == 2
     memory.feedback(expected.id, {"a": False, "b": 0.5})
-    assert run("inspect store --task d2w1")["a"]["score"] == memory.explain("d2w1")["a"].score
-    assert run("inspect store b")["accuracy"] == memory.records()["b"].accuracy
-    changed = run("peers store --remove a --rename b=z --add e --cost e=3")["peers"]
+    assert (
+        run("inspect store --task d2w1")["estimates"]["a"] == memory.explain("d2w1")["a"].summary()
+    )
+    assert run("inspect store b")["accuracy"] == memory.standings()["b"].accuracy
+    changed = run("peers store --remove a --rename b=z --add e --cost e=3 --lineage x=c,e")[
+        "by_peer"
+    ]
     assert list(changed) == ["c", "d", "e", "z"] and changed["e"]["cost"] == 3
-    assert run("peers store")["peers"] == changed
+    assert run("peers store")["by_peer"] == changed
+    assert [one["lineage"] for one in changed.values()] == ["x", None, "x", None]
+    assert run("budget store 2")["settings"]["budget"] == 2
+    assert run("budget store none")["settings"]["budget"] is None
 
 
 def test_names_and_tasks_stay_text_in_the_terminal(sigmamem):
@@ -44,6 +53,8 @@ def test_names_and_tasks_stay_text_in_the_terminal(sigmamem):
     ("line", "message"),
     [
         ("route nowhere task", "no memory is saved there"),
+        ("peers nowhere --add a", "no memory is saved there"),
+        ("budget store 1 --give-up 0.1", "both given"),
         ("init store a", "a store there already"),
         ("feedback store 7-00 a=true", "no decision '7-00'"),
         ("feedback store 7-00 a=maybe", "the label of 'a' is 'maybe'"),
@@ -78,7 +89,7 @@ def test_two_writers_that_are_killed_lose_no_acknowledged_feedback(tmp_path):
         for writer in writers.values():
             writer.kill()
             writer.communicate()
-    labels = [record.labels for record in SigmaMem.load(tmp_path).records().values()]
+    labels = [record.evidence for record in SigmaMem.load(tmp_path).standings().values()]
     assert labels == pytest.approx([6, 6, 0, 0], abs=0.01)
 
 
@@ -90,3 +101,14 @@ def test_lines_before_a_bad_one_are_answered_and_kept(tmp_path):
     assert done.returncode == 2 and b"standard input, line 4" in done.stderr
     ids = [line.split("\t")[0] for line in done.stdout.decode().splitlines()]
     assert len(ids) == 2 and SigmaMem.load(tmp_path).pending == ids
+
+
+@pytest.mark.slow
+def test_keep_going_answers_every_line(tmp_path):
+    SigmaMem(PEERS).save(tmp_path)
+    lines = b'{"task": "a", "available": []}\n{"task": \n{"task": "b", "k": 2}\n{"task": "c"}\n'
+    command = [*COMMAND, "route", tmp_path, "--keep-going", "--json"]
+    done = subprocess.run(command, input=lines, capture_output=True)
+    down, cut, unknown, good = map(json.loads, done.stdout.splitlines())
+    assert down["kind"] == "NoPeerError" and "line 2" in cut["error"] and "'k'" in unknown["error"]
+    assert done.returncode == 2 and SigmaMem.load(tmp_path).pending == [good["id"]]

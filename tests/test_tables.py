@@ -122,12 +122,21 @@ def test_every_container_gives_the_same_events(shape, tmp_path, monkeypatch):
     assert asked == [("owner/log", "v2")]
 
 
-@pytest.mark.parametrize("pattern", ["{peer}.csv", "{peer}/{part}.csv", "{part}/{peer}.csv"])
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "{peer}.csv",
+        "{peer}/{part}.csv",
+        "{part}/{peer}.csv",
+        "{peer}_{part}.csv",
+        "run-{part}-{peer}.csv",
+    ],
+)
 @pytest.mark.parametrize("ids", ["none", "shared", "row numbers"])
 def test_a_file_or_folder_for_each_model_is_joined_on_the_task(pattern, ids, tmp_path):
     rng = random.Random(0)
     log = {f"task number {t}": {p: rng.randint(0, 1) for p in ("a", "b.1", "c")} for t in range(12)}
-    parts = {"x": list(log)[:6], "y": list(log)[6:]} if "part" in pattern else {"": list(log)}
+    parts = {"x": list(log)[:6], "y_pro": list(log)[6:]} if "part" in pattern else {"": list(log)}
     for peer in ("a", "b.1", "c"):
         for part, tasks in parts.items():
             order = rng.sample(tasks, len(tasks))
@@ -202,7 +211,7 @@ def test_answers_are_graded_and_other_columns_are_no_peers(content, gold, tmp_pa
             {"columns": {"task": "q", "peer": "who", "correct": "ok"}},
             [1, 0],
         ),
-        ("task,a,best\nx y,1,0", None, {"peers": ["a", "b*"]}, [1, 0]),
+        ("task,a,best\nx y,1,0", None, {"peer_columns": ["a", "b*"]}, [1, 0]),
     ],
     ids=range(8),
 )

@@ -14,6 +14,7 @@ import urllib.request
 from pathlib import Path
 
 from sigmamem_jax import SigmaMem
+from sigmamem_jax.errors import NotSavedError
 
 
 def ask(url, model, task):
@@ -38,13 +39,16 @@ def main():
     args = parser.parse_args()
     urls = dict(endpoint.split("=", 1) for endpoint in args.endpoints)
 
-    memory = SigmaMem.load(args.store) if args.store.exists() else SigmaMem()
+    try:
+        memory = SigmaMem.load(args.store)
+    except NotSavedError:
+        memory = SigmaMem()
     for name in urls.keys() - set(memory.peers):
         memory.add_peer(name)
     try:
         for line in args.questions.read_text("utf-8").splitlines():
             question = json.loads(line)
-            decision = memory.route(question["task"], available=urls, k=2)
+            decision = memory.route(question["task"], available=urls, top=2)
             for peer in decision.peers:  # the second is a fallback
                 # An outage is not a wrong answer, so it gets no label.
                 if (reply := ask(urls[peer], peer, question["task"])) is not None:

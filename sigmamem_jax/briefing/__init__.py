@@ -1,7 +1,6 @@
-"""An agent's briefing, kept true on a limited budget of checks."""
+"""An agent's briefing, `Revalidator`, and what it takes and answers with."""
 
 from sigmamem_jax.briefing.claims import Admission, Source
 from sigmamem_jax.briefing.items import Check, Entry, Status
-from sigmamem_jax.briefing.revalidator import Revalidator
 
-__all__ = ["Admission", "Check", "Entry", "Revalidator", "Source", "Status"]
+__all__ = ["Admission", "Check", "Entry", "Source", "Status"]

@@ -16,7 +16,7 @@ from sigmamem_jax.briefing.items import Check, Entry, Status
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.online import Vote
 from sigmamem_jax.revalidation import Terms, admission, scheduler
-from sigmamem_jax.storage import snapshots
+from sigmamem_jax.storage import formats, snapshots
 from sigmamem_jax.storage.keeper import Keeper
 from sigmamem_jax.storage.snapshots import Folder, Snapshot
 
@@ -37,6 +37,8 @@ class Revalidator:
         min_confidence: that `admit` asks of any other claim.
     """
 
+    __slots__ = ("__weakref__", "_desk", "_keeper", "_lock")
+
     def __init__(
         self,
         budget: float | None = None,
@@ -49,7 +51,7 @@ class Revalidator:
         cap = None if budget is None else float(budget)
         settings = Settings(cap, float(drift), names("trusted", trusted), float(min_confidence))
         self._start(
-            Desk(settings, Board.empty(settings.cap, settings.drift)), Keeper(saving.FORMAT)
+            Desk(settings, Board.empty(settings.cap, settings.drift)), Keeper(formats.BRIEFING)
         )
 
     def _start(self, desk: Desk, keeper: Keeper) -> None:
@@ -237,7 +239,7 @@ class Revalidator:
     @classmethod
     def load(cls, path: Folder) -> Self:
         """The briefing saved there."""
-        loaded, keeper = cls.__new__(cls), Keeper(saving.FORMAT)
+        loaded, keeper = cls.__new__(cls), Keeper(formats.BRIEFING)
         loaded._start(saving.restore(keeper.load(path)), keeper)
         return loaded
 

@@ -9,9 +9,7 @@ from sigmamem_jax.briefing.desk import Desk, Settings
 from sigmamem_jax.briefing.items import Check, Entry, Item
 from sigmamem_jax.revalidation import Terms
 from sigmamem_jax.storage import arrays
-from sigmamem_jax.storage.snapshots import Format, Snapshot
-
-FORMAT = Format("briefing", 1)
+from sigmamem_jax.storage.snapshots import Snapshot
 
 
 def snapshot(desk: Desk) -> Snapshot:

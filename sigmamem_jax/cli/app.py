@@ -35,6 +35,7 @@ for _command in (
     decide.vote,
     decide.feedback,
     store.peers,
+    store.budget,
     inspect.inspect,
 ):
     app.command(rich_help_panel="A live memory in a store folder")(_command)

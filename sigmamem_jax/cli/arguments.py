@@ -2,7 +2,8 @@
 
 import fnmatch
 import os
-from collections.abc import Sequence
+import tomllib
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +18,17 @@ def feedback(text: str) -> Any:
         return text
 
 
+def names(texts: Sequence[str], whole: Collection[str] = ()) -> list[str]:
+    """From texts with commas. One that is in `whole` is a name, commas and all."""
+    parts = (part for text in texts for part in ([text] if text in whole else text.split(",")))
+    return [part if part in whole else part.strip() for part in parts if part.strip()]
+
+
 def lineages(groups: Sequence[str], peers: Sequence[str]) -> dict[str, str]:
-    """Peer → lineage, from lists of names or patterns such as `llama-*,vicuna`."""
+    """Peer → lineage, from `NAME=PEERS` with names or patterns, as in `llama=llama-*,vicuna`."""
     found: dict[str, str] = {}
-    for group in groups:
-        for pattern in map(str.strip, group.split(",")):
+    for lineage, members in pairs("--lineage", groups).items():
+        for pattern in names([members], peers):
             matched = [pattern] if pattern in peers else fnmatch.filter(peers, pattern)
             if not matched:
                 raise InputError(
@@ -29,9 +36,33 @@ def lineages(groups: Sequence[str], peers: Sequence[str]) -> dict[str, str]:
                     f"The peers are {excerpt(list(peers), 400)}."
                 )
             for peer in matched:
-                if found.setdefault(peer, group) != group:
+                if found.setdefault(peer, lineage) != lineage:
                     raise InputError(f"--lineage: {excerpt(peer)} is in two lineages. Join them.")
     return found
+
+
+def settings(texts: Sequence[str]) -> dict[str, Any]:
+    return {name: value(text) for name, text in pairs("--set", texts).items()}
+
+
+def value(text: str) -> Any:
+    """As TOML would read it, or else as text."""
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except (ValueError, RecursionError):
+        if text.isidentifier():
+            return text
+        raise InputError(
+            f"{excerpt(text)} is no value. Write one as 0.5, 1000 or [1, 2]."
+        ) from None
+
+
+def limit(what: str, text: str) -> float | None:
+    """A number, or None for `none`."""
+    try:
+        return None if text == "none" else float(text)
+    except ValueError:
+        raise InputError(f"{what} is {excerpt(text)}. Give a number, or none.") from None
 
 
 def pairs(what: str, texts: Sequence[str]) -> dict[str, str]:
@@ -53,11 +84,6 @@ def numbers(what: str, texts: Sequence[str]) -> dict[str, float]:
         raise
     except ValueError as error:
         raise InputError(f"{what}: {error}. Write a number, as in small=0.002.") from None
-
-
-def check_one_source(encoder: str | None, vectors: Path | None) -> None:
-    if vectors and encoder:
-        raise InputError("--vectors takes the place of --encoder. Give one of them.")
 
 
 def vectors(path: Path, events: int) -> Any:

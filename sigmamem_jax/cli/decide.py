@@ -1,12 +1,10 @@
 """`sigmamem route`, `vote` and `feedback`, on one request or on JSON lines from standard input."""
 
-from collections.abc import Mapping
-from itertools import islice
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from sigmamem_jax.cli import arguments, portraits, requests
+from sigmamem_jax.cli import arguments, requests, runtime
 from sigmamem_jax.cli.options import AsJson, Encoder, Store
 from sigmamem_jax.cli.requests import Request, field
 from sigmamem_jax.errors import InputError, excerpt
@@ -17,18 +15,20 @@ if TYPE_CHECKING:
 
 Task = Annotated[str | None, Argument(metavar="TASK", help="Its text. Omit it to read lines.")]
 
-_EXPLAINED = 32  # peers in a reply
-_WORDS = dict.fromkeys(("true", "right", "yes"), 1.0) | dict.fromkeys(("false", "wrong", "no"), 0.0)
+KeepGoing = Annotated[
+    bool, Option("--keep-going", help="Answer a bad line with its error, and read on.")
+]
 
 
 def route(
     store: Store,
     task: Task = None,
     available: Annotated[
-        list[str] | None, Option(metavar="PEER", help="Choose among these. Repeatable.")
+        list[str] | None, Option(metavar="PEERS", help="Choose among these, with commas.")
     ] = None,
-    top: Annotated[int, Option(metavar="K", help="How many peers to ask.")] = 1,
+    top: Annotated[int, Option(metavar="N", help="How many peers to ask.")] = 1,
     encoder: Encoder = None,
+    keep_going: KeepGoing = False,
     as_json: AsJson = False,
 ) -> None:
     """Choose whom to ask. Prints the decision's id and the peer.
@@ -37,25 +37,25 @@ def route(
     """
 
     def handle(memory: "SigmaMem", request: Request) -> dict[str, Any]:
-        among, k = request.get("available", available or None), request.get("top", top)
-        made = memory.route(field(request, "task", "vector"), available=among, k=k)
-        shown = dict.fromkeys([*made.peers, *islice(made.estimates, _EXPLAINED)])
-        reply = {"id": made.id, "peer": made.peer, "peers": made.peers}
-        return reply | {"estimates": portraits.estimates({p: made.estimates[p] for p in shown})}
+        requests.allow(request, "task", "vector", "available", "top")
+        usual = arguments.names(available, memory.peers) if available else None
+        among, count = request.get("available", usual), request.get("top", top)
+        return memory.route(field(request, "task", "vector"), available=among, top=count).summary()
 
     def show(reply: dict[str, Any]) -> str:
         return "\t".join(map(printable, [reply["id"], *reply["peers"]]))
 
     request = None if task is None else {"task": task}
-    requests.serve(store, request, handle, None if as_json else show, encoder)
+    requests.serve(store, request, handle, None if as_json else show, keep_going, encoder)
 
 
 def vote(
     store: Store,
     task: Task = None,
     answers: Annotated[list[str] | None, Argument(metavar="PEER=ANSWER...")] = None,
-    id: Annotated[str | None, Option("--id", metavar="ID", help="A route to join.")] = None,
+    join: Annotated[str | None, Option(metavar="ID", help="Of a route on the same task.")] = None,
     encoder: Encoder = None,
+    keep_going: KeepGoing = False,
     as_json: AsJson = False,
 ) -> None:
     """Choose among the peers' answers. Prints the decision's id and the answer.
@@ -64,18 +64,18 @@ def vote(
     """
 
     def handle(memory: "SigmaMem", request: Request) -> dict[str, Any]:
+        requests.allow(request, "task", "vector", "answers", "join")
         task, answers = field(request, "task", "vector"), field(request, "answers")
-        made = memory.vote(task, answers, id=request.get("join"))
-        return {name: getattr(made, name) for name in ("id", "answer", "confidence", "supporters")}
+        return memory.vote(task, answers, join=request.get("join")).summary()
 
     def show(reply: dict[str, Any]) -> str:
         return f"{reply['id']}\t{printable(reply['answer'] or '')}"
 
-    if (task is None and id) or (task is not None and not answers):
+    if (task is None and join) or (task is not None and not answers):
         raise InputError('give a task and its answers, as in: vote STORE "17 * 23?" small=381.')
     given = arguments.pairs("an answer", answers or [])
-    request = None if task is None else {"task": task, "answers": given, "join": id}
-    requests.serve(store, request, handle, None if as_json else show, encoder)
+    request = None if task is None else {"task": task, "answers": given, "join": join}
+    requests.serve(store, request, handle, None if as_json else show, keep_going, encoder)
 
 
 def feedback(
@@ -87,6 +87,7 @@ def feedback(
     cost: Annotated[
         list[str] | None, Option(metavar="PEER=COST", help="What it really cost. Repeatable.")
     ] = None,
+    keep_going: KeepGoing = False,
     as_json: AsJson = False,
 ) -> None:
     """Grade a decision. Once its line is printed, the feedback is on the disk.
@@ -95,6 +96,7 @@ def feedback(
     """
 
     def handle(memory: "SigmaMem", request: Request) -> dict[str, Any]:
+        requests.allow(request, "id", "labels", "costs")
         id = field(request, "id")
         new = memory.feedback(id, field(request, "labels"), costs=request.get("costs"))
         return {"id": id, "new_labels": new}
@@ -106,23 +108,23 @@ def feedback(
         raise InputError(
             "give a decision's id and its labels, as in: feedback STORE ID small=true."
         )
-    given = _labels(arguments.pairs("a label", labels or []))
+    runtime.prepare()
+    given = {
+        peer: _label(peer, text) for peer, text in arguments.pairs("a label", labels or []).items()
+    }
     costs = arguments.numbers("--cost", cost or [])
     request = None if id is None else {"id": id, "labels": given, "costs": costs}
-    requests.serve(store, request, handle, None if as_json else show)
+    requests.serve(store, request, handle, None if as_json else show, keep_going)
 
 
-def _labels(texts: Mapping[str, str]) -> dict[str, float | None]:
-    labels: dict[str, float | None] = {}
-    for peer, text in texts.items():
-        word = text.strip().lower()
-        try:
-            labels[peer] = (
-                None if word == "null" else _WORDS[word] if word in _WORDS else float(word)
-            )
-        except ValueError:
-            raise InputError(
-                f"the label of {excerpt(peer)} is {excerpt(text)}. Write true, false, partial "
-                "credit from 0 to 1, or null for not graded."
-            ) from None
-    return labels
+def _label(peer: str, text: str) -> float:
+    """As a table's cell would be read."""
+    from sigmamem_jax.events.readers import cells
+
+    try:
+        return cells.label(text, None)
+    except InputError:
+        raise InputError(
+            f"the label of {excerpt(peer)} is {excerpt(text)}. Write true, false, partial credit "
+            "from 0 to 1, or null for not graded."
+        ) from None

@@ -9,36 +9,37 @@ from rich.table import Table
 from typer import Option
 
 from sigmamem_jax.cli import arguments, runtime, tables, terminal
+from sigmamem_jax.cli.options import AsJson
 
 
 def demo(
-    export: Annotated[
+    out: Annotated[
         Path | None, Option(metavar="OUT.jsonl", help="Also write the events, to try evaluate on.")
     ] = None,
-    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Replay a small bundled stream of real models' answers. Needs no network."""
-    arguments.check_outputs([export], [])
+    arguments.check_outputs([out], [])
     runtime.prepare()
     from sigmamem_jax import evaluation, events
 
     stream = events.demo_stream()
-    if export:
-        events.write_events(stream, export)
+    if out:
+        events.write_events(stream, out)
     with terminal.progress() as progress:
         result = evaluation.evaluate(stream, progress=progress)
     if as_json:
         print(json.dumps(result.summary()))
         return
-    out = terminal.console()
-    out.print(
+    console = terminal.console()
+    console.print(
         "Four small open models answered generated tasks, and a program graded them. The memory "
         "starts empty, reads each task's text, and learns whom to ask. Costs are in GFLOPs.\n"
     )
-    tables.print_summary(out, result.summary())
-    out.print()
-    out.print(_favourites(stream.domains, result.choices("route")))
-    out.print("\nNext: sigmamem demo --export demo.jsonl, then sigmamem evaluate demo.jsonl")
+    tables.print_summary(console, result.summary())
+    console.print()
+    console.print(_favourites(stream.domains, result.choices("route")))
+    console.print("\nNext: sigmamem demo --out demo.jsonl, then sigmamem evaluate demo.jsonl")
 
 
 def _favourites(domains: list[str | None], routes: list[str | None]) -> Table:

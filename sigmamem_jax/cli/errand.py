@@ -9,9 +9,9 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from sigmamem_jax.cli import runtime, tables, terminal
+from sigmamem_jax.cli import arguments, runtime, tables, terminal
 from sigmamem_jax.cli.options import AsJson
-from sigmamem_jax.errors import InputError, excerpt
+from sigmamem_jax.errors import InputError
 from sigmamem_jax.texts import printable
 
 app = typer.Typer(no_args_is_help=True, help="Decide which remembered facts to check again.")
@@ -39,7 +39,8 @@ def simulate(
     as_json: AsJson = False,
 ) -> None:
     """Compare ways to keep a drifting briefing true, for a scripted agent."""
-    amounts = [_budget(text.strip()) for text in budgets.split(",")]
+    limits = [arguments.limit("a budget", text) for text in arguments.names([budgets])]
+    amounts = [math.inf if limit is None else limit for limit in limits]
     sizes = {name: size for name, size in (("items", items), ("steps", steps)) if size is not None}
     runtime.prepare()
     from sigmamem_jax import errands
@@ -59,13 +60,6 @@ def simulate(
         print(json.dumps(summary))
     else:
         _print(summary)
-
-
-def _budget(text: str) -> float:
-    try:
-        return math.inf if text == "none" else float(text)
-    except ValueError:
-        raise InputError(f"a budget is {excerpt(text)}. Give a number, or none.") from None
 
 
 def _print(summary: dict[str, Any]) -> None:

@@ -8,6 +8,7 @@ from typer import Option
 
 from sigmamem_jax.cli import arguments, runtime, tables, terminal
 from sigmamem_jax.cli.logs import Logs, arranged, takes_logs, tell
+from sigmamem_jax.cli.options import LINEAGE
 from sigmamem_jax.errors import InputError
 from sigmamem_jax.texts import printable
 
@@ -59,12 +60,7 @@ def evaluate(
     rank: Annotated[
         int | None, _option(_MEMORY, "N", "Of every memory. Default: 16 or 32, by rule.")
     ] = None,
-    lineage: Annotated[
-        list[str] | None,
-        _option(
-            _MEMORY, "PEERS", "Peers that share one vote, such as 'llama-*,vicuna'. Repeatable."
-        ),
-    ] = None,
+    lineage: Annotated[list[str] | None, _option(_MEMORY, "NAME=PEERS", LINEAGE)] = None,
     budget: Annotated[
         float | None, _option(_COST, "COST", "The mean cost of a task that route keeps within.")
     ] = None,
@@ -98,7 +94,6 @@ def evaluate(
 
     Each rule starts empty, goes in file order, and decides before it learns.
     """
-    arguments.check_one_source(encoder, vectors)
     if (max_tokens is not None or dtype != "float32") and not (judge or steering):
         raise InputError("--max-tokens and --dtype are for a judge. Add --judge, or drop them.")
     if cost_curve and label_budget is not None:

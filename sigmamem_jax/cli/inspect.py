@@ -1,33 +1,47 @@
 """`sigmamem inspect`."""
 
+import json
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from sigmamem_jax.cli import portraits, runtime
-from sigmamem_jax.cli.options import AsJson, Encoder, Store
+from sigmamem_jax.cli.options import AsJson, Encoder
 from sigmamem_jax.errors import InputError
 
 
 def inspect(
-    store: Store,
+    store: Annotated[
+        Path, Argument(metavar="STORE", help="A memory's folder, or a trained part's.")
+    ],
     peer: Annotated[str | None, Argument(metavar="PEER", help="Show its profile.")] = None,
     task: Annotated[
         str | None, Option(metavar="TEXT", help="Show what a route would weigh for this task.")
     ] = None,
+    pending: Annotated[
+        bool, Option("--pending", help="List the decisions that wait for a label.")
+    ] = False,
     encoder: Encoder = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show the store, a peer's profile or a task's estimates. Changes nothing."""
-    if peer is not None and task is not None:
-        raise InputError("a peer and a task were both given. Give one.")
+    """Show a store, a peer's profile, a task's estimates, a head or a steering. Changes nothing."""
+    if (asked := (peer is not None) + (task is not None) + pending) > 1:
+        raise InputError("a peer, --task and --pending each show something else. Give one.")
     runtime.prepare()
-    from sigmamem_jax import SigmaMem
+    from sigmamem_jax import SigmaMem, nn
+    from sigmamem_jax.storage import formats, snapshots
 
+    for kind, name in ((formats.HEAD, "Head"), (formats.STEERING, "Steering")):
+        if snapshots.holds(store, kind) and not asked:
+            portraits.print_trained(kind.name, getattr(nn, name).load(store).summary(), as_json)
+            return
     memory = SigmaMem.load(store, encoder=encoder)
     if peer is not None:
         portraits.print_profile(memory.profile(peer), memory.settings.keep_text, as_json)
     elif task is not None:
         portraits.print_estimates(memory.explain(task), as_json)
+    elif pending:
+        print(json.dumps({"ids": memory.pending}) if as_json else "\n".join(memory.pending))
     else:
         portraits.print_store(memory, as_json)

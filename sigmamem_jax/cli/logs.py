@@ -31,7 +31,9 @@ class Logs:
     files: Annotated[list[str], Argument(metavar="FILE...", help=_FILES)]
     gold: Annotated[str | None, _option("FILE", "A table of gold answers.")] = None
     column: Annotated[list[str] | None, _option("ROLE=NAME", f"{_ROLES} Repeatable.")] = None
-    peers: Annotated[str | None, _option("NAMES", "A wide table's peers, as in 'a,gpt-*'.")] = None
+    peer_columns: Annotated[
+        str | None, _option("NAMES", "A wide table's peers, as in 'a,gpt-*'.")
+    ] = None
     ignore: Annotated[str | None, _option("NAMES", "Columns to leave out.")] = None
     scale: Annotated[str | None, _option("WORST:BEST", "Of scores, such as 0:10.")] = None
     cells: Annotated[str | None, _option("KIND", "Of a wide table: labels or answers.")] = None
@@ -50,8 +52,8 @@ class Logs:
             *self.files,
             gold=self.gold,
             columns=arguments.pairs("--column", self.column or []),
-            peers=_names(self.peers),
-            ignore=_names(self.ignore),
+            peer_columns=arguments.names([self.peer_columns or ""]),
+            ignore=arguments.names([self.ignore or ""]),
             scale=_scale(self.scale),
             cells=self.cells,
             metric=self.metric,
@@ -93,10 +95,6 @@ def arranged(stream: "Stream", vectors: Path | None, seed: int | None) -> tuple[
         return stream, own
     order = stream.random_order(seed)
     return stream.take(order), None if own is None else own[order]
-
-
-def _names(text: str | None) -> list[str]:
-    return [name.strip() for name in (text or "").split(",") if name.strip()]
 
 
 def _scale(text: str | None) -> tuple[float, float] | None:

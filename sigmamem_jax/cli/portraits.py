@@ -1,8 +1,7 @@
-"""A store, a profile and a task's estimates, as tables or as JSON."""
+"""What `inspect` and the store commands show, as tables or as JSON."""
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -12,49 +11,43 @@ from sigmamem_jax.cli import tables, terminal
 from sigmamem_jax.texts import printable
 
 if TYPE_CHECKING:
-    from sigmamem_jax.online import Estimate, Profile, SigmaMem
+    from sigmamem_jax import SigmaMem
+    from sigmamem_jax.online import Estimate, Profile
 
 _MAX_ROWS = 60
 
 
-def summary(memory: "SigmaMem") -> dict[str, Any]:
-    return {
-        "events": memory.events,
-        "pending": memory.pending,
-        "encoder": memory.encoder,
-        "settings": asdict(memory.settings),
-        "peers": {name: record._asdict() for name, record in memory.records().items()},
-    }
-
-
-def estimates(found: Mapping[str, "Estimate"]) -> dict[str, Any]:
-    return {name: one._asdict() | {"score": one.score} for name, one in found.items()}
-
-
 def print_store(memory: "SigmaMem", as_json: bool) -> None:
-    found = summary(memory)
+    found = memory.summary()
     if as_json:
         print(json.dumps(found))
         return
-    out, peers = terminal.console(), found["peers"]
+    out, peers = terminal.console(), found["by_peer"]
     encoder = printable(memory.encoder or "not yet set")
     out.print(
-        f"{found['events']:,} events, {len(found['pending']):,} waiting for feedback. Feedback is "
-        f"{memory.settings.feedback}, and the encoder {encoder}.\n"
+        f"{found['events']:,} events, {found['pending']:,} waiting for feedback. Feedback is "
+        f"{memory.settings.feedback}, and the encoder {encoder}."
     )
-    made = tables.table("peer", "  accuracy", "  labels", "  cost")
+    if head := found.get("head"):
+        out.print(f"Directions come from a head ({head['form']}, rank {head['rank']}).")
+    for name in ("budget", "give_up"):
+        if (amount := found["settings"][name]) is not None:
+            side = "saved" if found["balance"] >= 0 else "overspent, which routes now repay"
+            out.print(f"Its {name} is {amount:g} a task, with {abs(found['balance']):.3g} {side}.")
+    out.print()
+    made = tables.table("peer", "  accuracy", "  evidence", "  cost")
     for name in sorted(peers, key=lambda name: -(peers[name]["accuracy"] or 0))[:_MAX_ROWS]:
         accuracy, labels, cost, _ = peers[name].values()
         made.add_row(printable(name), _figure(accuracy, ".1%"), f"{labels:,.0f}", _figure(cost))
     out.print(made)
     _note_rest(len(peers))
-    if any(record["labels"] for record in peers.values()):
-        print("\nLabels are weighted by their age.")
+    if any(one["evidence"] for one in peers.values()):
+        print("\nEvidence is labels, weighted by their age.")
 
 
 def print_estimates(found: Mapping[str, "Estimate"], as_json: bool) -> None:
     if as_json:
-        print(json.dumps(estimates(found)))
+        print(json.dumps({"estimates": {name: one.summary() for name, one in found.items()}}))
         return
     headers = ("score", "probability", "bonus", "charge", "cost", "evidence", "propensity")
     made = tables.table("peer", *(f"  {header}" for header in headers))
@@ -70,11 +63,9 @@ def print_estimates(found: Mapping[str, "Estimate"], as_json: bool) -> None:
 def print_profile(profile: "Profile", keeps_text: bool, as_json: bool) -> None:
     sides = {"strengths": profile.strengths, "weaknesses": profile.weaknesses}
     if as_json:
-        traits = {side: [trait._asdict() for trait in found] for side, found in sides.items()}
-        head = {"peer": profile.peer, **profile.record._asdict()}
-        print(json.dumps(head | traits | {"errs_with": profile.errs_with}))
+        print(json.dumps(profile.summary()))
         return
-    out, (accuracy, labels, _, _) = terminal.console(), profile.record
+    out, (accuracy, labels, _, _) = terminal.console(), profile.standing
     record = (
         "no labels yet" if accuracy is None else f"{accuracy:.1%} right on {labels:,.0f} labels"
     )
@@ -95,6 +86,22 @@ def print_profile(profile: "Profile", keeps_text: bool, as_json: bool) -> None:
         out.print("  Nobody, on the recent events where it was graded beside others.")
     if not keeps_text:
         out.print("\nThis store keeps no task text, so there are no examples.")
+
+
+def print_trained(name: str, summary: dict[str, Any], as_json: bool) -> None:
+    """Of a head or a steering."""
+    if as_json:
+        print(json.dumps({name: summary}))
+        return
+    made = tables.table(name, "")
+    for key, value in summary.items():
+        if key != "head":
+            text = f"{value:.5g}" if isinstance(value, float) else printable(str(value))
+            made.add_row(key.replace("_", " "), f"  {text}")
+    terminal.console().print(made)
+    if "head" in summary:
+        print()
+        print_trained("head", summary["head"], as_json)
 
 
 def _figure(value: float | None, style: str = ".4g") -> str:

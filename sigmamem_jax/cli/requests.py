@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from sigmamem_jax.cli import runtime
 from sigmamem_jax.errors import InputError, excerpt
+from sigmamem_jax.texts import printable
 
 if TYPE_CHECKING:
     from sigmamem_jax import SigmaMem
@@ -26,6 +27,7 @@ def serve(
     request: Request | None,
     handle: Handler,
     show: Callable[[dict[str, Any]], str] | None,
+    keep_going: bool,
     encoder: str | None = None,
 ) -> None:
     """Answer this request, or else each line of standard input. Without `show`, answer in JSON.
@@ -39,25 +41,39 @@ def serve(
         )
     runtime.prepare()
     from sigmamem_jax import SigmaMem
-    from sigmamem_jax.online.saving import FORMAT
-    from sigmamem_jax.storage import snapshots
+    from sigmamem_jax.storage import formats, snapshots
 
     store = store.expanduser()
-    snapshots.current(store, FORMAT)  # so that a wrong path fails before any input is awaited
-    memory, generation = None, None
+    snapshots.current(
+        store, formats.MEMORY
+    )  # so that a wrong path fails before any input is awaited
+    memory, generation, errors = None, None, 0
     for group in _arrivals() if request is None else [[("", request)]]:
         with snapshots.locked(store):
-            if memory is None or snapshots.current(store, FORMAT) != generation:
+            if memory is None or snapshots.current(store, formats.MEMORY) != generation:
                 memory = SigmaMem.load(store, encoder=encoder)
-            replies, error = _handled(memory, group, handle)
-            if replies:
+            replies = _handled(memory, group, handle, keep_going)
+            if not all(isinstance(reply, InputError) for reply in replies):
                 memory.save(store)
-            generation = snapshots.current(store, FORMAT)
+            generation = snapshots.current(store, formats.MEMORY)
         for reply in replies:
-            print(show(reply) if show else json.dumps(reply))
-        sys.stdout.flush()
-        if error:
-            raise error
+            if not isinstance(reply, InputError):
+                print(show(reply) if show else json.dumps(reply), flush=True)
+            elif keep_going:
+                errors += 1
+                error = {"error": str(reply), "kind": type(reply).__name__}
+                print(f"error\t{printable(str(reply))}" if show else json.dumps(error), flush=True)
+            else:
+                raise reply
+    if errors:
+        raise InputError(f"bad requests: {errors:,}. Each was answered with its error.")
+
+
+def allow(request: Request, *names: str) -> None:
+    if unknown := [name for name in request if name not in names]:
+        raise InputError(
+            f"there is no field {excerpt(unknown[0])}. Choose from {', '.join(names)}."
+        )
 
 
 def field(request: Request, *names: str) -> Any:
@@ -69,10 +85,10 @@ def field(request: Request, *names: str) -> Any:
 
 
 def _handled(
-    memory: "SigmaMem", group: Iterable[Placed], handle: Handler
-) -> tuple[list[dict[str, Any]], InputError | None]:
-    """The replies up to the first bad request, which changes nothing."""
-    replies: list[dict[str, Any]] = []
+    memory: "SigmaMem", group: Iterable[Placed], handle: Handler, keep_going: bool
+) -> list[dict[str, Any] | InputError]:
+    """A reply or an error for each request. A bad one changes nothing."""
+    replies: list[dict[str, Any] | InputError] = []
     for place, request in group:
         try:
             if isinstance(request, InputError):
@@ -81,8 +97,10 @@ def _handled(
                 raise InputError(f"found {excerpt(request)}. Write one JSON object a line.")
             replies.append(handle(memory, request))
         except InputError as error:
-            return replies, InputError(f"{place}{error}")
-    return replies, None
+            replies.append(type(error)(f"{place}{error}"))
+            if not keep_going:
+                break
+    return replies
 
 
 def _arrivals() -> Iterator[list[Placed]]:
@@ -96,8 +114,13 @@ def _arrivals() -> Iterator[list[Placed]]:
     def read() -> None:
         try:
             with files.reporting(name := "standard input"):
-                for number, request in json_text.lines(files.Text(source, name, Notes())):
-                    waiting.put((f"{name}, line {number}: ", request))
+                for number, line in enumerate(files.Text(source, name, Notes()).lines(), 1):
+                    place = f"{name}, line {number}"
+                    try:
+                        if line.strip():
+                            waiting.put((f"{place}: ", json_text.parse(line.strip(), place)))
+                    except InputError as error:
+                        waiting.put(("", error))
         except InputError as error:
             waiting.put(("", error))
         finally:

@@ -1,15 +1,14 @@
 """`sigmamem simulate`."""
 
 import json
-import tomllib
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from sigmamem_jax.cli import arguments, runtime, tables, terminal
-from sigmamem_jax.cli.options import AsJson
-from sigmamem_jax.errors import InputError, excerpt
+from sigmamem_jax.cli.options import AsJson, Rank, Settings
+from sigmamem_jax.errors import InputError
 from sigmamem_jax.texts import printable
 
 if TYPE_CHECKING:
@@ -24,12 +23,9 @@ def simulate(
     peers: Annotated[int | None, Option(metavar="N", help="In the pool.")] = None,
     events: Annotated[int | None, Option(metavar="N", help="In a run.")] = None,
     feedback: Annotated[str | None, Option(metavar="MODE", help="full or chosen.")] = None,
-    settings: Annotated[
-        list[str] | None,
-        Option("--set", metavar="NAME=VALUE", help="Any setting of the world. Repeatable."),
-    ] = None,
+    settings: Settings = None,
     rules: Annotated[str, Option(metavar="NAMES", help="With commas; or all, or paper.")] = "all",
-    rank: Annotated[int | None, Option(metavar="N", help="Of every memory.")] = None,
+    rank: Rank = None,
     decay: Annotated[float | None, Option(metavar="X", help="Of the published rules.")] = None,
     seed: Annotated[int, Option(metavar="N", help="The first.")] = 0,
     seeds: Annotated[int, Option(metavar="N", help="How many to average.")] = 1,
@@ -64,10 +60,12 @@ def simulate(
     as_json: AsJson = False,
 ) -> None:
     """Run the rules on a simulated pool, and print accuracy, regret and time to recover."""
-    changes = {k: _value(v) for k, v in arguments.pairs("--set", settings or []).items()}
+    changes = arguments.settings(settings or [])
     flags = {"peers": peers, "events": events, "feedback": feedback}
     changes |= {name: value for name, value in flags.items() if value is not None}
-    swept = {k: _value(f"[{v}]") for k, v in arguments.pairs("--sweep", sweep or []).items()}
+    swept = {
+        k: arguments.value(f"[{v}]") for k, v in arguments.pairs("--sweep", sweep or []).items()
+    }
     arguments.check_outputs([report], [Path(world)])
     runtime.prepare()
     from sigmamem_jax import simulation
@@ -97,18 +95,6 @@ def simulate(
         _deliver(result, out, report, as_json)
 
 
-def _value(text: str) -> Any:
-    """As TOML would read it, or else as text."""
-    try:
-        return tomllib.loads(f"value = {text}")["value"]
-    except (ValueError, RecursionError):
-        if text.isalpha():
-            return text
-        raise InputError(
-            f"{excerpt(text)} is no value. Write one as 0.5, 1000 or [1, 2]."
-        ) from None
-
-
 def _deliver(result: "Simulation", out: Path | None, report: Path | None, as_json: bool) -> None:
     from sigmamem_jax.storage import snapshots
 
@@ -132,6 +118,8 @@ def _deliver(result: "Simulation", out: Path | None, report: Path | None, as_jso
 
 
 def _print(summary: dict[str, Any], resumed_from: int) -> None:
+    from sigmamem_jax.simulation.sweeps import described
+
     out, world, seeds = terminal.console(), summary["world"], len(summary["seeds"])
     present = f", {world['present']:,} an event" if world["present"] else ""
     out.print(
@@ -141,15 +129,18 @@ def _print(summary: dict[str, Any], resumed_from: int) -> None:
         * (resumed_from > 0)
     )
     for found in summary["results"]:
-        swept = ", ".join(f"{name} = {value:g}" for name, value in found["settings"].items())
+        swept = described(found["settings"])
         out.print(f"\n{swept}" if swept else "", style="bold")
         columns = {
             "accuracy": {name: f"{value:.1%}" for name, value in found["accuracy"].items()},
-            "std. error": {name: f"{value:.1%}" for name, value in found["standard_error"].items()},
+            "interval": {
+                name: f"{of['low']:.1%} to {of['high']:.1%}"
+                for name, of in found.get("interval", {}).items()
+            },
             "regret": {name: f"{value:,.0f}" for name, value in found["regret"].items()},
             "events to recover": {
                 name: ", ".join("never" if t is None else f"{t:,}" for t in times)
-                for name, times in found["recovery"].items()
+                for name, times in found.get("recovery", {}).items()
             },
         }
         columns = {header: cells for header, cells in columns.items() if cells}

@@ -1,8 +1,8 @@
-"""The commands that change what a store folder knows: `init`, `learn` and `peers`."""
+"""The commands that change what a store folder knows: `init`, `learn`, `peers` and `budget`."""
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from sigmamem_jax.cli import arguments, portraits, runtime, terminal
 from sigmamem_jax.cli.logs import Logs, arranged, takes_logs, tell
-from sigmamem_jax.cli.options import AsJson, Encoder, Shuffle, Store, Vectors
+from sigmamem_jax.cli.options import LINEAGE, AsJson, Encoder, Head, Rank, Shuffle, Store, Vectors
 from sigmamem_jax.errors import InputError
 
 if TYPE_CHECKING:
@@ -19,9 +19,12 @@ if TYPE_CHECKING:
 Feedback = Annotated[
     str | None, Option(metavar="MODE", help="chosen (the default), which explores, or full.")
 ]
-Head = Annotated[Path | None, Option(metavar="DIR", help="A trained head. The store copies it.")]
+Lineages = Annotated[list[str] | None, Option(metavar="NAME=PEERS", help=LINEAGE)]
+GiveUp = Annotated[
+    float | None, Option(metavar="X", help="Accuracy to trade for cost: 0.02 is two points.")
+]
 Costs = Annotated[
-    list[str] | None, Option(metavar="PEER=COST", help="A new peer's usual cost. Repeatable.")
+    list[str] | None, Option(metavar="PEER=COST", help="A peer's usual cost. Repeatable.")
 ]
 
 
@@ -31,24 +34,22 @@ def init(
     feedback: Feedback = None,
     encoder: Encoder = None,
     head: Head = None,
+    rank: Rank = None,
     seed: Annotated[int, Option(metavar="N", help="For exploring.")] = 0,
     cost: Costs = None,
     budget: Annotated[float | None, Option(metavar="COST", help="The mean cost of a task.")] = None,
-    give_up: Annotated[
-        float | None, Option(metavar="X", help="Accuracy to trade for cost.")
-    ] = None,
-    lineage: Annotated[
-        list[str] | None, Option(metavar="PEERS", help="Peers that share one vote. Repeatable.")
-    ] = None,
+    give_up: GiveUp = None,
+    lineage: Lineages = None,
     keep_text: Annotated[bool, Option(help="Keep the start of recent tasks, for profiles.")] = True,
     max_pending: Annotated[int, Option(metavar="N", help="Events that take feedback.")] = 10_000,
     as_json: AsJson = False,
 ) -> None:
-    """Make an empty store with these settings. learn and peers --add also make one."""
+    """Make an empty store with these settings. learn also makes one."""
     settings: dict[str, Any] = {
         "feedback": feedback or "chosen",
         "encoder": encoder,
         "head": head,
+        "rank": rank,
         "seed": seed,
         "costs": arguments.numbers("--cost", cost or []),
         "budget": budget,
@@ -72,12 +73,12 @@ def learn(
     head: Head = None,
     vectors: Vectors = None,
     shuffle: Shuffle = False,
+    seed: Annotated[int, Option(metavar="N", help="For shuffling.")] = 0,
     as_json: AsJson = False,
 ) -> None:
     """Learn from logs of graded events, adding any peer that is new."""
-    arguments.check_one_source(encoder, vectors)
     runtime.prepare()
-    stream, own = arranged(logs.read(), vectors, 0 if shuffle else None)
+    stream, own = arranged(logs.read(), vectors, seed if shuffle else None)
     settings: dict[str, Any] = {"feedback": feedback or "chosen", "encoder": encoder, "head": head}
     with _opened(store, **settings) as (memory, created):
         if not created and (head or feedback not in (None, memory.settings.feedback)):
@@ -89,7 +90,7 @@ def learn(
             memory.learn(stream, vectors=own, progress=progress)
     if as_json:
         learned = {"learned": len(stream), "input": stream.origin.summary()}
-        print(json.dumps(learned | portraits.summary(memory)))
+        print(json.dumps(learned | memory.summary()))
     else:
         tell(stream)
         print(f"Learned {len(stream):,} events.")
@@ -100,48 +101,63 @@ def peers(
     store: Store,
     add: Annotated[list[str] | None, Option(metavar="PEER", help="Repeatable.")] = None,
     cost: Costs = None,
-    lineage: Annotated[str | None, Option(metavar="NAME", help="Of the peers added.")] = None,
+    lineage: Lineages = None,
     remove: Annotated[list[str] | None, Option(metavar="PEER", help="Repeatable.")] = None,
     rename: Annotated[list[str] | None, Option(metavar="OLD=NEW", help="Repeatable.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """List the peers, after removing, renaming and adding any, in that order."""
+    """List the peers, after removing, renaming, adding and updating any, in that order."""
     costs, renamed = (
         arguments.numbers("--cost", cost or []),
         arguments.pairs("--rename", rename or []),
     )
-    if not set(costs) <= set(add or ()) or (lineage and not add):
-        raise InputError(
-            "--cost and --lineage describe a peer that is being added. Give --add too."
-        )
-    runtime.prepare()
-    from sigmamem_jax import SigmaMem
-
-    if not (add or remove or rename):
-        portraits.print_store(SigmaMem.load(store), as_json)
-        return
-    with _opened(store, may_create=bool(add)) as (memory, _):
+    with _existing(store, changes=any((add, cost, lineage, remove, rename))) as memory:
         for name in remove or ():
             memory.remove_peer(name)
         for name, new_name in renamed.items():
             memory.rename_peer(name, new_name)
         for name in add or ():
-            memory.add_peer(name, cost=costs.get(name), lineage=lineage)
+            memory.add_peer(name)
+        lineages = arguments.lineages(lineage or [], memory.peers)
+        for name in costs | lineages:
+            memory.update_peer(name, cost=costs.get(name), lineage=lineages.get(name))
     portraits.print_store(memory, as_json)
 
 
+def budget(
+    store: Store,
+    budget: Annotated[
+        str | None, Argument(metavar="COST", help="The mean cost of a task, or none for no limit.")
+    ] = None,
+    give_up: GiveUp = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show the allowance for cost, after replacing it if one is given."""
+    amount = None if budget is None else arguments.limit("the budget", budget)
+    changes = budget is not None or give_up is not None
+    with _existing(store, changes) as memory:
+        if changes:
+            memory.set_budget(amount, give_up=give_up)
+    portraits.print_store(memory, as_json)
+
+
+def _existing(store: Path, changes: bool) -> AbstractContextManager["SigmaMem"]:
+    runtime.prepare()
+    from sigmamem_jax import SigmaMem
+
+    return SigmaMem.open(store) if changes else nullcontext(SigmaMem.load(store))
+
+
 @contextmanager
-def _opened(
-    store: Path, may_create: bool = True, **settings: Any
-) -> Iterator[tuple["SigmaMem", bool]]:
+def _opened(store: Path, **settings: Any) -> Iterator[tuple["SigmaMem", bool]]:
     """The store's memory, or else a new one with these settings; and whether it is new."""
     runtime.prepare()
     from sigmamem_jax import SigmaMem
     from sigmamem_jax.storage import snapshots
 
     store = store.expanduser()
-    with snapshots.locked(store, create=may_create):
-        created = may_create and not snapshots.exists(store)
+    with snapshots.locked(store, create=True):
+        created = not snapshots.exists(store)
         encoder = settings.get("encoder")
         memory = SigmaMem(**settings) if created else SigmaMem.load(store, encoder=encoder)
         yield memory, created

@@ -50,7 +50,7 @@ def _overall(summary: dict[str, Any]) -> Table:
     made = table("rule", *(f"  {header}" for header in headers))
     order = (*_ROUTES, *_VOTES, *JUDGED, *HINDSIGHT)
     for name in sorted(summary["accuracy"], key=order.index):
-        low, high = summary["interval"][name]
+        low, high = summary["interval"][name].values()
         row = [
             name,
             f"{100 * summary['accuracy'][name]:.1f}",
@@ -72,7 +72,7 @@ def _by_domain(title: str, domains: dict[str, Any], rules: list[str]) -> Table:
     largest = sorted(domains, key=lambda domain: -domains[domain]["events"])[:_MAX_DOMAINS]
     for domain in sorted(largest):
         part = domains[domain]
-        margins = {rule: 50 * (high - low) for rule, (low, high) in part["interval"].items()}
+        margins = {rule: 50 * (of["high"] - of["low"]) for rule, of in part["interval"].items()}
         cells = [f"{100 * part['accuracy'][rule]:.1f} ±{margins[rule]:.1f}" for rule in rules]
         made.add_row(printable(domain), f"{part['events']:,}", *cells)
     return made

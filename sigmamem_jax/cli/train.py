@@ -4,16 +4,25 @@ import dataclasses
 import json
 import shlex
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Option
 
+from sigmamem_jax import config_files
 from sigmamem_jax.cli import arguments, runtime, terminal
 from sigmamem_jax.cli.logs import Logs, arranged, takes_logs, tell
-from sigmamem_jax.cli.options import AsJson, Encoder, Shuffle, Vectors
+from sigmamem_jax.cli.options import AsJson, Encoder, Settings, Shuffle, Vectors
 from sigmamem_jax.texts import printable
+
+if TYPE_CHECKING:
+    from sigmamem_jax.events import Stream
+    from sigmamem_jax.training import Run
+
+_FEW_EVENTS = 500
 
 app = typer.Typer(no_args_is_help=True, help="Train a projection head, or a judge's steering.")
 
@@ -37,6 +46,7 @@ def head(
     encoder: Encoder = None,
     vectors: Vectors = None,
     config: Config = None,
+    changes: Settings = None,
     steps: Steps = None,
     batch: Batch = None,
     learning_rate: LearningRate = None,
@@ -45,20 +55,21 @@ def head(
     as_json: AsJson = False,
 ) -> None:
     """Learn each task's direction, the decay and the rate from graded events."""
-    arguments.check_one_source(encoder, vectors)
     runtime.prepare()
     from sigmamem_jax import training
 
     flags = {"steps": steps, "batch": batch, "learning_rate": learning_rate, "seed": seed}
-    settings = _settings(training.HeadSettings, config, shuffle, form=form, rank=rank, **flags)
+    settings = _settings(
+        training.HeadSettings, config, changes, shuffle, form=form, rank=rank, **flags
+    )
     stream, own = arranged(logs.read(), vectors, None)
-    tell(stream, sys.stderr if as_json else None)
-    with terminal.progress() as progress:
+    if not as_json:
+        tell(stream)
+    with _resumable(out), terminal.progress() as progress:
         run = training.train_head(
             stream, out, settings, encoder=encoder, vectors=own, progress=progress
         )
-    learned = {"decay": float(run.model.decay), "rate": float(run.model.rate)}
-    _report("head", run.summary(), learned, out, as_json)
+    _report("head", run, stream, out, as_json)
 
 
 @app.command()
@@ -73,6 +84,7 @@ def steering(
     encoder: Encoder = None,
     vectors: Vectors = None,
     config: Config = None,
+    changes: Settings = None,
     steps: Steps = None,
     batch: Batch = None,
     learning_rate: LearningRate = None,
@@ -88,34 +100,47 @@ def steering(
     as_json: AsJson = False,
 ) -> None:
     """Learn to steer a frozen judge with the memory's readouts."""
-    arguments.check_one_source(encoder, vectors)
     runtime.prepare()
     from sigmamem_jax import training
 
     flags = {"steps": steps, "batch": batch, "learning_rate": learning_rate, "seed": seed}
     model = {"max_tokens": max_tokens, "dtype": dtype, "remat": remat or None}
-    settings = _settings(training.SteeringSettings, config, shuffle, **flags, **model)
+    settings = _settings(training.SteeringSettings, config, changes, shuffle, **flags, **model)
     stream, own = arranged(logs.read(keep_responses=True), vectors, None)
-    tell(stream, sys.stderr if as_json else None)
+    if not as_json:
+        tell(stream)
     source: dict[str, Any] = {"head": head, "encoder": encoder, "vectors": own}
-    with terminal.progress() as progress:
+    with _resumable(out), terminal.progress() as progress:
         run = training.train_steering(
             stream, out, settings, judge=judge, progress=progress, **source
         )
-    _report("steering", run.summary(), {"gain": float(run.model.maps.gain[...])}, out, as_json)
+    _report("steering", run, stream, out, as_json)
 
 
-def _settings(kind: Any, config: Path | None, shuffle: bool, **flags: object) -> Any:
-    given = {name: value for name, value in flags.items() if value is not None}
+def _settings(
+    kind: Any, config: Path | None, changes: list[str] | None, shuffle: bool, **flags: object
+) -> Any:
+    given = arguments.settings(changes or [])
+    config_files.require_known(given, [field.name for field in dataclasses.fields(kind)])
+    given |= {name: value for name, value in flags.items() if value is not None}
     given |= {"shuffle": True} if shuffle else {}
     return dataclasses.replace(kind.load(config) if config else kind(), **given)
 
 
-def _report(
-    name: str, summary: dict[str, Any], learned: dict[str, float], out: Path, as_json: bool
-) -> None:
+@contextmanager
+def _resumable(out: Path) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        text = f"Stopped. The same command resumes from the last checkpoint in {out}."
+        print(printable(text), file=sys.stderr)
+        raise
+
+
+def _report(name: str, run: "Run[Any]", stream: "Stream", out: Path, as_json: bool) -> None:
+    summary = run.summary()
     if as_json:
-        print(json.dumps(summary | learned))
+        print(json.dumps(summary | {name: run.model.summary(), "input": stream.origin.summary()}))
         return
     start, best = summary["start_validation_loss"], summary["best_validation_loss"]
     lines = [
@@ -124,10 +149,12 @@ def _report(
         if summary["best_step"]
         else f"No step of {summary['steps']:,} validated better than the start ({start:.4f}), so "
         f"the untrained {name} is kept. More events may help.",
-        "It has " + " and ".join(f"{key} {value:.5g}" for key, value in learned.items()) + ".",
-        f"Saved in {out}, with metrics.jsonl and loss.png.",
-        f"Next, on other events: sigmamem evaluate FILE --{name} {shlex.quote(str(out))}",
+        f"Saved in {out}, with metrics.jsonl and loss.png. That folder is all that others need.",
+        f"To see what it gains, evaluate other events with --{name} {shlex.quote(str(out))}, and "
+        "without.",
     ]
+    if len(stream) < _FEW_EVENTS:
+        lines.insert(1, f"With only {len(stream):,} events, that may be luck.")
     if summary["resumed_from"]:
         lines.insert(0, f"Resumed from step {summary['resumed_from']:,}.")
     print("\n".join(map(printable, lines)))

@@ -9,17 +9,24 @@ from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.evaluation import scoring
 from sigmamem_jax.evaluation.models import Models
 from sigmamem_jax.events import Stream
-from sigmamem_jax.rule_names import CONTROL, HINDSIGHT, JUDGED, LEARNED, is_route
+from sigmamem_jax.rule_names import (
+    CONTROL,
+    DEFAULTS,
+    HINDSIGHT,
+    JUDGED,
+    LEARNED,
+    PUBLISHED,
+    is_route,
+)
 
-_DEFAULTS, _PUBLISHED = ("route", "vote"), ("paper_route", "paper_vote")
 _USED_BY = {
     "budget": ("route",),
     "give_up": ("route",),
     "keep_estimates": ("route",),
     "lineages": ("vote",),
-    "abstain_below": _DEFAULTS,
-    "label_budget": _DEFAULTS,
-    "decay": _PUBLISHED,
+    "abstain_below": DEFAULTS,
+    "label_budget": DEFAULTS,
+    "decay": PUBLISHED,
 }
 
 

@@ -19,6 +19,7 @@ from sigmamem_jax.policies.priced import LabelBudget, Priced
 from sigmamem_jax.policies.route import Allowance, Budget, GiveUp
 from sigmamem_jax.policies.rule import MAX_RANK, Rule
 from sigmamem_jax.policies.vote import Voter
+from sigmamem_jax.rule_names import DEFAULTS, PUBLISHED
 
 if TYPE_CHECKING:
     from sigmamem_jax.nn.head import Head
@@ -54,8 +55,8 @@ def rules(
     voter = ranked(Voter()) if "vote" in wanted else None
     default = Default(forecaster, voter, allowance, lineages)
     makers: dict[tuple[str, ...], Rule] = {
-        ("route", "vote"): Priced(default, labels) if labels else default,
-        ("paper_route", "paper_vote"): ranked(paper),
+        DEFAULTS: Priced(default, labels) if labels else default,
+        PUBLISHED: ranked(paper),
         ("majority",): Majority(),
         ("beta",): Beta(),
     }

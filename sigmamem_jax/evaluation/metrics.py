@@ -16,6 +16,9 @@ class Interval(NamedTuple):
     low: float
     high: float
 
+    def bounds(self) -> dict[str, float]:
+        return {"low": self.low, "high": self.high}
+
 
 def accuracy(credit: Float[np.ndarray, " events"]) -> Interval:
     """The mean, with Wilson's interval. With partial credit the interval errs on the wide side."""

@@ -1,9 +1,9 @@
 """The trained parts that an evaluation may be given. Flax is loaded only if there is one."""
 
 import os
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from sigmamem_jax.errors import InputError
+from sigmamem_jax.errors import InputError, excerpt
 
 if TYPE_CHECKING:
     from sigmamem_jax.nn.head import Head
@@ -38,9 +38,8 @@ def load(
     from sigmamem_jax.nn.judge import MAX_TOKENS, Judge
     from sigmamem_jax.nn.steering import Steering
 
-    trained = steering if isinstance(steering, Steering | None) else Steering.load(steering)
-    head = trained.head if trained else head
-    loaded = head if isinstance(head, Head | None) else Head.load(head)
+    trained = _loaded(Steering, steering)
+    loaded = trained.head if trained else _loaded(Head, head)
     if trained and judge is None:
         judge = trained.judge.name
     if isinstance(judge, str):
@@ -50,3 +49,14 @@ def load(
     if trained and judge:
         trained.require(judge)
     return Models(loaded, judge, trained)
+
+
+def _loaded(kind: Any, given: object) -> Any:
+    if isinstance(given, str | os.PathLike):
+        return kind.load(given)
+    if given is None or isinstance(given, kind):
+        return given
+    raise InputError(
+        f"the {kind.__name__.lower()} is {excerpt(given)}. Give its folder, or a training "
+        "run's model."
+    )

@@ -129,6 +129,17 @@ class Evaluation:
         ungraded = {name: int(np.isnan(r.label).sum()) for name, r in self.records.items()}
         if counts := ", ".join(f"{name} {count:,}" for name, count in ungraded.items() if count):
             notes.append(f"Choices that have no label earn nothing: {counts}.")
+        votes = [record for name, record in self.records.items() if not is_route(name)]
+        if votes and (silent := int(np.sum(votes[0].choice < 0))):
+            notes.append(
+                f"No peer gave an answer in {silent:,} of {events:,} events. Votes earn nothing on "
+                "those, so compare them by domain."
+            )
+        if any(record.propensity is not None for record in self.records.values()):
+            notes.append(
+                "route explored, and its luck is not in the intervals: another seed can differ by "
+                "several points."
+            )
         if not self.stream.origin.parts:  # or else reading has said so
             notes += remarks.repeats(self.stream)
         return notes
@@ -138,5 +149,5 @@ def _accuracies(credit: dict[str, Float[np.ndarray, " events"]]) -> dict[str, An
     estimates = {name: metrics.accuracy(earned) for name, earned in credit.items()}
     return {
         "accuracy": {name: estimate.value for name, estimate in estimates.items()},
-        "interval": {name: [estimate.low, estimate.high] for name, estimate in estimates.items()},
+        "interval": {name: estimate.bounds() for name, estimate in estimates.items()},
     }

@@ -118,6 +118,11 @@ def evaluate(
         card.add(block.table, {k: v for made in (*decided, judged(block)) for k, v in made.items()})
     records = card.records()
     warnings = _warnings(stream, records, budget, blind=vectors is None and not any(stream.tasks))
+    if trained.head and not trained.steering:
+        warnings += (
+            f"Directions come from a head ({trained.head.form}, rank {trained.head.rank}). To see "
+            "what it gains, run again without it.",
+        )
     calibration, estimates = card.calibration_error(), card.estimates()
     return Evaluation(
         stream, records, abstain_below, calibration, *estimates, warnings, blocks.vectors

@@ -4,12 +4,14 @@ from importlib import resources
 
 from sigmamem_jax.events.answers import canonical
 from sigmamem_jax.events.counterfactual import counterfactual
+from sigmamem_jax.events.origin import Origin
 from sigmamem_jax.events.readers.reading import read_events
 from sigmamem_jax.events.records import from_records, to_records
 from sigmamem_jax.events.stream import Stream
 from sigmamem_jax.events.writing import write_events
 
 __all__ = [
+    "Origin",
     "Stream",
     "canonical",
     "counterfactual",

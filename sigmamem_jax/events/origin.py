@@ -16,14 +16,18 @@ class Part(NamedTuple):
 
 
 class Origin(NamedTuple):
+    """What was understood of a stream's logs, and what was left out."""
+
     parts: tuple[Part, ...] = ()
     notes: tuple[str, ...] = ()
 
     def summary(self) -> dict[str, Any]:
+        """As plain data."""
         parts = [part._asdict() | {"files": list(part.files)} for part in self.parts]
         return {"parts": parts, "notes": list(self.notes)}
 
     def sentences(self) -> list[str]:
+        """As the commands print it."""
         lines = []
         for part in self.parts:
             used = "; ".join(f"{role}: {column}" for role, column in part.columns.items())

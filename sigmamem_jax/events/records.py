@@ -106,7 +106,7 @@ def label_of(value: Any) -> float:
     if _is_within(value, 1):
         return float(value)
     raise InputError(
-        f'"correct" is {excerpt(value)}. Write true, false, partial credit from 0 to 1, '
+        f"the label is {excerpt(value)}. Write true, false, partial credit from 0 to 1, "
         "or null for not graded, without quotation marks."
     )
 
@@ -116,7 +116,7 @@ def cost_of(value: Any) -> float:
         return math.nan
     if _is_within(value, _MAX_COST) and not isinstance(value, bool):
         return float(value)
-    raise InputError(f'"cost" is {excerpt(value)}. Write a number from 0 to 1e30, or null.')
+    raise InputError(f"the cost is {excerpt(value)}. Write a number from 0 to 1e30, or null.")
 
 
 def _is_within(value: Any, high: float) -> bool:

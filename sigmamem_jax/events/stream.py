@@ -65,6 +65,10 @@ class Stream:
         sums = np.bincount(peer, np.nan_to_num(cost), len(self.peers))
         return sums / np.where(given, given, np.nan)
 
+    def shuffled(self, seed: int = 0) -> Self:
+        """The same events in a random order."""
+        return self.take(self.random_order(seed))
+
     def random_order(self, seed: int = 0) -> Int[np.ndarray, " events"]:
         """For `take`."""
         if seed < 0:

@@ -11,6 +11,8 @@ from sigmamem_jax.errors import InputError
 from sigmamem_jax.nn.hashed import HashedEncoder
 from sigmamem_jax.progress import Advance
 
+MAX_TOKENS = 128
+
 
 class Encoder(Protocol):
     """Turns texts into vectors. A text's vector must not depend on the other texts.
@@ -52,8 +54,12 @@ class Identity(NamedTuple):
 OWN_VECTORS = Identity("your own vectors", "vectors", loadable=False)
 
 
-def load_encoder(name: str | Encoder | None = None) -> Encoder:
-    """`"hashed"`, or by hub name or folder a BERT sentence model or a Llama or Qwen decoder."""
+def load_encoder(name: str | Encoder | None = None, *, max_tokens: int = MAX_TOKENS) -> Encoder:
+    """`"hashed"`, or by hub name or folder a BERT sentence model or a Llama or Qwen decoder.
+
+    A model reads the first `max_tokens` of each text.
+    """
+    checks.count("max_tokens", max_tokens)
     if name is None or name == "hashed":
         return HashedEncoder()
     if not isinstance(name, str):
@@ -63,8 +69,8 @@ def load_encoder(name: str | Encoder | None = None) -> Encoder:
 
     kind = sentence.model_files(name).settings("config.json").get("model_type")
     if kind in decoder_config.ARCHITECTURES:
-        return middle_layer.MiddleLayerEncoder(name)
-    return sentence.SentenceEncoder(name)
+        return middle_layer.MiddleLayerEncoder(name, max_tokens=max_tokens)
+    return sentence.SentenceEncoder(name, max_tokens=max_tokens)
 
 
 def identify(encoder: Encoder) -> Identity:

@@ -1,7 +1,7 @@
 """Projection heads: a learned direction φ(x), decay and rate. They know nothing of any peer."""
 
 import math
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,10 +12,9 @@ from jaxtyping import Array, Float
 from sigmamem_jax import checks
 from sigmamem_jax.kernels.precision import PRECISION, contract
 from sigmamem_jax.nn.encoder import Identity
-from sigmamem_jax.storage import arrays, snapshots
-from sigmamem_jax.storage.snapshots import Folder, Format, Snapshot
+from sigmamem_jax.storage import arrays, formats, snapshots
+from sigmamem_jax.storage.snapshots import Folder, Snapshot
 
-FORMAT = Format("head", 1)
 MAX_HORIZON = 20_000  # in float32, a count that never decays stops growing
 
 # Adam moves every parameter at one pace, and a logarithm has much further to go than a weight.
@@ -27,8 +26,18 @@ class Fitted(nnx.Variable[Array]):
     """Set from the training events, and then held fixed."""
 
 
+class Provenance(NamedTuple):
+    """What a head was trained on, and how it validated."""
+
+    events: int
+    peers: int
+    domains: int
+    start_validation_loss: float
+    best_validation_loss: float
+
+
 class Head(nnx.Module):
-    """Call it on an encoder's vectors for their unit directions."""
+    """A learned map from an encoder's vectors to unit directions, with a decay and a rate."""
 
     form: ClassVar[str]
 
@@ -36,6 +45,7 @@ class Head(nnx.Module):
         self, encoder: Identity, width: int, groups: int, rank: int, columns: int, seed: int
     ) -> None:
         self.encoder, self.width, self.groups, self.rank = encoder, width, groups, rank
+        self.provenance: Provenance | None = None
         # Orthogonal where the rank allows, so that at first no group is mistaken for another.
         orthogonal = jax.nn.initializers.orthogonal()
         self.projection = nnx.Param(orthogonal(jax.random.key(seed), (groups, columns)))
@@ -44,10 +54,12 @@ class Head(nnx.Module):
 
     @property
     def decay(self) -> Float[Array, ""]:
+        """γ, which only the published rules and steering use."""
         return jnp.exp(-jnp.exp(-_PACE * self.log_horizon[...]) - 1 / MAX_HORIZON)
 
     @property
     def rate(self) -> Float[Array, ""]:
+        """η, likewise."""
         return jnp.exp(_PACE * self.log_rate[...])
 
     def start_at(self, horizon: float, rate: float) -> None:
@@ -73,25 +85,36 @@ class Head(nnx.Module):
     def directions(
         self, vectors: Float[np.ndarray, "tasks width"]
     ) -> Float[np.ndarray, "tasks rank"]:
-        """The same on the host, checked and compiled."""
+        """A unit row for each of its encoder's vectors."""
         checks.shape("the vectors given to the head", vectors, tasks=None, width=self.width)
         size = 1 << (len(vectors) - 1).bit_length()
         padded = np.pad(vectors, ((0, size - len(vectors)), (0, 0)))
         return np.asarray(_apply(self, padded))[: len(vectors)]
 
+    def summary(self) -> dict[str, Any]:
+        """What it is and what it was trained on, as plain data."""
+        found = {"form": self.form, "encoder": self.encoder.name, "rank": self.rank}
+        found |= {"decay": float(self.decay), "rate": float(self.rate)}
+        return found | (self.provenance._asdict() if self.provenance else {})
+
+    def __repr__(self) -> str:
+        return f"Head({self.form}, rank {self.rank}, for {self.encoder.name})"
+
     def snapshot(self) -> Snapshot:
         sizes = {"width": self.width, "groups": self.groups, "rank": self.rank}
         details = {"form": self.form, "encoder": self.encoder._asdict(), "sizes": sizes}
+        if self.provenance:
+            details["provenance"] = self.provenance._asdict()
         return Snapshot(details, weights_of(self, "head"))
 
     def save(self, path: Folder) -> None:
         """Write it to a folder, which is all that anyone else needs."""
-        snapshots.save(path, FORMAT, self.snapshot())
+        snapshots.save(path, formats.HEAD, self.snapshot())
 
     @staticmethod
     def load(path: Folder) -> "Head":
         """The head that training or `save` left in this folder."""
-        return from_snapshot(snapshots.load(path, FORMAT))
+        return from_snapshot(snapshots.load(path, formats.HEAD))
 
 
 class GeneralHead(Head):
@@ -142,6 +165,8 @@ def from_snapshot(snapshot: Snapshot) -> Head:
     kind, encoder = FORMS[snapshot.details["form"]], Identity(**snapshot.details["encoder"])
     head: Head = nnx.eval_shape(lambda: kind(encoder, **snapshot.details["sizes"]))
     set_weights(head, snapshot.arrays, "head")
+    if known := snapshot.details.get("provenance"):
+        head.provenance = Provenance(**known)
     return head
 
 

@@ -7,6 +7,7 @@ from jaxtyping import Array, Float, Int
 
 from sigmamem_jax.nn.decoder import Decoder, Layout
 from sigmamem_jax.nn.decoder_weights import load_decoder
+from sigmamem_jax.nn.encoder import MAX_TOKENS
 from sigmamem_jax.nn.model_files import ModelFiles
 from sigmamem_jax.nn.pretrained import PretrainedEncoder
 
@@ -20,7 +21,7 @@ class MiddleLayerEncoder(PretrainedEncoder):
         cache: whether to keep the vectors on disk.
     """
 
-    def __init__(self, name: str, *, max_tokens: int = 128, cache: bool = True) -> None:
+    def __init__(self, name: str, *, max_tokens: int = MAX_TOKENS, cache: bool = True) -> None:
         files = ModelFiles(name)
         self._model = load_decoder(files)
         config = self._model.config

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, Int
 
 from sigmamem_jax.errors import InputError
 from sigmamem_jax.nn import bert
+from sigmamem_jax.nn.encoder import MAX_TOKENS
 from sigmamem_jax.nn.model_files import ModelFiles
 from sigmamem_jax.nn.pretrained import PretrainedEncoder
 
@@ -26,7 +27,7 @@ class SentenceEncoder(PretrainedEncoder):
         cache: whether to keep the vectors on disk.
     """
 
-    def __init__(self, name: str, *, max_tokens: int = 128, cache: bool = True) -> None:
+    def __init__(self, name: str, *, max_tokens: int = MAX_TOKENS, cache: bool = True) -> None:
         files = model_files(name)
         config = _config(files)
         self._pooling = _pooling(files)

@@ -1,6 +1,7 @@
 """The steering maps, δ_p = g · W r_p, and what they were trained with."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,10 +13,8 @@ from sigmamem_jax.kernels.precision import contract
 from sigmamem_jax.nn import head as heads
 from sigmamem_jax.nn.encoder import Identity
 from sigmamem_jax.nn.judge import Judge
-from sigmamem_jax.storage import snapshots
-from sigmamem_jax.storage.snapshots import Folder, Format, Snapshot
-
-FORMAT = Format("steering", 1)
+from sigmamem_jax.storage import formats, snapshots
+from sigmamem_jax.storage.snapshots import Folder, Snapshot
 
 
 class Maps(nnx.Module):
@@ -31,7 +30,7 @@ class Maps(nnx.Module):
 
 @dataclass(frozen=True, eq=False)
 class Steering:
-    """Maps hold only for the head whose readouts they saw, and the judge that they steered."""
+    """Trained maps that steer one judge, with the head whose readouts they were trained on."""
 
     maps: Maps
     head: heads.Head
@@ -45,6 +44,12 @@ class Steering:
                 f"{judge.identity.name} has other files. Use that judge, or train on this one."
             )
 
+    def summary(self) -> dict[str, Any]:
+        """Its judge, its gain and its head, as plain data."""
+        gain = float(self.maps.gain[...])
+        found = {"judge": self.judge.name, "max_tokens": self.max_tokens, "gain": gain}
+        return found | {"head": self.head.summary()}
+
     def snapshot(self) -> Snapshot:
         head = self.head.snapshot()
         details = {
@@ -57,12 +62,12 @@ class Steering:
 
     def save(self, path: Folder) -> None:
         """Write it to a folder, with its head and the name of its judge."""
-        snapshots.save(path, FORMAT, self.snapshot())
+        snapshots.save(path, formats.STEERING, self.snapshot())
 
     @staticmethod
     def load(path: Folder) -> "Steering":
         """The steering that training or `save` left in this folder."""
-        return from_snapshot(snapshots.load(path, FORMAT))
+        return from_snapshot(snapshots.load(path, formats.STEERING))
 
 
 def from_snapshot(snapshot: Snapshot) -> Steering:

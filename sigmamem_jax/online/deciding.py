@@ -14,6 +14,7 @@ from sigmamem_jax.online.parts import Parts
 from sigmamem_jax.online.results import Appraisal, Decision, Estimates, Selection, Vote
 from sigmamem_jax.online.roster import Serials
 from sigmamem_jax.online.tasks import Embedded
+from sigmamem_jax.online.timeline import Write
 from sigmamem_jax.online.window import TEXT_CHARACTERS, Answers, Event
 from sigmamem_jax.online.wire import Reading
 from sigmamem_jax.policies import priced
@@ -25,14 +26,14 @@ def new_event(parts: Parts, task: Embedded, present: Serials) -> Event:
     return Event(timeline.clock, task.vector, text, present, present is timeline.roster.everyone)
 
 
-def route(parts: Parts, task: Embedded, present: Serials, k: int) -> Decision:
+def route(parts: Parts, task: Embedded, present: Serials, top: int) -> Decision:
     roster, event = parts.timeline.roster, new_event(parts, task, present)
     reading = parts.timeline.begin(event)
     first, estimates = roster.peers[reading.route], Estimates(roster, present, reading.terms)
-    if k == 1:
+    if top == 1:
         event.asked = (first.serial,)
         return Decision(event.id, first.name, (first.name,), estimates)
-    peers = (first.name, *islice((name for name in estimates if name != first.name), k - 1))
+    peers = (first.name, *islice((name for name in estimates if name != first.name), top - 1))
     event.asked = tuple(roster[name].serial for name in peers)
     return Decision(event.id, first.name, peers, estimates)
 
@@ -82,6 +83,12 @@ def record(
     return event.id
 
 
+def checked_feedback(parts: Parts, id: str, labels: Labels, costs: Costs | None) -> Write:
+    """What is new in it."""
+    event, roster = parts.timeline.window[id], parts.timeline.roster
+    return Write(event, marks.labels(labels, roster, event), marks.costs(costs, roster, event))
+
+
 def appraise(parts: Parts, id: str) -> Appraisal:
     timeline, settings = parts.timeline, parts.settings
     if not (budget := lineup.label_budget(settings.label_budget, settings.label_horizon)):
@@ -111,7 +118,7 @@ def _enter(
     if event.labels:
         raise InputError(
             f"decision {id} is already graded, and a choice made now would see its labels. Leave "
-            "the id out to open a new event."
+            "join out to open a new event."
         )
     if np.abs(task.vector - event.vector).max() > 1e-3 * np.abs(event.vector).max():
         raise InputError(f"decision {id} was about another task. Check the id.")

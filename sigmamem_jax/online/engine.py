@@ -14,7 +14,7 @@ from sigmamem_jax.evaluation import scan
 from sigmamem_jax.kernels import ordering
 from sigmamem_jax.online import dispatch, wire
 from sigmamem_jax.online.dispatch import Bundle
-from sigmamem_jax.policies import default, tally
+from sigmamem_jax.policies import default, route, tally
 from sigmamem_jax.policies.columns import Columns
 from sigmamem_jax.policies.default import Default
 from sigmamem_jax.policies.directions import Change
@@ -74,6 +74,12 @@ class Engine:
     def replay(self, block: Batch) -> None:
         """Whole periods at once, by the very scan that `evaluate` runs."""
         self._change(_replayed, block)
+
+    def reprice(self, slot: int, cost: float) -> None:
+        self._change(_repriced, (np.int32(slot), np.float32(cost)))
+
+    def clear_balance(self) -> None:
+        self._change(_cleared, None)
 
     def regrouped(self, rules: Rules, sources: Int[np.ndarray, " slots"]) -> "Engine":
         """An engine whose slot i has this one's column `sources[i]`."""
@@ -185,7 +191,21 @@ def _rebased(rules: Rules, state: State, change: Change) -> State:
     return state._replace(default=rules.default.rebase(state.default, change))
 
 
+def _repriced(rules: Rules, state: State, price: tuple[Array, Array]) -> State:
+    return _with_ledger(state, route.repriced(state.default.ledger, *price))
+
+
+def _cleared(rules: Rules, state: State, _: None) -> State:
+    return _with_ledger(state, state.default.ledger._replace(balance=jnp.float32(0)))
+
+
+def _with_ledger(state: State, ledger: route.Ledger) -> State:
+    return state._replace(default=state.default._replace(ledger=ledger))
+
+
 def _replayed(rules: Rules, state: State, block: Batch) -> State:
     after, _ = scan.run(rules.default, tally.folded(state.default, lazy=False), block, False)
+    if rules.default.allowance is None:  # a replay then has no use for costs, and passes them over
+        after = after._replace(ledger=route.followed(after.ledger, block.costs))
     readout = scan.run(rules.readout, state.readout, block, False)[0] if rules.readout else None
     return State(tally.folded(after, lazy=True), readout)

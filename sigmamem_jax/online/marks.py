@@ -34,6 +34,15 @@ def listed_cost(name: object, value: object) -> float | None:
     return None if math.isnan(cost) else cost
 
 
+def first_roster(names: list[str], costs: Costs, lineages: Mapping[str, str]) -> Roster:
+    costs, lineages = by_peer("cost", costs), by_peer("lineage", lineages)
+    plain = Roster().adding([(name, None, None) for name in names], 0)
+    for name in (*costs, *lineages):
+        plain[name]  # which refuses a name that is no peer's
+    listing = [(n, listed_cost(n, costs.get(n)), lineages.get(n)) for n in plain.names]
+    return Roster().adding(listing, 0)
+
+
 def by_peer(what: str, given: object) -> Mapping[str, Any]:
     if type(given) is dict or isinstance(given, Mapping):
         return given
@@ -84,6 +93,8 @@ def _marks(
 ) -> Marks:
     marks: Marks = {}
     for name, raw in by_peer(what, given).items():
+        if event and event.clock < roster.left.get(name, 0):
+            continue
         peer = roster.by_name.get(name) or roster[name]
         try:
             value = read(raw)

@@ -3,10 +3,10 @@
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Literal, Self
 
-import numpy as np
 from jaxtyping import ArrayLike, Float
 
 from sigmamem_jax import checks
@@ -15,17 +15,16 @@ from sigmamem_jax.evaluation import models
 from sigmamem_jax.evaluation.models import HeadLike, JudgeLike, SteeringLike
 from sigmamem_jax.events.readers.reading import Data, as_stream
 from sigmamem_jax.nn import Encoder
-from sigmamem_jax.online import deciding, marks, profile, saving, selection
+from sigmamem_jax.online import deciding, marks, profile, saving, selection, warm_start
 from sigmamem_jax.online.marks import Ballots, Costs, Labels
 from sigmamem_jax.online.parts import Parts, Settings
-from sigmamem_jax.online.profile import PeerRecord, Profile
+from sigmamem_jax.online.profile import Profile, Standing
 from sigmamem_jax.online.results import Appraisal, Decision, Estimate, Estimates, Selection, Vote
-from sigmamem_jax.online.roster import Roster, listed
+from sigmamem_jax.online.roster import listed
 from sigmamem_jax.online.selection import Bench
 from sigmamem_jax.online.tasks import Embedded, Embedder, Task
-from sigmamem_jax.online.warm_start import WarmStart
 from sigmamem_jax.progress import Listener, counter
-from sigmamem_jax.storage import snapshots
+from sigmamem_jax.storage import formats, snapshots
 from sigmamem_jax.storage.keeper import Keeper
 from sigmamem_jax.storage.snapshots import Folder, Snapshot
 
@@ -55,6 +54,9 @@ class SigmaMem:
         max_pending: a decision takes feedback until this many events have come after it, or
             until those take 256 MB.
     """
+
+    # So that assigning to `budget`, say, is an error and not silently lost.
+    __slots__ = ("__weakref__", "_keeper", "_lock", "_parts")
 
     def __init__(
         self,
@@ -87,12 +89,12 @@ class SigmaMem:
             label_budget,
             label_horizon,
         )
-        roster = _first_roster(listed(peers), costs or {}, lineages or {})
+        roster = marks.first_roster(listed(peers), costs or {}, lineages or {})
         trained = models.load(head, judge, steering, cache=False)
         bench = Bench.of(trained.judge, trained.steering) if trained.judge else None
         embedder = Embedder.of(encoder, trained.head)
         self._start(
-            Parts.empty(settings, roster, embedder, trained.head, bench), Keeper(saving.FORMAT)
+            Parts.empty(settings, roster, embedder, trained.head, bench), Keeper(formats.MEMORY)
         )
 
     def _start(self, parts: Parts, keeper: Keeper) -> None:
@@ -104,11 +106,12 @@ class SigmaMem:
 
     @property
     def peers(self) -> tuple[str, ...]:
-        """In the order of their names."""
+        """Their names, in order."""
         return self._parts.timeline.roster.names
 
     @property
     def settings(self) -> Settings:
+        """As it was made with, and with any budget that was set since."""
         return self._parts.settings
 
     @property
@@ -119,6 +122,7 @@ class SigmaMem:
 
     @property
     def events(self) -> int:
+        """How many there have been."""
         return self._parts.timeline.clock
 
     @property
@@ -129,33 +133,36 @@ class SigmaMem:
 
     # Deciding
 
-    def route(self, task: Task, *, available: Iterable[str] | None = None, k: int = 1) -> Decision:
-        """Choose whom to ask: the top `k` among the peers `available`, which by default is all."""
-        if k != 1:
-            checks.count("k", k)
+    def route(
+        self, task: Task, *, available: Iterable[str] | None = None, top: int = 1
+    ) -> Decision:
+        """Choose whom to ask: the `top` so many of the peers `available`, by default of all."""
+        if top != 1:
+            checks.count("top", top)
         embedded = self._parts.embedder.one(task)
         with self._lock:
             present = self._parts.timeline.roster.serials(available)
-            return deciding.route(self._parts, embedded, present, k)
+            return deciding.route(self._parts, embedded, present, top)
 
     def route_many(
-        self, tasks: Iterable[Task], *, available: Iterable[str] | None = None, k: int = 1
+        self, tasks: Iterable[Task], *, available: Iterable[str] | None = None, top: int = 1
     ) -> list[Decision]:
-        """The same as one by one, but the texts are encoded together."""
-        checks.count("k", k)
+        """`route` for each task, with the texts encoded together."""
+        checks.count("top", top)
         embedded = self._parts.embedder(_listed("tasks", tasks))
         with self._lock:
             present = self._parts.timeline.roster.serials(available)
-            return [deciding.route(self._parts, task, present, k) for task in embedded]
+            return [deciding.route(self._parts, task, present, top) for task in embedded]
 
-    def vote(self, task: Task, answers: Mapping[str, Any], *, id: str | None = None) -> Vote:
-        """Choose among the peers' answers. With `id`, it joins that event and opens none."""
+    def vote(self, task: Task, answers: Mapping[str, Any], *, join: str | None = None) -> Vote:
+        """Choose among the peers' answers. To `join` an open event, give its id."""
         embedded = self._parts.embedder.one(task)
         with self._lock:
             ballots = Ballots.of(answers, self._parts.timeline.roster)
-            return deciding.vote(self._parts, embedded, list(answers), ballots, id)
+            return deciding.vote(self._parts, embedded, list(answers), ballots, join)
 
     def vote_many(self, tasks: Iterable[Task], answers: Iterable[Mapping[str, Any]]) -> list[Vote]:
+        """`vote` for each task, with the texts encoded together."""
         embedded = self._parts.embedder(_listed("tasks", tasks))
         given = _listed("answers", answers, len(embedded))
         with self._lock:
@@ -172,16 +179,16 @@ class SigmaMem:
         *,
         answers: Mapping[str, Any] | None = None,
         scores: Mapping[str, float] | None = None,
-        id: str | None = None,
+        join: str | None = None,
     ) -> Selection:
         """Choose a response by a judge's utilities, combined with who errs with whom (G).
 
         Give your own judge's `scores`, or `responses` and perhaps their final `answers` for this
-        memory's judge to read. With `id`, it joins that event and opens none.
+        memory's judge to read. To `join` an open event, give its id.
         """
         embedded = self._parts.embedder.one(task)
         request = selection.Request.of(self._parts.bench, embedded, responses, answers, scores)
-        return self._select(embedded, request, id)
+        return self._select(embedded, request, join)
 
     def select_many(
         self,
@@ -191,6 +198,7 @@ class SigmaMem:
         answers: Iterable[Mapping[str, Any]] | None = None,
         scores: Iterable[Mapping[str, float]] | None = None,
     ) -> list[Selection]:
+        """`select` for each task, with the texts encoded together."""
         embedded = self._parts.embedder(_listed("tasks", tasks))
         columns = [
             [None] * len(embedded) if column is None else _listed(name, column, len(embedded))
@@ -226,19 +234,24 @@ class SigmaMem:
         twice counts once. If anything is wrong with the call, none of it is learned.
         """
         with self._lock:
-            timeline = self._parts.timeline
-            event = timeline.window[id]
-            new = marks.labels(labels, timeline.roster, event)
-            timeline.grade(event, new, marks.costs(costs, timeline.roster, event))
-            return len(new)
+            write = deciding.checked_feedback(self._parts, id, labels, costs)
+            self._parts.timeline.grade(*write)
+            return len(write.labels)
 
-    def feedback_many(self, labels: Mapping[str, Labels]) -> int:
-        """From decision id to its labels. If any is wrong, none is learned."""
+    def feedback_many(
+        self, labels: Mapping[str, Labels], *, costs: Mapping[str, Costs] | None = None
+    ) -> int:
+        """`feedback` for each decision's id. If any is wrong, none is learned."""
+        given = {
+            id: (labels.get(id, {}), (costs or {}).get(id)) for id in (*labels, *(costs or ()))
+        }
         with self._lock:
-            timeline = self._parts.timeline
-            for id, given in labels.items():
-                marks.labels(given, timeline.roster, timeline.window[id])
-            return sum(self.feedback(id, given) for id, given in labels.items())
+            checked = [
+                deciding.checked_feedback(self._parts, id, *both) for id, both in given.items()
+            ]
+            for write in checked:
+                self._parts.timeline.grade(*write)
+            return sum(len(write.labels) for write in checked)
 
     def record(
         self,
@@ -264,40 +277,62 @@ class SigmaMem:
 
         `events` is a `Stream`, or anything that `read_events` takes.
         """
-        stream, embedder = as_stream(events), self._parts.embedder
-        own = None if vectors is None else embedder.accept(vectors, len(stream))
-        if own is None:
-            embedder.encode(stream.tasks[:1])  # so that it fails now, if it is going to
-
-        def source(start: int, stop: int) -> Float[np.ndarray, "events width"]:
-            return embedder.encode(stream.tasks[start:stop]) if own is None else own[start:stop]
-
+        stream = as_stream(events)
+        source = self._parts.embedder.of_stream(stream.tasks, vectors)
         with self._lock:
-            timeline, keep_text = self._parts.timeline, self.settings.keep_text
-            known = timeline.roster.by_name
-            if new := [(name, None, None) for name in stream.peers if name not in known]:
-                self._parts.regroup(timeline.roster.adding(new, self.events))
-            advance = counter(progress, "replay", len(stream))
-            WarmStart(timeline, stream, source, keep_text, advance).run()
+            warm_start.learn(self._parts, stream, source, counter(progress, "replay", len(stream)))
 
     # The pool
 
     def add_peer(self, name: str, *, cost: float | None = None, lineage: str | None = None) -> None:
-        """It starts with no record, even under the name of a peer that was removed."""
+        """Add a peer with no record, even under the name of a peer that was removed."""
         peer = name, marks.listed_cost(name, cost), lineage
         with self._lock:
             self._parts.regroup(self._parts.timeline.roster.adding([peer], self.events))
 
     def remove_peer(self, name: str) -> None:
+        """Forget a peer. Feedback for it on earlier decisions is then passed over."""
         with self._lock:
-            self._parts.regroup(self._parts.timeline.roster.without(name))
+            timeline = self._parts.timeline
+            self._parts.regroup(timeline.roster.without(name, self.events, timeline.window.oldest))
 
     def rename_peer(self, name: str, new_name: str) -> None:
-        """It keeps its record, and its pending decisions take feedback under the new name."""
+        """The peer keeps its record, and its pending decisions take feedback under the new name."""
         with self._lock:
             self._parts.regroup(self._parts.timeline.roster.renaming(name, new_name))
 
+    def update_peer(
+        self, name: str, *, cost: float | None = None, lineage: str | None = None
+    ) -> None:
+        """Give a peer a new usual cost, which counts at once, or a new lineage. None keeps one."""
+        usual = marks.listed_cost(name, cost)
+        with self._lock:
+            self._parts.update_peer(name, usual, lineage)
+
+    def set_budget(self, budget: float | None = None, *, give_up: float | None = None) -> None:
+        """Replace the allowance for cost, and start its account afresh. Neither means no limit."""
+        with self._lock:
+            self._parts.set_budget(budget, give_up)
+
     # Looking, which changes nothing
+
+    def summary(self) -> dict[str, Any]:
+        """Its counts, settings and standings, as plain data."""
+        with self._lock:
+            settled, settings = self._parts.timeline.settled(), self.settings
+            found: dict[str, Any] = {
+                "events": self.events,
+                "peers": len(self.peers),
+                "pending": len(self.pending),
+                "encoder": self.encoder,
+                "settings": asdict(settings),
+                "by_peer": {name: s._asdict() for name, s in profile.standings(settled).items()},
+            }
+            if head := settled.projector.head:
+                found["head"] = head.summary()
+            if settings.budget is not None or settings.give_up is not None:
+                found["balance"] = float(settled.engine.state.default.ledger.balance)
+            return found
 
     def explain(
         self, task: Task, *, available: Iterable[str] | None = None
@@ -310,10 +345,10 @@ class SigmaMem:
             reading = timeline.preview(deciding.new_event(self._parts, embedded, present))
             return Estimates(timeline.roster, present, reading.terms)
 
-    def records(self) -> dict[str, PeerRecord]:
-        """Each peer's accuracy and labels over all tasks."""
+    def standings(self) -> dict[str, Standing]:
+        """Each peer's accuracy, evidence and cost over all tasks."""
         with self._lock:
-            return profile.records(self._parts.timeline.settled())
+            return profile.standings(self._parts.timeline.settled())
 
     def profile(self, peer: str) -> Profile:
         """What the peer is strong and weak at, with example tasks, and whom it errs with."""
@@ -341,7 +376,7 @@ class SigmaMem:
         cls, path: Folder, *, encoder: str | Encoder | None = None, judge: str | None = None
     ) -> Self:
         """The memory saved there. Name the `encoder` or `judge` if it is your own or has moved."""
-        memory, keeper = cls.__new__(cls), Keeper(saving.FORMAT)
+        memory, keeper = cls.__new__(cls), Keeper(formats.MEMORY)
         parts = saving.restore(keeper.load(path), f"the memory in {path}", encoder, judge)
         memory._start(parts, keeper)
         return memory
@@ -356,15 +391,6 @@ class SigmaMem:
             memory = cls.load(path, encoder=encoder, judge=judge)
             yield memory
             memory.save(path)
-
-
-def _first_roster(names: list[str], costs: Costs, lineages: Mapping[str, str]) -> Roster:
-    costs, lineages = marks.by_peer("cost", costs), marks.by_peer("lineage", lineages)
-    plain = Roster().adding([(name, None, None) for name in names], 0)
-    for name in (*costs, *lineages):
-        plain[name]
-    listing = [(n, marks.listed_cost(n, costs.get(n)), lineages.get(n)) for n in plain.names]
-    return Roster().adding(listing, 0)
 
 
 def _listed(name: str, values: Iterable[Any], count: int | None = None) -> Sequence[Any]:

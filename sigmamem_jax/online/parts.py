@@ -1,6 +1,6 @@
 """A memory's settings, and the parts that are built from them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal
 
 from sigmamem_jax import checks
@@ -44,7 +44,12 @@ class Settings:
             )
         checks.count("seed", self.seed, low=0)
         checks.count("max_pending", self.max_pending)
+        if self.rank is not None:
+            checks.count("rank", self.rank)
+        lineup.allowance(self.budget, self.give_up)
         lineup.label_budget(self.label_budget, self.label_horizon)
+        for name, value in vars(self).items():  # NumPy's numbers could not be saved as JSON
+            object.__setattr__(self, name, value.item() if hasattr(value, "item") else value)
 
     def rules(self, roster: Roster, head: "Head | None", steered: bool) -> Rules:
         families = {peer.name: peer.lineage for peer in roster.peers if peer.lineage}
@@ -90,3 +95,16 @@ class Parts:
         steered = timeline.engine.rules.readout is not None
         rules = self.settings.rules(roster, timeline.projector.head, steered)
         timeline.regroup(roster, timeline.engine.regrouped(rules, roster.sources(timeline.roster)))
+
+    def update_peer(self, name: str, cost: float | None, lineage: str | None) -> None:
+        roster = self.timeline.roster.updating(name, cost, lineage)
+        self.timeline.settle()  # so that what is already decided pays the old cost
+        self.regroup(roster)
+        if cost is not None:
+            self.timeline.engine.reprice(roster.slot_of.item(roster[name].serial), cost)
+
+    def set_budget(self, budget: float | None, give_up: float | None) -> None:
+        self.settings = replace(self.settings, budget=budget, give_up=give_up)
+        self.timeline.settle()
+        self.regroup(self.timeline.roster)
+        self.timeline.engine.clear_balance()

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -19,32 +19,44 @@ from sigmamem_jax.policies.directions import Tasks
 RECENT_EVENTS = 1024  # from which examples are taken, and shared errors counted
 
 
-class PeerRecord(NamedTuple):
-    """Over all tasks. Labels are weighted by age, so their count is not whole."""
+class Standing(NamedTuple):
+    """A peer over all tasks."""
 
     accuracy: float | None
-    labels: float
+    evidence: float  # its labels, weighted by age
     cost: float | None
     lineage: str | None
 
 
 @dataclass(frozen=True)
 class Profile:
+    """What a peer is strong and weak at, and whom it errs with."""
+
     peer: str
-    record: PeerRecord
+    standing: Standing
     strengths: tuple[Trait, ...]
     weaknesses: tuple[Trait, ...]
     errs_with: dict[str, float]  # the correlation of their labels, where it is clearly above 0
 
+    def summary(self) -> dict[str, Any]:
+        """As plain data."""
+        return {
+            "peer": self.peer,
+            **self.standing._asdict(),
+            "strengths": [trait._asdict() for trait in self.strengths],
+            "weaknesses": [trait._asdict() for trait in self.weaknesses],
+            "errs_with": self.errs_with,
+        }
 
-def records(settled: Timeline) -> dict[str, PeerRecord]:
+
+def standings(settled: Timeline) -> dict[str, Standing]:
     state = settled.engine.state.default
     outcomes, labels = (
         np.asarray(rows)[0].tolist() for rows in tally.first_rows(state.memory.blind)
     )
     costs, counts, _ = jax.device_get(state.ledger)
     return {
-        peer.name: PeerRecord(
+        peer.name: Standing(
             (1 + outcomes[slot] / labels[slot]) / 2 if labels[slot] > 1e-6 else None,
             labels[slot],
             float(costs[slot]) if counts[slot] else peer.cost,
@@ -57,8 +69,8 @@ def records(settled: Timeline) -> dict[str, PeerRecord]:
 def profile(settled: Timeline, peer: Peer) -> Profile:
     recent = list(islice(reversed(settled.window), RECENT_EVENTS))
     found = _portrait(settled, peer, [event for event in recent if event.text])
-    record, errs_with = records(settled)[peer.name], _errs_with(settled, peer, recent)
-    return Profile(peer.name, record, found.strengths, found.weaknesses, errs_with)
+    standing, errs_with = standings(settled)[peer.name], _errs_with(settled, peer, recent)
+    return Profile(peer.name, standing, found.strengths, found.weaknesses, errs_with)
 
 
 def _portrait(settled: Timeline, peer: Peer, events: list[Event]) -> Portrait:

@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, fields
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
 from sigmamem_jax.online.roster import Roster, Serials
+
+_SUMMARISED = 32  # peers
 
 
 class Estimate(NamedTuple):
@@ -23,7 +26,12 @@ class Estimate(NamedTuple):
 
     @property
     def score(self) -> float:
+        """probability + bonus − charge."""
         return self.probability + self.bonus - self.charge
+
+    def summary(self) -> dict[str, Any]:
+        """As plain data."""
+        return self._asdict() | {"score": self.score}
 
 
 class Estimates(Mapping[str, Estimate]):
@@ -58,7 +66,7 @@ class Estimates(Mapping[str, Estimate]):
 
 @dataclass(frozen=True, slots=True)
 class Decision:
-    """A route. `peers` has the `k` that were asked for, and starts with `peer`."""
+    """A route. `peers` has the `top` so many that were asked for, and starts with `peer`."""
 
     id: str
     peer: str
@@ -69,6 +77,10 @@ class Decision:
     def confidence(self) -> float:
         """The probability that `peer` is right."""
         return self.estimates[self.peer].probability
+
+    def summary(self) -> dict[str, Any]:
+        """As plain data, with the estimates of `peers` and of the 32 top scores."""
+        return _summary(self, self.peers) | {"confidence": self.confidence}
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +94,10 @@ class Vote:
     lineages: tuple[str, ...]  # theirs, each once; a peer with none is its own
     estimates: Mapping[str, Estimate] = field(repr=False)
 
+    def summary(self) -> dict[str, Any]:
+        """As plain data, with the estimates of the 32 top scores."""
+        return _summary(self)
+
 
 @dataclass(frozen=True, slots=True)
 class Selection:
@@ -92,6 +108,10 @@ class Selection:
     utilities: dict[str, float]  # the judge's
     expectations: dict[str, float]  # from −1 (surely wrong) to 1, with G taken into account
     estimates: Mapping[str, Estimate] = field(repr=False)
+
+    def summary(self) -> dict[str, Any]:
+        """As plain data, with the estimates of `peer` and of the 32 top scores."""
+        return _summary(self, (self.peer,))
 
 
 class Appraisal(NamedTuple):
@@ -104,3 +124,9 @@ class Appraisal(NamedTuple):
 
     def __bool__(self) -> bool:
         return self.worth
+
+
+def _summary(result: Decision | Vote | Selection, chosen: tuple[str, ...] = ()) -> dict[str, Any]:
+    shown = (*chosen, *islice(result.estimates, _SUMMARISED))
+    own = {one.name: getattr(result, one.name) for one in fields(result)}
+    return own | {"estimates": {name: result.estimates[name].summary() for name in shown}}

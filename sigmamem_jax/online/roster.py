@@ -5,13 +5,13 @@ Slots follow the order of the names, as in a replay, so the order of arrival cha
 """
 
 import math
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Int
 
-from sigmamem_jax.errors import InputError, excerpt
+from sigmamem_jax.errors import InputError, NoPeerError, excerpt
 
 Serials = Int[np.ndarray, " peers"]
 
@@ -27,7 +27,13 @@ class Peer(NamedTuple):
 class Roster:
     """It never changes: each edit gives a new one."""
 
-    def __init__(self, peers: Iterable[Peer] = (), next_serial: int = 0) -> None:
+    def __init__(
+        self,
+        peers: Iterable[Peer] = (),
+        next_serial: int = 0,
+        left: Mapping[str, int] | None = None,
+    ) -> None:
+        self.left = left or {}  # the clock at which each was removed, while feedback may still come
         self.peers, self.next_serial = sorted(peers), next_serial
         self.by_name = {peer.name: peer for peer in self.peers}
         self.names = tuple(self.by_name)
@@ -58,7 +64,7 @@ class Roster:
             slots = {self.slot_of[self[name].serial] for name in listed(names)}
             serials = serials if len(slots) == len(serials) else serials[sorted(slots)]
         if not len(serials):
-            raise InputError("no peer is available. Name at least one.")
+            raise NoPeerError("no peer is available. Name at least one.")
         return serials
 
     def adding(self, peers: Iterable[tuple[str, float | None, str | None]], clock: int) -> "Roster":
@@ -66,19 +72,26 @@ class Roster:
         added: dict[str, Peer] = {}
         for name, cost, lineage in peers:
             self._require_free(name, added)
-            if not (lineage is None or isinstance(lineage, str)):
-                raise InputError(f"the lineage of {name!r} is {excerpt(lineage)}. Give a name.")
+            _require_lineage(name, lineage)
             added[name] = Peer(name, self.next_serial + len(added), clock, cost, lineage)
-        return Roster([*self.peers, *added.values()], self.next_serial + len(added))
+        return Roster([*self.peers, *added.values()], self.next_serial + len(added), self.left)
 
-    def without(self, name: str) -> "Roster":
-        gone = self[name]
-        return Roster([peer for peer in self.peers if peer is not gone], self.next_serial)
+    def without(self, name: str, clock: int, oldest: int) -> "Roster":
+        """`oldest` is the clock of the oldest event that takes feedback."""
+        left = {gone: at for gone, at in self.left.items() if at > oldest} | {name: clock}
+        return Roster(self._others(name), self.next_serial, left)
 
     def renaming(self, name: str, new_name: str) -> "Roster":
-        renamed = self[name]._replace(name=new_name)
+        others = self._others(name)
         self._require_free(new_name, ())
-        return Roster([*self.without(name).peers, renamed], self.next_serial)
+        left = {gone: at for gone, at in self.left.items() if gone != new_name}
+        return Roster([*others, self[name]._replace(name=new_name)], self.next_serial, left)
+
+    def updating(self, name: str, cost: float | None, lineage: str | None) -> "Roster":
+        _require_lineage(name, lineage)
+        given: dict[str, Any] = {"cost": cost, "lineage": lineage}
+        peer = self[name]._replace(**{k: v for k, v in given.items() if v is not None})
+        return Roster([*self._others(name), peer], self.next_serial, self.left)
 
     def sources(self, old: "Roster") -> Int[np.ndarray, " slots"]:
         """For each slot, the old one whose column it takes. A newcomer's was never written."""
@@ -86,6 +99,10 @@ class Roster:
         kept = np.flatnonzero(self.everyone < old.next_serial)
         sources[kept] = old.slot_of[self.everyone[kept]]
         return sources
+
+    def _others(self, name: str) -> list[Peer]:
+        this = self[name]
+        return [peer for peer in self.peers if peer is not this]
 
     def _require_free(self, name: object, also_taken: Iterable[str]) -> None:
         if not isinstance(name, str) or not name.strip():
@@ -98,6 +115,11 @@ def listed(names: Iterable[str]) -> list[str]:
     if isinstance(names, str) or not isinstance(names, Iterable):
         raise InputError(f"the peers are {excerpt(names)}. Give a list of names.")
     return list(names)
+
+
+def _require_lineage(name: str, lineage: object) -> None:
+    if not (lineage is None or isinstance(lineage, str)):
+        raise InputError(f"the lineage of {excerpt(name)} is {excerpt(lineage)}. Give a name.")
 
 
 def _capacity(peers: int) -> int:

@@ -22,9 +22,7 @@ from sigmamem_jax.online.window import Event, Marks, Window
 from sigmamem_jax.policies import priced
 from sigmamem_jax.storage import arrays
 from sigmamem_jax.storage.arrays import Arrays
-from sigmamem_jax.storage.snapshots import Format, Snapshot
-
-FORMAT = Format("memory", 1)
+from sigmamem_jax.storage.snapshots import Snapshot
 
 
 def snapshot(parts: Parts) -> Snapshot:
@@ -41,6 +39,7 @@ def snapshot(parts: Parts) -> Snapshot:
         and {"name": bench.name, "max_tokens": bench.max_tokens, "dtype": bench.dtype},
         "peers": [peer._asdict() for peer in roster.peers],
         "next_serial": roster.next_serial,
+        "left": dict(roster.left),
         "slots": roster.capacity,
         "clock": timeline.clock,  # with the seed, this is the random state
         "idle": timeline.engine.idle,
@@ -62,16 +61,15 @@ def restore(
 ) -> Parts:
     details = stored.details
     settings = Settings(**details["settings"])
-    roster = Roster((Peer(**peer) for peer in details["peers"]), details["next_serial"])
+    peers = (Peer(**peer) for peer in details["peers"])
+    roster = Roster(peers, details["next_serial"], details.get("left"))
     head, steering = _trained(stored)
     bench = None
     if details["judge"]:
         bench = Bench(**details["judge"] | ({"name": judge} if judge else {}), steering=steering)
 
-    rules, projector = (
-        settings.rules(roster, head, bool(steering)),
-        _projector(stored, settings, head),
-    )
+    rules = settings.rules(roster, head, bool(steering))
+    projector = _projector(stored, settings, head)
     state = arrays.restore(engine.template(rules, details["slots"]), stored.arrays, "state")
     running = Engine(rules, wire.layout(details["slots"], projector.rank), state)
     running.idle = details["idle"]

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import ArrayLike, Float
 
 from sigmamem_jax.errors import InputError, excerpt
+from sigmamem_jax.evaluation.blocks import Vectors
 from sigmamem_jax.nn import encoder as encoders
 from sigmamem_jax.nn.encoder import OWN_VECTORS, Encoder, Identity
 
@@ -67,6 +68,14 @@ class Embedder:
             self._encoder = known.load(None, "the memory") if known else encoders.load_encoder()
             self.identity = known or encoders.identify(self._encoder)
         return self._of_our_width(encoders.encode_tasks(self._encoder, texts))
+
+    def of_stream(self, texts: Sequence[str], vectors: ArrayLike | None) -> Vectors:
+        """A source of a whole log's vectors. If it is going to fail, it fails now."""
+        if vectors is None:
+            self.encode(texts[:1])
+            return lambda start, stop: self.encode(texts[start:stop])
+        own = self.accept(vectors, len(texts))
+        return lambda start, stop: own[start:stop]
 
     def accept(self, vectors: ArrayLike, count: int) -> Float[np.ndarray, "tasks width"]:
         """The user's own vectors, which beside an encoder must be that encoder's."""

@@ -1,17 +1,16 @@
 """Learning from a log: whole periods by the chunked replay, and the ends event by event."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import jax
 import numpy as np
-from jaxtyping import Float
 
 from sigmamem_jax.evaluation import inputs
-from sigmamem_jax.evaluation.blocks import Blocks
+from sigmamem_jax.evaluation.blocks import Blocks, Vectors
 from sigmamem_jax.events import Stream
 from sigmamem_jax.online.marks import Ballots
+from sigmamem_jax.online.parts import Parts
 from sigmamem_jax.online.profile import RECENT_EVENTS
 from sigmamem_jax.online.timeline import Timeline
 from sigmamem_jax.online.window import TEXT_CHARACTERS, Event
@@ -21,11 +20,18 @@ from sigmamem_jax.progress import Advance
 MIN_REPLAYED = 1024  # fewer events are learned one by one sooner than the replay compiles
 
 
+def learn(parts: Parts, stream: Stream, vectors: Vectors, advance: Advance) -> None:
+    timeline = parts.timeline
+    if new := [(name, None, None) for name in stream.peers if name not in timeline.roster.by_name]:
+        parts.regroup(timeline.roster.adding(new, timeline.clock))
+    WarmStart(timeline, stream, vectors, parts.settings.keep_text, advance).run()
+
+
 @dataclass(frozen=True)
 class WarmStart:
     timeline: Timeline
     stream: Stream
-    vectors: Callable[[int, int], Float[np.ndarray, "events width"]]
+    vectors: Vectors
     keep_text: bool
     advance: Advance
 

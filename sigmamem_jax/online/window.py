@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from jaxtyping import Float, Int
 
-from sigmamem_jax.errors import InputError, excerpt
+from sigmamem_jax.errors import UnknownDecisionError, excerpt
 from sigmamem_jax.online.results import Appraisal
 from sigmamem_jax.online.roster import Serials
 
@@ -74,15 +74,20 @@ class Window:
             return self._events[id]
         clock, oldest = str(id).partition("-")[0], next(iter(self), None)
         if oldest and clock.isdecimal() and len(clock) < 20 and int(clock) < oldest.clock:
-            raise InputError(
-                f"decision {excerpt(id)} is unknown or has expired: the last "
-                f"{len(self._events):,} events take feedback. Give it sooner, raise max_pending, "
-                "or record the task as a new event."
+            raise UnknownDecisionError(
+                f"decision {excerpt(id)} is unknown or has expired: the oldest that takes feedback "
+                f"is {oldest.id}. Check the id, give feedback sooner, or record the task as a new "
+                "event."
             )
-        raise InputError(
+        raise UnknownDecisionError(
             f"there is no decision {excerpt(id)}. Give the id of a route, vote or selection that "
             "this memory made, and that was saved if it has restarted since."
         )
+
+    @property
+    def oldest(self) -> int:
+        """The clock of the oldest event."""
+        return next((event.clock for event in self), 0)
 
     def keep(self, event: Event) -> None:
         """Add an event, or note that it has grown."""

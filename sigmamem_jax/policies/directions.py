@@ -15,6 +15,8 @@ _VARIANCE_FLOOR = 0.01  # of the largest, so that whitening does not blow up rou
 
 
 class Tasks(NamedTuple):
+    """A batch's tasks, on the leading components or as a head gives them."""
+
     coordinates: Float[Array, "events components"]  # centred; all 0 for an empty task
     variances: Float[Array, "events components"]  # of each coordinate, over earlier tasks
 

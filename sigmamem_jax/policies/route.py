@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from sigmamem_jax.policies import choice
 from sigmamem_jax.policies.forecast import Forecast
@@ -65,6 +65,18 @@ def step(
         return ledger, jax.tree.map(lambda x: x[0], decisions)
 
     return jax.lax.scan(one, ledger, (forecast, batch))
+
+
+def followed(ledger: Ledger, costs: Float[Array, "events peers"]) -> Ledger:
+    """With these costs seen, and nothing spent."""
+    return jax.lax.scan(lambda ledger, row: (_follow(ledger, row), None), ledger, costs)[0]
+
+
+def repriced(ledger: Ledger, peer: Int[Array, ""], cost: Float[Array, ""]) -> Ledger:
+    """As if this were the only cost that the peer had had. One never asked is still tried."""
+    seen = jnp.minimum(ledger.counts[peer], 1)
+    costs, counts = ledger.costs.at[peer].set(seen * cost), ledger.counts.at[peer].set(seen)
+    return Ledger(costs, counts, ledger.balance)
 
 
 def _choose(

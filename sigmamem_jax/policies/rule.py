@@ -49,10 +49,12 @@ class Batch(NamedTuple):
 
     @property
     def graded(self) -> Bool[Array, "events peers"]:
+        """Where there is a label."""
         return ~jnp.isnan(self.labels)
 
     @property
     def outcomes(self) -> Float[Array, "events peers"]:
+        """The labels as `competence` takes them."""
         return outcomes_of(self.labels)
 
     def seen_by(self, chosen: Int[Array, " events"]) -> "Batch":

@@ -16,7 +16,7 @@ def write_report(
     *,
     cost_curve: CostCurve | None = None,
 ) -> None:
-    """The page first says whether routing or voting beats the best single peer."""
+    """Write the page. It first says whether routing or voting beats the best single peer."""
     if isinstance(result, Simulation):
         made = of_simulation.page(result)
     else:

@@ -83,7 +83,7 @@ def _learning(result: Evaluation) -> Section | None:
 def _rules(summary: dict[str, Any]) -> Section:
     versus, costs, rows = summary.get("versus_best_fixed", {}), summary.get("cost", {}), []
     for name, value in summary["accuracy"].items():
-        low, high = summary["interval"][name]
+        low, high = summary["interval"][name].values()
         cells = [f"{value:.1%}", f"{100 * low:.1f} to {100 * high:.1f}"]
         if versus:
             gap = versus.get(name)

@@ -10,6 +10,7 @@ from sigmamem_jax.report.page import Answer, Cell, Grid, Page, Section
 from sigmamem_jax.report.peers import Pool
 from sigmamem_jax.rule_names import MEANINGS
 from sigmamem_jax.simulation import Simulation, World, sample
+from sigmamem_jax.simulation.sweeps import described
 from sigmamem_jax.simulation.world import KNOBS
 
 _SWEPT_ROWS = 1000
@@ -24,7 +25,7 @@ def page(result: Simulation) -> Page:
     answers = [_answer(result, runs, *one) for one in compared]
     cautions = ["These peers are simulated. The figures say how the rules behave in this world."]
     if len(groups) > 1:
-        cautions.append(f"The answers above are for {_listed(settings)}. The table has them all.")
+        cautions.append(f"The answers above are for {described(settings)}. The table has them all.")
     changed = {k: v for k, v in asdict(world).items() if v != getattr(World, k)}
     text = "Regret is the right answers lost against knowing each peer's true chance."
     sections = [
@@ -62,11 +63,11 @@ def _rules(summary: dict[str, Any]) -> Section:
     rows = []
     for found in summary["results"][:_SWEPT_ROWS]:
         for name, value in found["accuracy"].items():
-            regret, times = found["regret"].get(name), found["recovery"].get(name, ())
+            regret, times = found["regret"].get(name), found.get("recovery", {}).get(name, ())
             cells = [f"{value:.1%}", "" if regret is None else f"{regret:,.0f}"]
             if summary["upsets"]:
                 cells.append(", ".join("never" if t is None else f"{t:,}" for t in times))
-            cells.append(_listed(found["settings"]) or MEANINGS.get(name, ""))
+            cells.append(described(found["settings"]) or MEANINGS.get(name, ""))
             rows.append((name, [*map(Cell, cells)]))
     header = ["rule", "accuracy", "regret", *["events to recover"] * bool(summary["upsets"]), ""]
     return Section(
@@ -81,7 +82,3 @@ def _peers(result: Simulation, settings: dict[str, float]) -> list[Section]:
     stream, vectors, clocks = drawn
     remark = f" These are {len(stream.peers)} peers of the first run, on {len(stream):,} events."
     return Pool(stream, lambda start, stop: vectors[start:stop], clocks, remark).sections()
-
-
-def _listed(settings: dict[str, float]) -> str:
-    return ", ".join(f"{name} = {value:g}" for name, value in settings.items())

@@ -11,18 +11,20 @@ import orbax.checkpoint as ocp
 
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.simulation.program import Carry
-from sigmamem_jax.storage import arrays, snapshots
-from sigmamem_jax.storage.snapshots import Folder, Format
-
-FORMAT = Format("simulation checkpoint", 1)
+from sigmamem_jax.storage import arrays, formats, snapshots
+from sigmamem_jax.storage.snapshots import Folder
 
 
 class Checkpoints:
     """Refuses at once a folder that holds another simulation. `identity` defines this one."""
 
     def __init__(self, folder: Folder, identity: dict[str, Any]) -> None:
-        self._path = Path(folder).expanduser().absolute() / "checkpoints"
-        self._details = {"format": FORMAT.name, "version": FORMAT.version, "identity": identity}
+        self._path = Path(folder).expanduser().absolute()
+        self._details = {
+            "format": formats.SIMULATION.name,
+            "version": formats.SIMULATION.version,
+            "identity": identity,
+        }
         options = ocp.CheckpointManagerOptions(
             max_to_keep=1, step_prefix="sigmamem", enable_async_checkpointing=False
         )
@@ -50,13 +52,19 @@ class Checkpoints:
         return jax.tree.unflatten(jax.tree.structure(like), [found[name] for name in target])  # type: ignore[no-any-return]
 
     def _require_same(self, stored: dict[str, Any]) -> None:
-        snapshots.require_format(self._path, FORMAT, stored["format"], stored["version"])
+        snapshots.require_format(
+            self._path, formats.SIMULATION, stored["format"], stored["version"]
+        )
         for name, value in json.loads(json.dumps(self._details["identity"])).items():
-            if stored["identity"].get(name) != value:
+            if (old := stored["identity"].get(name)) != value:
+                if name == "runs" and len(old) == len(value):  # show the first that differs
+                    old, value = next(p for p in zip(old, value, strict=True) if p[0] != p[1])
+                    name = "a run"
+                elif name == "runs":
+                    name, old, value = "the number of runs", len(old), len(value)
                 raise InputError(
-                    f"{self._path}: it holds another simulation, in which {name} is "
-                    f"{excerpt(stored['identity'].get(name))} and not {excerpt(value)}. Name "
-                    "another folder, or delete this one."
+                    f"{self._path}: it holds another simulation, in which {name} is {excerpt(old)} "
+                    f"and not {excerpt(value)}. Name another folder, or delete this one."
                 )
 
     @contextmanager

@@ -8,13 +8,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from sigmamem_jax.simulation.world import KNOBS, World
+from sigmamem_jax.evaluation import metrics
+from sigmamem_jax.events.origin import counted
+from sigmamem_jax.simulation import sweeps
+from sigmamem_jax.simulation.world import World
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Curves = dict[str, Float[np.ndarray, "runs points"]]
 
+_SHOWN = 20  # combinations of settings, in a repr
 _RECOVERED = 0.02  # within this of the loss before an upset
 _SETTLING_EVENTS = 200  # over which that has to hold
 
@@ -32,8 +36,13 @@ class Simulation:
     resumed_from: int = 0
 
     def __repr__(self) -> str:
-        figures = ", ".join(f"{name}={runs.mean():.3f}" for name, runs in self.accuracy.items())
-        return f"Simulation({self.world.peers:,} peers, {len(self.runs):,} runs: {figures})"
+        size = f"{counted(self.world.peers, 'peer')}, {counted(len(self.runs), 'run')}"
+        lines, accuracy = [], self.accuracy
+        for settings, runs in self.groups():
+            figures = ", ".join(f"{name}={of[runs].mean():.3f}" for name, of in accuracy.items())
+            lines.append(f"\n  {sweeps.described(settings)}: {figures}" if settings else figures)
+        more = "\n  …" * (len(lines) > _SHOWN)
+        return f"Simulation({size}:{' ' * (not settings)}{''.join(lines[:_SHOWN])}{more})"
 
     @property
     def accuracy(self) -> dict[str, Float[np.ndarray, " runs"]]:
@@ -63,6 +72,7 @@ class Simulation:
 
     @property
     def upsets(self) -> tuple[int, ...]:
+        """The events at which the world changes suddenly."""
         turncoats = max(run.get("turncoats", self.world.turncoats) for run in self.runs)
         return replace(self.world, turncoats=turncoats, colluders=0).upsets
 
@@ -87,43 +97,50 @@ class Simulation:
 
     def groups(self) -> list[tuple[dict[str, float], list[int]]]:
         """Each combination of swept settings, with its runs."""
-        swept = [{k: v for k, v in run.items() if k == "decay" or k in KNOBS} for run in self.runs]
+        swept = [{k: v for k, v in run.items() if k != "seed"} for run in self.runs]
         grouped = itertools.groupby(range(len(swept)), swept.__getitem__)
         return [(settings, list(runs)) for settings, runs in grouped]
 
-    def summary(self) -> dict[str, Any]:
-        """As plain data. Recovery is the median over the seeds, and None for never."""
-        accuracy, regret, recovery = self.accuracy, self.regret, self.recovery
-        results = [
-            {
-                "settings": settings,
-                "accuracy": {name: float(a[runs].mean()) for name, a in accuracy.items()},
-                "standard_error": {
-                    name: float(a[runs].std(ddof=1) / math.sqrt(len(runs)))
-                    for name, a in accuracy.items()
-                    if len(runs) > 1
-                },
-                "regret": {name: float(lost[runs].mean()) for name, lost in regret.items()},
-                "recovery": {
-                    name: [
-                        None if t == np.inf else round(t) for t in np.median(times[runs], axis=0)
-                    ]
-                    for name, times in recovery.items()
-                    if self.upsets
-                },
-            }
-            for settings, runs in self.groups()
+    def rows(self) -> list[dict[str, Any]]:
+        """A row for each run and rule, as `pandas.DataFrame` takes them."""
+        accuracy, regret = self.accuracy, self.regret
+        return [
+            run
+            | {"rule": name, "accuracy": float(of[i])}
+            | {"regret": float(regret[name][i]) if name in regret else None}
+            for i, run in enumerate(self.runs)
+            for name, of in accuracy.items()
         ]
-        seeds = list(dict.fromkeys(run["seed"] for run in self.runs))
+
+    def summary(self) -> dict[str, Any]:
+        """As plain data, averaged over the seeds. Recovery is a median, and None for never."""
+        accuracy, regret, recovery = self.accuracy, self.regret, self.recovery
+        results = []
+        for settings, runs in self.groups():
+            found: dict[str, Any] = {"settings": settings}
+            found["accuracy"] = {name: float(of[runs].mean()) for name, of in accuracy.items()}
+            if len(runs) > 1:
+                found["interval"] = {
+                    n: metrics.mean(of[runs]).bounds() for n, of in accuracy.items()
+                }
+            found["regret"] = {name: float(of[runs].mean()) for name, of in regret.items()}
+            if self.upsets:
+                found["recovery"] = {
+                    name: [None if t == np.inf else round(t) for t in np.median(of[runs], axis=0)]
+                    for name, of in recovery.items()
+                }
+            results.append(found)
         return {
+            "events": self.world.events,
+            "peers": self.world.peers,
             "world": asdict(self.world),
-            "seeds": seeds,
+            "seeds": list(dict.fromkeys(run["seed"] for run in self.runs)),
             "upsets": self.upsets,
             "results": results,
         }
 
     def plot(self) -> "Figure":
-        """Accuracy and regret over time, averaged over the seeds."""
+        """Accuracy against any swept settings, and accuracy and regret over time."""
         from sigmamem_jax.simulation.plot import plot  # loads matplotlib
 
         return plot(self)

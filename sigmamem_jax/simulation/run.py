@@ -1,34 +1,33 @@
-"""`simulate`: from settings to runs, and the loop on the host that reports and checkpoints."""
+"""`simulate`: from settings to compiled programs, and from their sums to a result."""
 
-import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
-from numbers import Real
+from operator import itemgetter
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental import multihost_utils
 
-from sigmamem_jax import checks, config_files, rule_names
-from sigmamem_jax.errors import InputError, excerpt
+from sigmamem_jax import checks, rule_names
+from sigmamem_jax.errors import InputError
 from sigmamem_jax.evaluation import applicable, lineup
 from sigmamem_jax.policies.rule import MAX_RANK, Rule
 from sigmamem_jax.policies.sparse import Sparse
-from sigmamem_jax.progress import Listener, Progress, tell
-from sigmamem_jax.rule_names import is_route
-from sigmamem_jax.simulation import sizing
+from sigmamem_jax.progress import Listener, counter
+from sigmamem_jax.rule_names import PUBLISHED, is_route
+from sigmamem_jax.simulation import loop, sizing, sweeps
 from sigmamem_jax.simulation.devices import Devices, mesh_of
 from sigmamem_jax.simulation.generate import Plan
 from sigmamem_jax.simulation.program import Program, Runs
 from sigmamem_jax.simulation.result import Simulation
+from sigmamem_jax.simulation.sweeps import Run, Sweep
 from sigmamem_jax.simulation.world import KNOBS, World
 from sigmamem_jax.storage.snapshots import Folder
 
-MAX_RUNS = 10_000
+_ALWAYS = ("best_fixed", "ideal")  # reported, whatever is asked for
 
 Rules = str | Iterable[str] | Mapping[str, Rule]
-Sweep = Mapping[str, Iterable[float]]
 
 
 def simulate(
@@ -49,49 +48,59 @@ def simulate(
 
     Args:
         world: a `World`, a preset's name, or a TOML file.
-        rules: names as in `evaluate`, or your own: from a decision's name to the `Rule` making it.
+        rules: names as in `evaluate`, where `ideal` stands for `oracle`. Or your own: from a
+            decision's name to the `Rule` that makes it.
         rank: of every memory; by default as in `evaluate`.
         decay: of the published rules.
         seed: draws the pool and its events.
         seeds: how many to run, from `seed` on.
         sweep: from `decay`, or a float setting of the world, to its values. Every combination runs
-            with every seed, all under one `vmap`.
+            with every seed, under `vmap`.
         devices: how many, which ones, or a mesh; by default all. The peers are split among them.
         out: a folder for checkpoints. The same call resumes from it, on any devices.
         checkpoint_every: so many events; by default a tenth of them.
         progress: called with a `Progress` now and then.
     """
     world = world if isinstance(world, World) else World.load(world)
-    settings = _settings(seed, seeds, sweep or {})
+    settings, names = sweeps.runs(seed, seeds, sweep or {}), _names(rules, world)
+    _check_decay(decay, settings[0], () if isinstance(rules, Mapping) else names)
     every = max(world.events // 10, 1) if checkpoint_every is None else checkpoint_every
     checks.count("checkpoint_every", every)
-    program, runs = prepare(world, rules, rank, decay, settings, devices, every if out else None)
-    store = None
-    if out is not None:
-        from sigmamem_jax.simulation.checkpoints import Checkpoints  # loads Orbax
 
-        identity = {"rules": program.names, "rank": rank, "decay": decay, "runs": settings}
-        own = repr(rules) if isinstance(rules, Mapping) else None
-        store = Checkpoints(out, asdict(world) | identity | {"own rules": own})
+    parts = [("checkpoints", rules, settings, list(range(len(settings))))]
+    if "decay" in settings[0] and (others := [name for name in names if name not in PUBLISHED]):
+        # These do not read the decay, so they run once for all its values.
+        parts = [
+            ("checkpoints", [name for name in names if name in PUBLISHED], *parts[0][2:]),
+            ("checkpoints-of-others", others, *sweeps.without_decay(settings)),
+        ]
+    ready = []
+    for folder, some, own, places in parts:
+        program, runs = prepare(world, some, rank, decay, own, devices, every if out else None)
+        store = None
+        if out is not None:
+            from sigmamem_jax.simulation.checkpoints import Checkpoints  # loads Orbax
 
-    clock = saved = resumed_from = store.clock if store else 0
-    tell(progress, Progress("simulate", clock, world.events))
-    pool, carry = program.start(runs)
-    if store and clock:
-        like, carry = jax.tree.map(_shape_of, carry), None  # so that two are never held
-        carry = store.restore(like)
-    while clock < world.events:
-        carry = jax.block_until_ready(program.advance(runs, pool, carry, np.int32(clock)))  # type: ignore[no-untyped-call]
-        clock = min(clock + program.block * program.blocks, world.events)
-        if store and (clock // every > saved // every or clock == world.events):
-            store.save(saved := clock, carry)
-        tell(progress, Progress("simulate", clock, world.events))
-    right, regret, by_peer = multihost_utils.process_allgather(carry.sums, tiled=True)
-    best_fixed = None if world.present else by_peer.max(axis=1) / world.events
-    right, regret = (
-        {n: sums[n] for n in (*program.names, "ideal") if n in sums} for sums in (right, regret)
-    )
-    return Simulation(world, settings, program.spacing, right, regret, best_fixed, resumed_from)
+            identity: dict[str, Any] = {
+                "rules": program.names,
+                "rank": rank,
+                "decay": decay,
+                "runs": own,
+            }
+            identity["own rules"] = repr(rules) if isinstance(rules, Mapping) else None
+            store = Checkpoints(Path(out, folder), asdict(world) | identity)
+        ready.append((program, runs, store, places))
+
+    clocks = [store.clock if store else 0 for _, _, store, _ in ready]
+    advance = counter(progress, "simulate", len(ready) * world.events, sum(clocks))
+    right, regret = dict[str, Any](), dict[str, Any]()
+    for program, runs, store, places in ready:
+        sums = jax.tree.map(itemgetter(places), loop.run(program, runs, store, every, advance))
+        right |= sums.right
+        regret |= sums.regret
+    right, regret = ({n: of[n] for n in (*names, "ideal") if n in of} for of in (right, regret))
+    best_fixed = None if world.present else sums.by_peer.max(axis=1) / world.events
+    return Simulation(world, settings, program.spacing, right, regret, best_fixed, clocks[0])
 
 
 def prepare(
@@ -99,17 +108,15 @@ def prepare(
     rules: Rules,
     rank: int | None,
     decay: float | None,
-    settings: list[dict[str, Any]],
+    settings: list[Run],
     devices: Devices,
     checkpoint_every: int | None = None,
 ) -> tuple[Program, Runs]:
     """Everything is checked, and nothing large is made."""
     mesh, names = mesh_of(devices), _names(rules, world)
-    own = isinstance(rules, Mapping)
-    applicable.require_used(() if own else names, decay=settings[0].get("decay", decay))
     worlds = [replace(world, **{k: v for k, v in run.items() if k in KNOBS}) for run in settings]
     lineups = [_rules(rules, names, world, rank, run.get("decay", decay)) for run in settings]
-    widest = MAX_RANK if own else rank or 32
+    widest = MAX_RANK if isinstance(rules, Mapping) else rank or 32
     plan = Plan.of(worlds, world.peers + -world.peers % mesh.size, widest)
     block = sizing.block_size(plan, len(settings))
     blocks = sizing.blocks_a_call(
@@ -119,44 +126,31 @@ def prepare(
     sizing.require_room(program, lineups[0], len(settings))
 
     each = [
-        Runs(np.int32(run["seed"]), {name: float(getattr(one, name)) for name in KNOBS}, running)  # type: ignore[arg-type, misc]
+        Runs(np.int32(run["seed"]), one.knobs, running)  # type: ignore[arg-type]
         for run, one, running in zip(settings, worlds, lineups, strict=True)
     ]
     return program, jax.tree.map(lambda *leaves: np.stack(leaves), *each)
 
 
-def _settings(seed: int, seeds: int, sweep: Sweep) -> list[dict[str, Any]]:
-    """Each run's. The seed changes fastest."""
-    config_files.require_known(sweep, ["decay", *KNOBS])
-    checks.count("seeds", seeds, high=MAX_RUNS)
-    checks.count("seed", seed, 0, 2**31 - seeds)
-    axes = {name: _values(name, values) for name, values in sweep.items()}
-    axes["seed"] = range(seed, seed + seeds)
-    if (count := np.prod([*map(len, axes.values())], dtype=float)) > MAX_RUNS:
-        raise InputError(f"this sweep has {count:,.0f} runs or more. Keep it to {MAX_RUNS:,}.")
-    kinds = [int if name == "seed" else float for name in axes]
-    return [
-        {name: kind(value) for name, kind, value in zip(axes, kinds, values, strict=True)}
-        for values in itertools.product(*axes.values())
-    ]
-
-
-def _values(name: str, given: Any) -> Sequence[Any]:
-    values = list(itertools.islice(given, MAX_RUNS + 1)) if np.iterable(given) else [given]
-    values = [value.item() if hasattr(value, "item") else value for value in values]
-    if not values or not all(isinstance(value, Real) for value in values):
-        raise InputError(f"the values of {name} are {excerpt(given)}. Give a list of numbers.")
-    return list(dict.fromkeys(values))
+def _check_decay(decay: float | None, run: Run, names: Sequence[str]) -> None:
+    if decay is not None:
+        checks.number("decay", decay, 0, 1, ', or several as sweep={"decay": [0.9, 0.99]}')
+        if "decay" in run:
+            raise InputError("decay is both given and swept. Leave one out.")
+    applicable.require_used(names, decay=run.get("decay", decay))
 
 
 def _names(rules: Rules, world: World) -> tuple[str, ...]:
-    names = (
-        list(rules)
-        if isinstance(rules, Mapping)
-        else rule_names.expanded(rules, rule_names.LEARNED)
-    )
+    if isinstance(rules, Mapping):
+        names = list(rules)
+    else:
+        asked = rule_names.expanded(rules, (*rule_names.LEARNED, *_ALWAYS))
+        names = [name for name in asked if name not in _ALWAYS]
     if not (names := [name for name in names if world.feedback == "full" or is_route(name)]):
-        raise InputError("none of these rules can run: votes need full feedback. Ask for a route.")
+        raise InputError(
+            "none of these rules can run: votes need full feedback, and best_fixed and ideal "
+            "only accompany others. Ask for a route."
+        )
     return tuple(names)
 
 
@@ -176,7 +170,3 @@ def _rules(
             "in a world that sets present. Use full feedback, or the rules paper_route and beta."
         )
     return [Sparse(rule, chosen) for rule in made]
-
-
-def _shape_of(array: jax.Array) -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=array.sharding)  # type: ignore[no-untyped-call]

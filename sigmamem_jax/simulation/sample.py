@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, Int
 
 from sigmamem_jax.events import Stream, from_records
 from sigmamem_jax.simulation import generate
-from sigmamem_jax.simulation.world import KNOBS, World
+from sigmamem_jax.simulation.world import World
 
 PEERS = 20
 _EVENTS, _CELLS, _AT_ONCE = 4096, 1 << 28, 16  # an event is drawn for the whole pool
@@ -23,8 +23,9 @@ def sample(
     count = min(world.events, _EVENTS, max(_CELLS // world.peers, _AT_ONCE))
     clocks = np.arange(count, dtype=np.int64) * world.events // count
     plan = generate.Plan.of([world], world.peers, world.width)
-    knobs = {name: float(getattr(world, name)) for name in KNOBS}
-    vectors, domains, present, right = jax.device_get(_drawn(plan, knobs, seed, np.int32(clocks)))
+    vectors, domains, present, right = jax.device_get(
+        _drawn(plan, world.knobs, seed, np.int32(clocks))
+    )
     if not len(kept := np.flatnonzero(present.any(axis=1))):
         return None
     records = (

@@ -24,7 +24,7 @@ _MAX_SHIFTS = 1000
 
 @dataclass(frozen=True, kw_only=True)
 class World:
-    """Every setting that is a float runs from 0 to 1, and can be swept."""
+    """A pool and its tasks. Every setting that is a float runs from 0 to 1, and can be swept."""
 
     peers: int = 100
     events: int = 10_000
@@ -101,6 +101,10 @@ class World:
             "turn_at": self.turn_at and max(self.turn_at * events // self.events, 1),
         }
         return replace(self, **moved | settings)
+
+    @property
+    def knobs(self) -> dict[str, float]:
+        return {name: float(getattr(self, name)) for name in KNOBS}
 
     @property
     def turn(self) -> int:

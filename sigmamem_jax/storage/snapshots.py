@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 
 import filelock
 
-from sigmamem_jax.errors import InputError, excerpt
+from sigmamem_jax.errors import ConflictError, InputError, NotSavedError, excerpt
 from sigmamem_jax.storage import arrays
 from sigmamem_jax.storage.arrays import Arrays
 
@@ -44,6 +44,15 @@ class Snapshot(NamedTuple):
 
 def exists(folder: Folder) -> bool:
     return (Path(folder).expanduser() / MANIFEST).exists()
+
+
+def holds(folder: Folder, kind: Format) -> bool:
+    """Whether its manifest names this format, of any version."""
+    try:
+        with (Path(folder).expanduser() / MANIFEST).open("rb") as file:
+            return bool(json.loads(file.read(_MAX_MANIFEST_BYTES))["format"] == kind.name)
+    except (OSError, ValueError, RecursionError, KeyError, TypeError):
+        return False
 
 
 def save(folder: Folder, kind: Format, snapshot: Snapshot) -> str:
@@ -104,7 +113,7 @@ def require_format(folder: Path, kind: Format, name: object, version: object) ->
 
 def require_unchanged(folder: Path, kind: Format, generation: str) -> None:
     if exists(folder) and current(folder, kind).name != generation:
-        raise InputError(
+        raise ConflictError(
             f"{folder}: another writer has saved there since this {kind.name} did or was loaded, "
             "and saving would lose that. Take turns by using open, save to another folder, "
             "or pass overwrite=True."
@@ -168,9 +177,7 @@ def _manifest(folder: Path, kind: Format) -> dict[str, Any]:
             manifest: dict[str, Any] = json.loads(file.read(_MAX_MANIFEST_BYTES))
         name, version = manifest["format"], manifest["version"]
     except (FileNotFoundError, NotADirectoryError):
-        raise InputError(
-            f"{folder}: no {kind.name} is saved there, for it has no {MANIFEST}. Check the path."
-        ) from None
+        raise NotSavedError(f"{folder}: no {kind.name} is saved there. {_hint(folder)}") from None
     except OSError as error:
         raise InputError(f"{path}: cannot read it ({error.strerror}). Check the path.") from None
     except (ValueError, RecursionError, KeyError, TypeError):
@@ -188,6 +195,17 @@ def _manifest(folder: Path, kind: Format) -> dict[str, Any]:
     ):
         raise damaged(path, "it names no generation and its files")
     return manifest
+
+
+def _hint(folder: Path) -> str:
+    if folder.is_file():
+        return "Name a folder; if this is an archive of one, unpack it first."
+    with suppress(OSError):
+        if exists(folder / "checkpoint"):
+            return "Its training has not finished: run the same command again."
+        if inside := next(folder.glob(f"*/{MANIFEST}"), None):
+            return f"Did you mean {inside.parent}?"
+    return f"It has no {MANIFEST}: check the path."
 
 
 def _checksum(path: Path) -> str:

@@ -14,7 +14,7 @@ from sigmamem_jax.events import Stream
 from sigmamem_jax.events.readers.reading import Data, as_stream
 from sigmamem_jax.nn import encoder as encoders
 from sigmamem_jax.nn.encoder import Encoder, Identity
-from sigmamem_jax.nn.head import MAX_HORIZON, Head, unit
+from sigmamem_jax.nn.head import MAX_HORIZON, Head, Provenance, unit
 from sigmamem_jax.policies import readout, tally
 from sigmamem_jax.progress import Listener, counter
 from sigmamem_jax.storage.snapshots import Folder
@@ -50,14 +50,16 @@ def train_head(
         vectors: your own embedding of each task, used in place of an encoder.
         progress: called with a `Progress` at each step.
     """
-    stream, settings = as_stream(events), settings or HeadSettings()
+    stream, settings = as_stream(events), HeadSettings.of(settings)
     folder = RunFolder(out, settings)
     identity, embedded = embed(stream, encoder, vectors, progress)
     folder.require_same(encoder=identity.fingerprint, events=data.fingerprint(stream))
     if vectors is not None:
         folder.require_same(vectors=data.fingerprint(stream, embedded))
 
-    def finish(head: Head) -> Head:
+    def finish(head: Head, losses: dict[str, float]) -> Head:
+        domains = len(set(filter(None, stream.domains)))
+        head.provenance = Provenance(len(stream), len(stream.peers), domains, **losses)
         head.save(folder.path)
         return head
 

@@ -11,7 +11,7 @@ import jax
 import optax
 from jaxtyping import Array, Float
 
-from sigmamem_jax.errors import InputError
+from sigmamem_jax.errors import DivergedError
 from sigmamem_jax.progress import Listener, Progress, tell
 from sigmamem_jax.training.parallel import Objective, Params, Problem, params_of, with_params
 from sigmamem_jax.training.run_folder import Metrics, RunFolder
@@ -22,13 +22,9 @@ Model = TypeVar("Model")
 _WARM_UP = 0.03
 
 
-class Diverged(InputError):
-    """The loss or its gradient is no longer finite."""
-
-
 @dataclass(frozen=True)
 class Run(Generic[Model]):
-    """`model` is from the step that validated best, which may be the start."""
+    """A finished run. `model` is from the step that validated best, which may be the start."""
 
     model: Model
     history: list[Metrics]  # the lines of metrics.jsonl
@@ -38,14 +34,9 @@ class Run(Generic[Model]):
         return f"Run({self.summary()})"
 
     def summary(self) -> dict[str, Any]:
-        best = _best(self.history)
-        return {
-            "steps": self.history[-1]["step"],
-            "best_step": best["step"],
-            "start_validation_loss": self.history[0]["validation_loss"],
-            "best_validation_loss": best["validation_loss"],
-            "resumed_from": self.resumed_from,
-        }
+        """How training went, as plain data. `model.summary()` has the rest."""
+        steps = {"steps": self.history[-1]["step"], "best_step": _best(self.history)["step"]}
+        return steps | _losses(self.history) | {"resumed_from": self.resumed_from}
 
 
 class State(NamedTuple):
@@ -59,10 +50,10 @@ def fit(
     problem: Problem,
     settings: Settings,
     folder: RunFolder,
-    finish: Callable[[Any], Model],
+    finish: Callable[[Any, dict[str, Any]], Model],
     progress: Listener | None = None,
 ) -> Run[Model]:
-    """Train, or go on from the checkpoint. `finish` gets the best model, to wrap and save it."""
+    """Train, or resume. `finish` gets the best model and its losses, to wrap and save it."""
     objective = Objective(problem, settings.batch)
     params = params_of(problem.model)
     state, history = folder.resume(State(params, _optimiser(settings).init(params), params))
@@ -71,7 +62,9 @@ def fit(
 
     def run() -> Run[Model]:
         best = jax.device_put(jax.device_get(state.best))  # off the mesh
-        return Run(finish(with_params(problem.model, best)), history, resumed_from)
+        return Run(
+            finish(with_params(problem.model, best), _losses(history)), history, resumed_from
+        )
 
     while not _finished(history, settings):
         step, started = len(history), time.perf_counter()
@@ -129,6 +122,13 @@ def _best(history: list[Metrics]) -> Metrics:
     return min(history, key=lambda metrics: metrics.get("validation_loss", math.inf))
 
 
+def _losses(history: list[Metrics]) -> dict[str, Any]:
+    return {
+        "start_validation_loss": history[0]["validation_loss"],
+        "best_validation_loss": _best(history)["validation_loss"],
+    }
+
+
 def _finished(history: list[Metrics], settings: Settings) -> bool:
     if not history:
         return False
@@ -136,11 +136,11 @@ def _finished(history: list[Metrics], settings: Settings) -> bool:
     return bool(step >= settings.steps or waited >= settings.patience * settings.validate_every)
 
 
-def _diverged(folder: RunFolder, step: int, run: Run[Any] | None) -> Diverged:
+def _diverged(folder: RunFolder, step: int, run: Run[Any] | None) -> DivergedError:
     if run is None:
-        return Diverged("the loss is not finite before training. Check the model's weights.")
+        return DivergedError("the loss is not finite before training. Check the model's weights.")
     folder.publish(run.history)
-    return Diverged(
+    return DivergedError(
         f"{folder.path}: the loss or its gradient is not finite at step {step}. The last "
         f"checkpoint is intact, and the best model so far (step {run.summary()['best_step']}) is "
         "saved. Train into another folder with a lower learning_rate."

@@ -6,13 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from sigmamem_jax.errors import InputError
-from sigmamem_jax.storage import arrays, snapshots
+from sigmamem_jax.storage import arrays, formats, snapshots
 from sigmamem_jax.storage.arrays import Tree
-from sigmamem_jax.storage.snapshots import Folder, Format, Snapshot
+from sigmamem_jax.storage.snapshots import Folder, Snapshot
 from sigmamem_jax.training.plot import plot_losses
 from sigmamem_jax.training.settings import Settings
-
-FORMAT = Format("training checkpoint", 1)
 
 Metrics = dict[str, Any]
 
@@ -40,7 +38,7 @@ class RunFolder:
         self._identity |= identity
         if not snapshots.exists(self._checkpoint):
             return
-        stored = snapshots.details(self._checkpoint, FORMAT)["identity"]
+        stored = snapshots.details(self._checkpoint, formats.TRAINING)["identity"]
         for key, value in identity.items():
             if stored.get(key, value) != value:
                 hashed = len(str(value)) >= 32
@@ -53,13 +51,15 @@ class RunFolder:
     def resume(self, start: Tree) -> tuple[Tree, list[Metrics]]:
         if not snapshots.exists(self._checkpoint):
             return start, []
-        stored = snapshots.load(self._checkpoint, FORMAT)
+        stored = snapshots.load(self._checkpoint, formats.TRAINING)
         self.publish(stored.details["history"])  # which drops the steps that were lost
         return arrays.restore(start, stored.arrays, "state"), stored.details["history"]
 
     def checkpoint(self, state: Any, history: list[Metrics]) -> None:
         details = {"identity": self._identity, "history": history}
-        snapshots.save(self._checkpoint, FORMAT, Snapshot(details, arrays.flatten(state, "state")))
+        snapshots.save(
+            self._checkpoint, formats.TRAINING, Snapshot(details, arrays.flatten(state, "state"))
+        )
         self.publish(history)
 
     def log(self, metrics: Metrics) -> None:

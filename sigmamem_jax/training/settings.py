@@ -47,6 +47,12 @@ class Settings:
                 raise InputError(f"{name} is {excerpt(value)}. Give {listed}.")
 
     @classmethod
+    def of(cls, given: object) -> Self:
+        if given is None or isinstance(given, cls):
+            return given or cls()
+        raise InputError(f"the settings are {excerpt(given)}. Give {cls.__name__}(steps=100), say.")
+
+    @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """From a TOML file with lines such as `steps = 100`. The rest keep their defaults."""
         return config_files.read(cls, path)
@@ -54,7 +60,7 @@ class Settings:
 
 @dataclass(frozen=True, kw_only=True)
 class HeadSettings(Settings):
-    """An example is a window of events, replayed from an empty memory."""
+    """For `train_head`. An example is a window of events, replayed from an empty memory."""
 
     form: str = "general"  # or "centroids", as published
     rank: int = 32
@@ -65,7 +71,7 @@ class HeadSettings(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class SteeringSettings(Settings):
-    """An example is one event, with all its candidates."""
+    """For `train_steering`. An example is one event, with all its candidates."""
 
     steps: int = 100
     learning_rate: float = 0.01

@@ -11,7 +11,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from sigmamem_jax.evaluation import judging
+from sigmamem_jax.evaluation import judging, models
 from sigmamem_jax.events import Stream
 from sigmamem_jax.events.readers.reading import Data, as_stream
 from sigmamem_jax.kernels.precision import contract
@@ -61,7 +61,7 @@ def train_steering(
         vectors: your own embedding of each task, used in place of an encoder.
         progress: called with a `Progress` at each step.
     """
-    stream, settings = as_stream(events), settings or SteeringSettings()
+    stream, settings = as_stream(events), SteeringSettings.of(settings)
     judging.require_replies(stream)
     folder = RunFolder(out, settings)
     frozen = Judge(judge, max_tokens=settings.max_tokens, dtype=settings.dtype, cache=False)
@@ -72,7 +72,8 @@ def train_steering(
         )
         source = {"encoder": encoder, "vectors": vectors, "progress": progress}
         head = train_head(stream, folder.path / "head", same_split, **source).model  # type: ignore[arg-type]
-    head = head if isinstance(head, Head) else Head.load(head)
+    head = models.load(head).head
+    assert head is not None
     if vectors is None:
         encoder = head.encoder.load(encoder, "the head")
     else:
@@ -83,7 +84,7 @@ def train_steering(
 
     problem = SteeringProblem.of(stream, embedded, head, frozen, settings, folder.path)
 
-    def finish(maps: Maps) -> Steering:
+    def finish(maps: Maps, _: object) -> Steering:
         maps.weights = nnx.Param(contract("rf,fw->rw", problem.features, maps.weights[...]))
         steering = Steering(maps, head, frozen.identity, settings.max_tokens)
         steering.save(folder.path)

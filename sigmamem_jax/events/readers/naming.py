@@ -1,7 +1,9 @@
 """The peer's name for a table that holds one peer's results: its file's, or its folder's."""
 
+import re
 from collections import defaultdict
 from dataclasses import replace
+from itertools import takewhile
 
 from sigmamem_jax.events.readers.layout import OWN, WIDE, Layout
 from sigmamem_jax.events.readers.options import Reading
@@ -24,6 +26,8 @@ def named(layouts: list[Layout], reading: Reading) -> list[Layout]:
     if not by_folder and not reading.peer_from and _share_tasks(own, files):
         files = _distinct(paths)
     peers, topics = (folders, files) if by_folder else (files, folders)
+    if not by_folder and not reading.peer_from and (parted := _parted(own, files)):
+        peers, topics = parted
     for layout, peer, topic in zip(own, peers, topics, strict=True):
         layout.peers = {peer: layout.peers[""]}
         layout.topic = topic if len(set(peers)) < len(peers) else None
@@ -53,13 +57,49 @@ def _by_folder(own: list[Layout]) -> bool:
     return not _share_tasks(own, folders) or _share_tasks(own, files)
 
 
+def _parted(own: list[Layout], files: list[str]) -> tuple[list[str], list[str]] | None:
+    """Peers and topics from names such as `gpt-4o_gsm8k`. Files of one topic share tasks."""
+    groups: list[tuple[set[str], list[int]]] = []
+    for i, sample in enumerate(map(_sample, own)):
+        if not (alike := [group for seen, group in groups if _overlaps(sample, seen)]):
+            groups.append((sample, []))
+        (alike or [groups[-1][1]])[0].append(i)
+    peers, topics = list(files), list(files)
+    for _, group in groups:
+        # Words and the signs between them, in turn.
+        names = [re.split(r"([\W_]+)", files[i]) for i in group]
+        shortest = min(map(len, names))
+        start = _common(names, shortest)
+        end = _common([name[::-1] for name in names], shortest - start)
+        for i, name in zip(group, names, strict=True):
+            peers[i] = "".join(name[start : len(name) - end])
+            topics[i] = "".join(name[: max(start - 1, 0)] + name[len(name) - end + 1 :])
+    if len(groups) == 1 or any(len(group) < 2 for _, group in groups):
+        return None
+    distinct = len({*zip(peers, topics, strict=True)}) == len(peers)
+    return (peers, topics) if distinct and all(peers) and len(set(peers)) < len(peers) else None
+
+
+def _common(names: list[list[str]], room: int) -> int:
+    """How many leading parts all share, in whole pairs of a word and its sign."""
+    shared = takewhile(lambda parts: len(set(parts)) == 1, zip(*names, strict=False))
+    return min(len(list(shared)), room - 1) // 2 * 2
+
+
+def _sample(layout: Layout) -> set[str]:
+    column = layout.event.get("task") or layout.event.get("id")
+    return set(layout.survey.columns[column].sample) if column else set()
+
+
+def _overlaps(sample: set[str], seen: set[str]) -> bool:
+    return len(seen & sample) > 0.2 * len(sample)
+
+
 def _share_tasks(own: list[Layout], groups: list[str] | list[tuple[str, ...]]) -> bool:
     """Whether two tables of one group are about the same tasks."""
     seen = defaultdict[object, set[str]](set)
     for layout, group in zip(own, groups, strict=True):
-        column = layout.event.get("task") or layout.event.get("id")
-        sample = set(layout.survey.columns[column].sample) if column else set()
-        if len(seen[group] & sample) > 0.2 * len(sample):
+        if _overlaps(sample := _sample(layout), seen[group]):
             return True
         seen[group] |= sample
     return False

@@ -29,7 +29,7 @@ def read_events(
     *logs: Source,
     gold: Source | None = None,
     columns: Mapping[str, str] | None = None,
-    peers: str | Sequence[str] = (),
+    peer_columns: str | Sequence[str] = (),
     ignore: str | Sequence[str] = (),
     scale: tuple[float, float] | None = None,
     cells: str | None = None,
@@ -46,7 +46,7 @@ def read_events(
         gold: a table of gold answers, with the same ids or tasks.
         columns: from a role (id, task, domain, gold, peer, correct, answer, response or cost) to
             its column, or to "" for none.
-        peers: the columns of a wide table that are peers, as names or patterns.
+        peer_columns: those of a wide table that are peers, as names or patterns.
         ignore: columns to leave out, as names or patterns.
         scale: the worst score and the best, for labels that do not run from 0 to 1.
         cells: "labels" or "answers", where a wide table's could be either.
@@ -55,7 +55,7 @@ def read_events(
         peer_from: "file" or "folder": what names the peer of a table that holds one.
         keep_responses: only a judge reads them, and they may be most of a log.
     """
-    peers, ignore = ([one] if isinstance(one, str) else list(one) for one in (peers, ignore))
+    peers, ignore = ([one] if isinstance(one, str) else list(one) for one in (peer_columns, ignore))
     reading = Reading(dict(columns or {}), peers, ignore, scale, cells, metric, part, peer_from)
     with tempfile.TemporaryDirectory(prefix="sigmamem-") as scratch:
         found = [one for log in logs for one in sources.inputs(log, reading, Path(scratch))]

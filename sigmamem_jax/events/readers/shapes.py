@@ -82,8 +82,9 @@ def _of_replies(survey: Survey, roles: Roles, golds: Forms, shape: str) -> Layou
         else:
             raise (InputError if "answer" in found and shape == LONG else UnrecognisedError)(
                 f"{name}: no column says who was right. {_columns(survey)} Name the labels with "
-                "--column correct=NAME, or a column for each peer with --peers. To grade answers, "
-                "add --gold FILE or --column gold=NAME. If a column marks errors, add --scale 1:0."
+                "--column correct=NAME, or a column for each peer with --peer-columns. To grade "
+                "answers, add --gold FILE or --column gold=NAME. If a column marks errors, add "
+                "--scale 1:0."
             )
     if not {"id", "task"} & set(found):
         raise UnrecognisedError(

@@ -50,7 +50,7 @@ class Wide:
                 fields[parts[1]] = column
         for column in bare:
             if named and column not in named:
-                why[column] = "are not among --peers"
+                why[column] = "are not among --peer-columns"
             elif column not in named and (names.is_metadata(column) or names.is_known(column)):
                 why[column] = "are no peers, by their names"
             elif role := self._role_of(column, peers.get(column, {}), column in named):

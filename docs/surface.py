@@ -1,0 +1,209 @@
+"""The public surface, read from the code. Run this to write docs/api.md and tests/released.json.
+
+A name is public if one of `MODULES` exports it, or if it is a member of such a class that has no
+leading underscore and is not in `INTERNAL`. Every command and flag is public.
+"""
+
+import dataclasses
+import importlib
+import inspect
+import json
+import re
+from pathlib import Path
+
+import marked
+import typer
+
+from sigmamem_jax.cli.app import app
+
+RELEASED = Path(__file__).parents[1] / "tests" / "released.json"
+MODULES = (
+    "",
+    ".errors",
+    ".online",
+    ".briefing",
+    ".events",
+    ".evaluation",
+    ".report",
+    ".simulation",
+    ".errands",
+    ".training",
+    ".nn",
+    ".competence",
+    ".relations",
+    ".revalidation",
+    ".policies",
+)
+INTERNAL = {
+    "Settings": "rules",
+    "Stream": "answers meanings offsets entries event_of_entries mean_costs random_order "
+    "replies table",
+    "Origin": "parts",
+    "Record": "choice",
+    "Evaluation": "abstain_below peer_calibration_error warnings vectors",
+    "simulation.World": "knobs turn upsets",
+    "errands.World": "changes warm_up",
+    "Simulation": "spacing right_sums regret_sums best_fixed groups",
+    "HeadSettings": "of",
+    "SteeringSettings": "of",
+    "Head": "start_at standardise group_logits project snapshot",
+    "Steering": "maps judge max_tokens require snapshot",
+    "Judge": "utilities middle",
+    "Competence": "packed",
+    "State": "beliefs traffic budget diagnosed guess",
+    "Rule": "one_at_a_time periodic may_be_sparse refresh rebase turns turned absent among",
+    "Batch": "costs kinds live members lot weights seen_by",
+    "Decisions": "confidence propensity probabilities evidence terms graded",
+    "Tasks": "variances",
+}
+# The other classes are only ever returned, so their constructors are not promised.
+CONSTRUCTED = (
+    "SigmaMem Revalidator Source World HeadSettings SteeringSettings Judge Terms Decisions"
+)
+FIELD = "field"
+
+
+def exported():
+    """Each module with its public objects. One exported twice is listed where it comes first."""
+    for suffix in MODULES:
+        module = importlib.import_module(f"sigmamem_jax{suffix}")
+        yield module, {name: getattr(module, name) for name in module.__all__}
+
+
+def members(path, kind):
+    """From a name to its method or property, or to FIELD."""
+    hidden = " ".join(names for end, names in INTERNAL.items() if path.endswith(f".{end}")).split()
+    fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
+    found = dict.fromkeys([*getattr(kind, "_fields", ()), *(f.name for f in fields)], FIELD)
+    for base in kind.__mro__:
+        if base.__module__.startswith("sigmamem_jax"):
+            for name, value in vars(base).items():
+                if isinstance(value, property) or inspect.isroutine(value):
+                    found.setdefault(name, getattr(kind, name))
+    return {name: v for name, v in found.items() if name[0] != "_" and name not in hidden}
+
+
+def signature(path, value):
+    """With no annotations, and no internal arguments. None for what cannot be called."""
+    if inspect.isclass(value) and value.__name__ not in CONSTRUCTED.split():
+        return None
+    if not callable(value):
+        return None
+    parameters = [p for p in inspect.signature(value).parameters.values() if p.name != "self"]
+    if inspect.isclass(value) and (hasattr(value, "_fields") or dataclasses.is_dataclass(value)):
+        parameters = [p for p in parameters if p.name in members(path, value)]
+    return inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
+
+
+def commands(command=None, name="sigmamem"):
+    command = command or typer.main.get_command(app)
+    yield name, command
+    for child, found in getattr(command, "commands", {}).items():
+        yield from commands(found, f"{name} {child}")
+
+
+def current():
+    """From each public name to the ways in which it can be called, as a list of plain facts."""
+    found = {}
+    for module, objects in exported():
+        for name, value in objects.items():
+            path = f"{module.__name__}.{name}"
+            found[path] = _facts(path, value)
+            for member, inner in (members(path, value) if inspect.isclass(value) else {}).items():
+                found[f"{path}.{member}"] = _facts(path, inner)
+            found[path] += [f"item {i} is {f}" for i, f in enumerate(_items(path, value))]
+    for name, command in commands():
+        arguments = [p for p in command.params if p.param_type_name == "argument"]
+        options = [p for p in command.params if p not in arguments]
+        found[name] = [f"argument {i} is {p.name}" for i, p in enumerate(arguments)]
+        found[name] += [flag for p in options for flag in (*p.opts, *p.secondary_opts)]
+        found[name] += [_needs(p.name for p in command.params if p.required)]
+    return found
+
+
+def _items(path, value):
+    """Of a named tuple that is public in whole, and so may be unpacked."""
+    fields = getattr(value, "_fields", ())
+    return [*fields, "the end"] if fields and set(fields) <= set(members(path, value)) else []
+
+
+def _facts(path, value):
+    if isinstance(value, property) or (found := signature(path, value)) is None:
+        return []
+    facts, parameters = [], found.parameters.values()
+    for i, p in enumerate(parameters):
+        facts.append(f"*{p.name}" if p.kind == p.VAR_POSITIONAL else f"{p.name}=")
+        if p.kind == p.POSITIONAL_OR_KEYWORD:
+            facts.append(f"argument {i} is {p.name}")
+    variable = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+    needed = (p.name for p in parameters if p.default is p.empty and p.kind not in variable)
+    return [*facts, _needs(needed)]
+
+
+def _needs(names):
+    return " ".join(["needs", *names])
+
+
+def broken(released, now):
+    """What a program written for `released` could use, and can no longer."""
+    lost = [name for name in released if name not in now]
+    for name in released.keys() & now.keys():
+        for fact in released[name]:
+            if fact.startswith("needs"):  # it may come to need less, but never more
+                kept = any(set(new.split()) <= set(fact.split()) for new in now[name])
+            else:
+                kept = fact in now[name]
+            lost += [f"{name}: {fact}"] * (not kept)
+    return sorted(lost)
+
+
+def reference():
+    """The generated part of docs/api.md."""
+    lines, seen = [], set()
+    for module, objects in exported():
+        lines += [f"## {module.__name__}", "", _first_line(module), ""]
+        for name, value in objects.items():
+            if id(value) not in seen or not callable(value):
+                seen.add(id(value))
+                lines += _entry(f"{module.__name__}.{name}", name, value)
+        lines.append("")
+    lines += ["## Commands", ""]
+    for name, command in commands():
+        if not hasattr(command, "commands"):
+            arguments = [p.metavar for p in command.params if p.param_type_name == "argument"]
+            flags = [p.opts + p.secondary_opts for p in command.params if p.opts[0][0] == "-"]
+            usage, listed = " ".join([name, *arguments]), " ".join(map("/".join, flags))
+            lines.append(f"- **`{usage}`** {command.help.splitlines()[0]}<br>`{listed}`")
+    return re.sub("\n\n+", "\n\n", "\n".join(lines)) + "\n"
+
+
+def _entry(path, name, value):
+    text = _first_line(value) if callable(value) else "A constant."
+    lines = [f"- **`{name}{signature(path, value) or ''}`** {text}"]
+    own = members(path, value) if inspect.isclass(value) else {}
+    fields = [f"`{member}`" for member, inner in own.items() if inner is FIELD]
+    if fields and not signature(path, value):
+        lines[0] += f" Fields: {', '.join(fields)}."
+    for member, inner in own.items():
+        if inner is not FIELD:
+            call = "" if isinstance(inner, property) else signature(path, inner)
+            lines.append(f"  - `{member}{call}` {_first_line(inner)}".rstrip())
+    return lines
+
+
+def _first_line(value):
+    text = inspect.cleandoc(value.__doc__ or "").partition("\n\n")[0].replace("\n", " ")
+    return "" if text.startswith(f"{getattr(value, '__name__', '')}(") else text
+
+
+def main():
+    now = current()
+    if RELEASED.exists() and (lost := broken(json.loads(RELEASED.read_text("utf-8")), now)):
+        raise SystemExit("These are released, and have to keep working:\n" + "\n".join(lost))
+    entries = (f"{json.dumps(name)}: {json.dumps(facts)}" for name, facts in now.items())
+    RELEASED.write_text("{\n" + ",\n".join(entries) + "\n}\n", "utf-8")
+    marked.put("api", reference())
+
+
+if __name__ == "__main__":
+    main()
