@@ -27,7 +27,7 @@ def first_failure(copy, file, text, broken, tests):
     path.write_text(whole.replace(text, broken), "utf-8")
     settings = {"PYTHONPATH": str(copy), "PYTHONDONTWRITEBYTECODE": "1"}
     done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-xq", "--tb=no", *shlex.split(f"tests/{tests}")],
+        [sys.executable, "-m", "pytest", "-xq", "--tb=no", *shlex.split(tests)],
         cwd=copy,
         env={"JAX_COMPILATION_CACHE_DIR": str(copy / "compiled"), **os.environ, **settings},
         capture_output=True,

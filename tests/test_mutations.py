@@ -11,4 +11,4 @@ def test_a_mutation_still_applies_in_one_place(name):
     source = (ROOT / "sigmamem_jax" / file).read_text("utf-8")
     assert source.count(text) == 1
     compile(source.replace(text, broken), file, "exec")
-    assert (ROOT / "tests" / tests.split()[0]).exists()
+    assert (ROOT / tests.split()[0]).exists()

@@ -3,10 +3,13 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from scipy import optimize, special
+from scipy.special import logit
 
 from sigmamem_jax.policies import mixture, posterior, tally
 from sigmamem_jax.policies.directions import Tasks, anchored
+from sigmamem_jax.policies.forecast import Forecaster
 from sigmamem_jax.policies.rule import Batch
 from tests.worlds import unit_rows
 
@@ -55,3 +58,55 @@ def test_the_mixture_ends_near_the_batch_logistic_regression():
         np.zeros(5),
     )
     np.testing.assert_allclose(state.weights, best.x, atol=0.05)
+
+
+def test_the_mixture_unlearns_a_signal_that_stops_helping():
+    rng, prior = np.random.default_rng(0), jnp.zeros(1)
+    signals = rng.standard_normal((600, 1, 32, 4)).astype(np.float32)
+    slopes = np.where(np.arange(600) < 300, 1, -1)[:, None, None]
+    labels = np.float32(rng.random((600, 32, 4)) < 1 / (1 + np.exp(-slopes * signals[:, 0])))
+
+    def period(state, events):
+        state, _ = mixture.step(state, *events, jnp.ones((32, 4), bool))
+        return mixture.refresh(state, prior, 1.0), None
+
+    state, _ = jax.lax.scan(period, mixture.init(prior), (signals, labels))
+    assert state.weights[0] == pytest.approx(-1, abs=0.1)  # with no forgetting, the halves cancel
+
+
+def test_the_forecast_before_any_refresh_is_a_float64_loop():
+    rng, events = np.random.default_rng(0), 200
+    coordinates = rng.standard_normal((events, 3)).astype(np.float32)
+    variances = np.tile(np.float32([4, 1, 0.5]), (events, 1))
+    labels = np.float32(rng.choice([0, 0.5, 1, np.nan], (events, 4)))
+    forecaster = Forecaster(rank=3, task_decays=(0.99, 0.9), recent_decays=(0.8,))
+    weights = np.float32([1, 0.7, 0.5, 0.3])
+    state = forecaster.init(4)
+    mixed = state.mixture._replace(weights=jnp.array([*weights, *weights, 0.1]))
+    whole = np.zeros((events, 4), np.int32)
+    tasks, present = Tasks(*jax.device_put((coordinates, variances))), whole == 0
+    batch = Batch(np.arange(events), tasks, present, labels, labels, whole, whole, labels[:, 0])
+    _, found = jax.jit(forecaster.step)(state._replace(mixture=mixed), batch)
+
+    rows = coordinates * (variances / 4 + 0.01) ** -0.25
+    rows = np.c_[np.full(events, 0.3), rows / np.linalg.norm(rows, axis=1, keepdims=True)]
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+    right, graded = np.nan_to_num(labels).astype(float), ~np.isnan(labels)
+    for t in range(events):
+        ages, likeness = np.arange(t)[::-1], (rows[:t] @ rows[t]) ** 2
+
+        def rate(say, prior, strength, t=t):
+            return (say @ right[:t] + strength * prior) / (say @ graded[:t] + strength)
+
+        pool = ((0.99**ages @ right[:t]).sum() + 1) / ((0.99**ages @ graded[:t]).sum() + 2)
+        record = rate(0.99**ages, pool, 8)
+        rates = [rate(decay**ages * likeness, record, 2) for decay in (0.99, 0.9)]
+        odds = logit(0.005 + 0.99 * np.array([record, *rates, rate(0.8**ages, record, 16)]))
+        odds[1:] -= odds[0]
+        np.testing.assert_allclose(found.log_odds[t], weights @ odds + 0.1, atol=1e-4)
+
+
+def test_an_ungraded_event_adds_nothing_to_the_mixture():
+    state, signals = mixture.init(jnp.ones(1)), jnp.arange(8.0).reshape(1, 2, 4)
+    after, _ = mixture.step(state, signals, jnp.full((2, 4), jnp.nan), jnp.ones((2, 4), bool))
+    jax.tree.map(np.testing.assert_array_equal, after, state)

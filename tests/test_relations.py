@@ -1,11 +1,13 @@
 import itertools
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from sigmamem_jax import relations
 from sigmamem_jax.errors import InputError
+from sigmamem_jax.policies import select
 
 pytestmark = pytest.mark.usefixtures("strict")
 
@@ -100,3 +102,15 @@ def test_limits_are_named():
         relations.select(relations.init(2), np.ones(2), np.zeros(2, bool))
     with pytest.raises(InputError, match="too many to enumerate"):
         relations.select(relations.init(30), np.ones(30), exact=True)
+
+
+def test_a_replayed_selection_sees_earlier_labels_and_never_its_own():
+    rng = np.random.default_rng(0)
+    utilities, present = jnp.float32(rng.standard_normal((200, 4))), jnp.ones((200, 4), bool)
+    labels = jnp.float32(rng.random((200, 4)) < 0.5)
+    _, found = select.replay(relations.init(4), utilities, present, labels)
+    state, expected = relations.init(4), []
+    for row, marks in zip(utilities, labels, strict=True):
+        expected.append(int(relations.select(state, row).peer))
+        state = relations.write(state, 2 * marks - 1)
+    assert found.tolist() == expected != utilities.argmax(axis=1).tolist()

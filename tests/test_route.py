@@ -7,7 +7,7 @@ import pytest
 from sigmamem_jax.errors import InputError
 from sigmamem_jax.evaluation import cost_curve, evaluate
 from sigmamem_jax.events import from_records
-from sigmamem_jax.policies import choice
+from sigmamem_jax.policies import choice, route
 from tests import worlds
 
 either_feedback = pytest.mark.parametrize("feedback", ["full", "chosen"])
@@ -197,3 +197,9 @@ def test_the_cost_curve_rises_and_equals_evaluate():
 def test_routing_by_cost_needs_costs():
     with pytest.raises(InputError, match="peer 'c' has no cost"):
         route(CHANCES[:5], costs=[1, 1, None, 1], budget=1)
+
+
+def test_an_expected_cost_follows_a_change_of_price():
+    costs = jnp.repeat(jnp.array([[1.0, 1.0], [3.0, jnp.nan]]), 2000, axis=0)
+    found = route.followed(route.init(2), costs).costs
+    np.testing.assert_allclose(found, [3 - 2 * (1 - 1 / 500) ** 2000, 1], rtol=1e-3)
