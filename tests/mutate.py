@@ -1,9 +1,11 @@
 """Break each rule of mutations.toml in a copy of the package, and check that a test fails.
 
-It proves something only if `make test` passes. Give parts of names to run some, such as `decay`.
+That test must pass on the unbroken copy. Give parts of names to run some,
+such as `decay`.
 """
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -13,7 +15,6 @@ import tomllib
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-TESTS_FAILED = 1  # pytest's status; any other means that they passed, or did not run
 
 
 def mutations():
@@ -21,21 +22,28 @@ def mutations():
     return {f"{kind}.{name}": one for kind, some in kinds.items() for name, one in some.items()}
 
 
-def first_failure(copy, file, text, broken, tests):
-    path = copy / "sigmamem_jax" / file
-    whole = path.read_text("utf-8")
-    path.write_text(whole.replace(text, broken), "utf-8")
+def pytest(copy, *arguments):
     settings = {"PYTHONPATH": str(copy), "PYTHONDONTWRITEBYTECODE": "1"}
-    done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-xq", "--tb=no", *shlex.split(tests)],
+    return subprocess.run(
+        [sys.executable, "-m", "pytest", "-xq", "--tb=no", *arguments],
         cwd=copy,
         env={"JAX_COMPILATION_CACHE_DIR": str(copy / "compiled"), **os.environ, **settings},
         capture_output=True,
         text=True,
     )
+
+
+def catcher(copy, file, text, broken, tests):
+    """The first test that fails with this mutation, provided that it passes without."""
+    path = copy / "sigmamem_jax" / file
+    whole = path.read_text("utf-8")
+    path.write_text(whole.replace(text, broken), "utf-8")
+    done = pytest(copy, "--cache-clear", *shlex.split(tests))
     path.write_text(whole, "utf-8")
-    failed = [line for line in done.stdout.splitlines() if line.startswith("FAILED")]
-    return failed[0].partition("::")[2] if done.returncode == TESTS_FAILED and failed else None
+    failed = re.search(r"^FAILED \S+::(\w+)", done.stdout, re.MULTILINE)
+    if failed and pytest(copy, "--last-failed", *shlex.split(tests)).returncode == 0:
+        return failed[1]
+    return None
 
 
 def main():
@@ -47,7 +55,7 @@ def main():
             shutil.copytree(ROOT / folder, copy / folder, ignore=shutil.ignore_patterns("*.pyc"))
         shutil.copy(ROOT / "pyproject.toml", copy)
         for name, mutation in asked.items():
-            failure = first_failure(copy, *mutation)
+            failure = catcher(copy, *mutation)
             survivors += failure is None
             print(f"{name:42} {failure or 'SURVIVED'}", flush=True)
     print(f"{len(asked) - survivors} of {len(asked)} were caught.")

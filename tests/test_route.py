@@ -201,5 +201,5 @@ def test_routing_by_cost_needs_costs():
 
 def test_an_expected_cost_follows_a_change_of_price():
     costs = jnp.repeat(jnp.array([[1.0, 1.0], [3.0, jnp.nan]]), 2000, axis=0)
-    found = route.followed(route.init(2), costs).costs
+    found = routing.followed(routing.init(2), costs).costs
     np.testing.assert_allclose(found, [3 - 2 * (1 - 1 / 500) ** 2000, 1], rtol=1e-3)

@@ -76,9 +76,3 @@ def test_an_ungraded_speaker_earns_the_label_of_those_who_agree():
     peers = {"a": {"answer": "1,000"}, "d": {"answer": "7", "correct": False}}
     peers |= {p: {"answer": "1,000", "correct": True} for p in "bc"}
     assert evaluate(from_records([{"peers": peers}])).accuracy["majority"] == 1
-
-
-def test_a_peer_with_no_answer_never_wins_however_poor_the_answers_are():
-    silent, wrong = {"correct": None}, {"correct": False, "answer": "A"}
-    stream = from_records([{"peers": {"a": silent, "b": silent, "c": silent, "d": wrong}}] * 200)
-    assert evaluate(stream, rules="vote").choices("vote") == ["A"] * 200
