@@ -111,7 +111,6 @@ def current():
             found[path] = _facts(path, value)
             for member, inner in (members(path, value) if inspect.isclass(value) else {}).items():
                 found[f"{path}.{member}"] = _facts(path, inner)
-            found[path] += [f"item {i} is {f}" for i, f in enumerate(_items(path, value))]
     for name, command in commands():
         arguments = [p for p in command.params if p.param_type_name == "argument"]
         options = [p for p in command.params if p not in arguments]
@@ -119,12 +118,6 @@ def current():
         found[name] += [flag for p in options for flag in (*p.opts, *p.secondary_opts)]
         found[name] += [_needs(p.name for p in command.params if p.required)]
     return found
-
-
-def _items(path, value):
-    """Of a named tuple that is public in whole, and so may be unpacked."""
-    fields = getattr(value, "_fields", ())
-    return [*fields, "the end"] if fields and set(fields) <= set(members(path, value)) else []
 
 
 def _facts(path, value):

@@ -10,6 +10,7 @@ from scipy import stats
 from sigmamem_jax.errors import InputError
 from sigmamem_jax.evaluation import evaluate, inputs, lineup, metrics
 from sigmamem_jax.events import from_records
+from sigmamem_jax.nn import load_encoder
 from tests import worlds
 
 RECORDS = worlds.records(*worlds.specialists(700), costs=[1, 2, 3, 4])
@@ -131,6 +132,20 @@ def test_own_vectors_of_any_width_take_the_place_of_text():
 
 
 @pytest.mark.slow
+def test_an_encoder_of_ones_own_needs_only_encode_and_progress_is_reported():
+    class Own:
+        def encode(self, texts):
+            return load_encoder().encode(texts)
+
+    news = []
+    found = evaluate(STREAM, rules="route", encoder=Own(), progress=news.append)
+    assert found.choices("route") == evaluate(STREAM, rules="route").choices("route")
+    assert {one.stage: (one.done, one.total) for one in news} == {
+        "encode": (700, 700),
+        "replay": (700, 700),
+    }
+
+
 def test_70_000_peers():
     first = {"peers": {f"p{p}": {"correct": p == 5, "answer": str(p)} for p in range(70_000)}}
     result = evaluate(from_records([first, first]), rank=2, rules="route,vote,paper_route")

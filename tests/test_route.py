@@ -7,7 +7,8 @@ import pytest
 from sigmamem_jax.errors import InputError
 from sigmamem_jax.evaluation import cost_curve, evaluate
 from sigmamem_jax.events import from_records
-from sigmamem_jax.policies import choice, route
+from sigmamem_jax.policies import choice
+from sigmamem_jax.policies import route as routing
 from tests import worlds
 
 either_feedback = pytest.mark.parametrize("feedback", ["full", "chosen"])

@@ -138,6 +138,8 @@ def test_a_rule_of_ones_own_has_the_regret_that_it_must():
     world = World(peers=2, domains=1, accuracies=[[0.9], [0.6]], events=1001)
     found = simulate(world, rules={"last": Last()})
     assert found.regret["last"] == pytest.approx([0.3 * 1001], rel=1e-4)
+    with pytest.raises(InputError, match="step returns: last"):
+        simulate(world, rules={"first": Last()})
     np.testing.assert_allclose(found.curves["ideal"], 0.9, rtol=1e-5)
 
 

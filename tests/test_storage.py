@@ -18,7 +18,7 @@ import pytest
 from sigmamem_jax import SigmaMem
 from sigmamem_jax.errors import InputError
 from sigmamem_jax.online import saving
-from sigmamem_jax.storage import arrays, snapshots
+from sigmamem_jax.storage import arrays, formats, snapshots
 from tests import worlds
 from tests.worlds import PEERS, answers_of, labels_of
 
@@ -90,7 +90,7 @@ def test_another_encoder_is_an_error_that_names_both(store):
 
 
 def test_a_save_leaves_other_files_alone_and_refuses_a_foreign_manifest(store, tmp_path):
-    ours = snapshots.current(store, saving.FORMAT)
+    ours = snapshots.current(store, formats.MEMORY)
     notes = [store / "notes.txt", ours / "notes.txt", tmp_path / snapshots.MANIFEST]
     for note in notes:
         note.write_text("mine")
@@ -168,11 +168,11 @@ def test_a_newer_version_is_refused_by_name_and_not_overwritten(store):
 
 
 def save_for_ever(sources, target, started):
-    states = [snapshots.load(source, saving.FORMAT) for source in sources]
+    states = [snapshots.load(source, formats.MEMORY) for source in sources]
     started.send(None)
     while True:
         for state in states[::-1]:
-            snapshots.save(target, saving.FORMAT, state)
+            snapshots.save(target, formats.MEMORY, state)
 
 
 @pytest.mark.slow

@@ -151,6 +151,25 @@ def test_a_file_or_folder_for_each_model_is_joined_on_the_task(pattern, ids, tmp
     assert all(name in " ".join(stream.origin.notes) for name in ("README", "config", "latency"))
 
 
+@pytest.mark.parametrize(
+    ("x", "y", "peers"),
+    [
+        ("gpt-4o_x gpt-4o-mini_x", "gpt-4o_y gpt-4o-mini_y", "gpt-4o gpt-4o-mini"),
+        ("a_it_x b_it_x c_it_x", "a_it_y_pro b_it_y_pro", "a_it b_it c_it"),
+        ("x_a x_b", "y_a y_b, z_a", "a b"),
+        ("llama-8b_x llama-70b_x", "qwen-8b_y qwen-70b_y", None),
+        ("x_llama-8b x_llama-70b", "y_qwen-8b y_qwen-70b", None),
+        ("llama-8b", "qwen-8b", None),
+    ],
+)
+def test_file_names_are_parted_only_where_topics_share_a_peer(x, y, peers, tmp_path):
+    for topic, names in enumerate([x, *y.split(",")]):
+        for name in names.split():
+            rows = [[f"task {t} of {topic}", t % 2] for t in range(6)]
+            (tmp_path / f"{name}.csv").write_text(text([["prompt", "correct"], *rows]))
+    assert list(read_events(tmp_path).peers) == sorted((peers or f"{x} {y}").split())
+
+
 GRADED = {"one two": {"a": True, "b": False}, "three four": {"a": None, "b": True}}
 
 

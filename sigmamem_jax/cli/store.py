@@ -73,14 +73,16 @@ def learn(
     head: Head = None,
     vectors: Vectors = None,
     shuffle: Shuffle = False,
-    seed: Annotated[int, Option(metavar="N", help="For shuffling.")] = 0,
+    seed: Annotated[
+        int, Option(metavar="N", help="For shuffling, and a new store's exploring.")
+    ] = 0,
     as_json: AsJson = False,
 ) -> None:
     """Learn from logs of graded events, adding any peer that is new."""
     runtime.prepare()
     stream, own = arranged(logs.read(), vectors, seed if shuffle else None)
     settings: dict[str, Any] = {"feedback": feedback or "chosen", "encoder": encoder, "head": head}
-    with _opened(store, **settings) as (memory, created):
+    with _opened(store, seed=seed, **settings) as (memory, created):
         if not created and (head or feedback not in (None, memory.settings.feedback)):
             raise InputError(
                 f"{store}: a store keeps the head and the feedback mode "

@@ -20,10 +20,8 @@ class Encoder(Protocol):
     Give it a `fingerprint` string, and whatever is saved will refuse an encoder with another.
     """
 
-    def encode(
-        self, texts: Sequence[str], advance: Advance | None = None
-    ) -> Float[np.ndarray, "texts width"]:
-        """One vector a text. `advance(n)` is called each time n more texts are done."""
+    def encode(self, texts: Sequence[str]) -> Float[np.ndarray, "texts width"]:
+        """One vector a text."""
         ...
 
 
@@ -74,10 +72,9 @@ def load_encoder(name: str | Encoder | None = None, *, max_tokens: int = MAX_TOK
 
 
 def identify(encoder: Encoder) -> Identity:
-    kind = type(encoder)
-    if kind.__module__.startswith(f"{__package__}."):
+    if _is_ours(encoder):
         return Identity(encoder.name, encoder.fingerprint, loadable=True)  # type: ignore[attr-defined]
-    fingerprint = str(getattr(encoder, "fingerprint", kind.__qualname__))
+    fingerprint = str(getattr(encoder, "fingerprint", type(encoder).__qualname__))
     return Identity(f"your own encoder {fingerprint}", fingerprint, loadable=False)
 
 
@@ -85,7 +82,13 @@ def encode_tasks(
     encoder: Encoder, tasks: Sequence[str], advance: Advance | None = None
 ) -> Float[np.ndarray, "tasks width"]:
     """Checked vectors, with zeros for a blank task."""
-    vectors = checked_vectors(encoder.encode(tasks, advance), len(tasks), "the encoder's vectors")
+    if _is_ours(encoder):
+        found = encoder.encode(tasks, advance)  # type: ignore[call-arg]
+    else:
+        found = encoder.encode(tasks)
+        if advance:
+            advance(len(tasks))
+    vectors = checked_vectors(found, len(tasks), "the encoder's vectors")
     blank = np.array([not task.strip() for task in tasks])
     return np.where(blank[:, None], 0, vectors) if blank.any() else vectors
 
@@ -113,3 +116,7 @@ def checked_vectors(
         raise InputError(f"{name} hold {array.size} values of {array.dtype}. Give real numbers.")
     checks.within(name, array, -1e12, 1e12)
     return array.astype(np.float32, copy=False)
+
+
+def _is_ours(encoder: Encoder) -> bool:
+    return type(encoder).__module__.startswith(f"{__package__}.")

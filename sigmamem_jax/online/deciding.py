@@ -30,11 +30,13 @@ def route(parts: Parts, task: Embedded, present: Serials, top: int) -> Decision:
     roster, event = parts.timeline.roster, new_event(parts, task, present)
     reading = parts.timeline.begin(event)
     first, estimates = roster.peers[reading.route], Estimates(roster, present, reading.terms)
-    if top == 1:
-        event.asked = (first.serial,)
-        return Decision(event.id, first.name, (first.name,), estimates)
-    peers = (first.name, *islice((name for name in estimates if name != first.name), top - 1))
-    event.asked = tuple(roster[name].serial for name in peers)
+    peers: tuple[str, ...] = (first.name,)
+    event.asked = (first.serial,)
+    if top > 1:
+        peers += (*islice((name for name in estimates if name != first.name), top - 1),)
+        event.asked = tuple(roster[name].serial for name in peers)
+    if parts.settings.budget is not None:
+        event.charged = {roster[name].serial: estimates.charged(name) for name in peers}
     return Decision(event.id, first.name, peers, estimates)
 
 

@@ -14,6 +14,7 @@ from sigmamem_jax.evaluation import scan
 from sigmamem_jax.kernels import ordering
 from sigmamem_jax.online import dispatch, wire
 from sigmamem_jax.online.dispatch import Bundle
+from sigmamem_jax.online.rows import LateCosts
 from sigmamem_jax.policies import default, route, tally
 from sigmamem_jax.policies.columns import Columns
 from sigmamem_jax.policies.default import Default
@@ -77,6 +78,9 @@ class Engine:
 
     def reprice(self, slot: int, cost: float) -> None:
         self._change(_repriced, (np.int32(slot), np.float32(cost)))
+
+    def amend(self, late: LateCosts) -> None:
+        self._change(_amended, late)
 
     def clear_balance(self) -> None:
         self._change(_cleared, None)
@@ -193,6 +197,10 @@ def _rebased(rules: Rules, state: State, change: Change) -> State:
 
 def _repriced(rules: Rules, state: State, price: tuple[Array, Array]) -> State:
     return _with_ledger(state, route.repriced(state.default.ledger, *price))
+
+
+def _amended(rules: Rules, state: State, late: Any) -> State:
+    return _with_ledger(state, route.amended(state.default.ledger, *late))
 
 
 def _cleared(rules: Rules, state: State, _: None) -> State:

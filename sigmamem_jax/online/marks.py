@@ -43,6 +43,16 @@ def first_roster(names: list[str], costs: Costs, lineages: Mapping[str, str]) ->
     return Roster().adding(listing, 0)
 
 
+def by_decision(labels: object, costs: object) -> dict[str, tuple[Labels, Costs | None]]:
+    costs = {} if costs is None else costs
+    if not (isinstance(labels, Mapping) and isinstance(costs, Mapping)):
+        raise InputError(
+            f"the labels are {excerpt(labels)}, and the costs {excerpt(costs)}. Give dictionaries "
+            "from a decision's id to its labels, and to its costs."
+        )
+    return {id: (labels.get(id, {}), costs.get(id)) for id in (*labels, *costs)}
+
+
 def by_peer(what: str, given: object) -> Mapping[str, Any]:
     if type(given) is dict or isinstance(given, Mapping):
         return given

@@ -1,11 +1,13 @@
 """`SigmaMem`: names, checks and a lock, in front of the rules that `evaluate` replays."""
 
+import copy
+import functools
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar
 
 from jaxtyping import ArrayLike, Float
 
@@ -27,6 +29,29 @@ from sigmamem_jax.progress import Listener, counter
 from sigmamem_jax.storage import formats, snapshots
 from sigmamem_jax.storage.keeper import Keeper
 from sigmamem_jax.storage.snapshots import Folder, Snapshot
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+def _takes_tasks(
+    method: Callable[Concatenate["SigmaMem", Arguments], Result],
+) -> Callable[Concatenate["SigmaMem", Arguments], Result]:
+    """The first task may decide the encoder, but not if its call is refused."""
+
+    @functools.wraps(method)
+    def call(self: "SigmaMem", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        if self.events:
+            return method(self, *args, **kwargs)
+        with self._lock:
+            undecided = copy.copy(self._parts.embedder)
+            try:
+                return method(self, *args, **kwargs)
+            finally:
+                if not self.events:
+                    self._parts.embedder = undecided
+
+    return call
 
 
 class SigmaMem:
@@ -133,6 +158,7 @@ class SigmaMem:
 
     # Deciding
 
+    @_takes_tasks
     def route(
         self, task: Task, *, available: Iterable[str] | None = None, top: int = 1
     ) -> Decision:
@@ -144,6 +170,7 @@ class SigmaMem:
             present = self._parts.timeline.roster.serials(available)
             return deciding.route(self._parts, embedded, present, top)
 
+    @_takes_tasks
     def route_many(
         self, tasks: Iterable[Task], *, available: Iterable[str] | None = None, top: int = 1
     ) -> list[Decision]:
@@ -154,6 +181,7 @@ class SigmaMem:
             present = self._parts.timeline.roster.serials(available)
             return [deciding.route(self._parts, task, present, top) for task in embedded]
 
+    @_takes_tasks
     def vote(self, task: Task, answers: Mapping[str, Any], *, join: str | None = None) -> Vote:
         """Choose among the peers' answers. To `join` an open event, give its id."""
         embedded = self._parts.embedder.one(task)
@@ -161,6 +189,7 @@ class SigmaMem:
             ballots = Ballots.of(answers, self._parts.timeline.roster)
             return deciding.vote(self._parts, embedded, list(answers), ballots, join)
 
+    @_takes_tasks
     def vote_many(self, tasks: Iterable[Task], answers: Iterable[Mapping[str, Any]]) -> list[Vote]:
         """`vote` for each task, with the texts encoded together."""
         embedded = self._parts.embedder(_listed("tasks", tasks))
@@ -172,6 +201,7 @@ class SigmaMem:
                 for task, one, grouped in zip(embedded, given, ballots, strict=True)
             ]
 
+    @_takes_tasks
     def select(
         self,
         task: Task,
@@ -190,6 +220,7 @@ class SigmaMem:
         request = selection.Request.of(self._parts.bench, embedded, responses, answers, scores)
         return self._select(embedded, request, join)
 
+    @_takes_tasks
     def select_many(
         self,
         tasks: Iterable[Task],
@@ -242,9 +273,7 @@ class SigmaMem:
         self, labels: Mapping[str, Labels], *, costs: Mapping[str, Costs] | None = None
     ) -> int:
         """`feedback` for each decision's id. If any is wrong, none is learned."""
-        given = {
-            id: (labels.get(id, {}), (costs or {}).get(id)) for id in (*labels, *(costs or ()))
-        }
+        given = marks.by_decision(labels, costs)
         with self._lock:
             checked = [
                 deciding.checked_feedback(self._parts, id, *both) for id, both in given.items()
@@ -253,6 +282,7 @@ class SigmaMem:
                 self._parts.timeline.grade(*write)
             return sum(len(write.labels) for write in checked)
 
+    @_takes_tasks
     def record(
         self,
         task: Task,
@@ -266,6 +296,7 @@ class SigmaMem:
         with self._lock:
             return deciding.record(self._parts, embedded, labels, answers, costs)
 
+    @_takes_tasks
     def learn(
         self,
         events: Data,
@@ -293,8 +324,7 @@ class SigmaMem:
     def remove_peer(self, name: str) -> None:
         """Forget a peer. Feedback for it on earlier decisions is then passed over."""
         with self._lock:
-            timeline = self._parts.timeline
-            self._parts.regroup(timeline.roster.without(name, self.events, timeline.window.oldest))
+            self._parts.remove_peer(name)
 
     def rename_peer(self, name: str, new_name: str) -> None:
         """The peer keeps its record, and its pending decisions take feedback under the new name."""
@@ -309,8 +339,8 @@ class SigmaMem:
         with self._lock:
             self._parts.update_peer(name, usual, lineage)
 
-    def set_budget(self, budget: float | None = None, *, give_up: float | None = None) -> None:
-        """Replace the allowance for cost, and start its account afresh. Neither means no limit."""
+    def set_budget(self, budget: float | None, *, give_up: float | None = None) -> None:
+        """Replace the allowance for cost, and start its account afresh. None is no budget."""
         with self._lock:
             self._parts.set_budget(budget, give_up)
 

@@ -96,8 +96,14 @@ class Parts:
         rules = self.settings.rules(roster, timeline.projector.head, steered)
         timeline.regroup(roster, timeline.engine.regrouped(rules, roster.sources(timeline.roster)))
 
+    def remove_peer(self, name: str) -> None:
+        timeline = self.timeline
+        roster = timeline.roster.without(name, timeline.clock, timeline.window.oldest)
+        timeline.settle()  # while the open event's peers all have their columns
+        self.regroup(roster)
+
     def update_peer(self, name: str, cost: float | None, lineage: str | None) -> None:
-        roster = self.timeline.roster.updating(name, cost, lineage)
+        roster = self.timeline.roster.updating(name, cost, lineage, self.timeline.clock)
         self.timeline.settle()  # so that what is already decided pays the old cost
         self.regroup(roster)
         if cost is not None:
@@ -108,3 +114,5 @@ class Parts:
         self.timeline.settle()
         self.regroup(self.timeline.roster)
         self.timeline.engine.clear_balance()
+        for event in self.timeline.window:
+            event.charged = {}

@@ -59,6 +59,12 @@ class Estimates(Mapping[str, Estimate]):
     def __repr__(self) -> str:
         return repr(dict(self))
 
+    def charged(self, name: str) -> float:
+        """What a budget pays for a cost that is not reported: the listed, expected or dearest."""
+        known = self._roster[name].cost, self[name].cost
+        dearest = float(np.nan_to_num(self._terms[Estimate._fields.index("cost")]).max())
+        return next((cost for cost in known if cost is not None), dearest)
+
     def _slots(self) -> Serials:
         slots = np.sort(self._roster.slot_of[self._present])
         return slots[slots != self._roster.spare]  # type: ignore[no-any-return]

@@ -22,6 +22,7 @@ class Peer(NamedTuple):
     joined: int  # the clock when it was added
     cost: float | None = None  # listed, for a task whose own cost is not reported
     lineage: str | None = None
+    priced: int = 0  # the clock when its listed cost last changed
 
 
 class Roster:
@@ -84,13 +85,12 @@ class Roster:
     def renaming(self, name: str, new_name: str) -> "Roster":
         others = self._others(name)
         self._require_free(new_name, ())
-        left = {gone: at for gone, at in self.left.items() if gone != new_name}
-        return Roster([*others, self[name]._replace(name=new_name)], self.next_serial, left)
+        return Roster([*others, self[name]._replace(name=new_name)], self.next_serial, self.left)
 
-    def updating(self, name: str, cost: float | None, lineage: str | None) -> "Roster":
+    def updating(self, name: str, cost: float | None, lineage: str | None, clock: int) -> "Roster":
         _require_lineage(name, lineage)
-        given: dict[str, Any] = {"cost": cost, "lineage": lineage}
-        peer = self[name]._replace(**{k: v for k, v in given.items() if v is not None})
+        given: dict[str, Any] = {} if cost is None else {"cost": cost, "priced": clock}
+        peer = self[name]._replace(**given, lineage=lineage or self[name].lineage)
         return Roster([*self._others(name), peer], self.next_serial, self.left)
 
     def sources(self, old: "Roster") -> Int[np.ndarray, " slots"]:

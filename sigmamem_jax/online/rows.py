@@ -1,5 +1,7 @@
 """Filling an event's row: what the task is and who is there, and later what became of it."""
 
+from typing import NamedTuple
+
 import numpy as np
 from jaxtyping import Float
 
@@ -8,6 +10,14 @@ from sigmamem_jax.online.roster import Roster
 from sigmamem_jax.online.window import Event, Marks
 from sigmamem_jax.online.wire import Layout, Row
 from sigmamem_jax.policies.vote import KINDS
+
+
+class LateCosts(NamedTuple):
+    """As `route.amended` takes them."""
+
+    costs: Float[np.ndarray, " slots"]
+    stand_ins: Float[np.ndarray, " slots"]
+    owed: np.float32
 
 
 def describe(
@@ -53,6 +63,19 @@ def mark(row: Row, at: Layout, roster: Roster, labels: Marks, costs: Marks) -> N
         row[place] = slot = roster.slot_of.item(serial)
         if slot != roster.spare:
             row[at.labels.start + slot] = label
+
+
+def late_costs(roster: Roster, event: Event, costs: Marks, every_cost: bool) -> LateCosts:
+    """What `close` would have entered, had it known these. A price set since then stands."""
+    found, stand_ins = np.full((2, roster.capacity), np.nan, np.float32)
+    for serial, cost in costs.items():
+        slot = roster.slot_of.item(serial)
+        if slot != roster.spare and roster.peers[slot].priced <= event.clock:
+            found[slot] = cost
+            if serial in (event.present if every_cost else event.asked):
+                stand_ins[slot] = roster.listed_costs[slot]
+    owed = sum(costs[serial] - event.charged[serial] for serial in costs.keys() & event.charged)
+    return LateCosts(found, stand_ins, np.float32(owed))
 
 
 def _spread(column: Float[np.ndarray, " slots"], roster: Roster, marks: Marks) -> None:

@@ -45,6 +45,7 @@ def snapshot(parts: Parts) -> Snapshot:
         "idle": timeline.engine.idle,
         "next_refit": projector.due,
         "events": [[e.clock, e.text, e.asked, e.shares_present, e.appraisal] for e in events],
+        "charged": {e.id: list(e.charged.items()) for e in events if e.charged},
         "open": timeline.open is not None,
         "late": [[w.event.id, list(w.labels), list(w.costs)] for w in timeline.late.values()],
     }
@@ -76,6 +77,7 @@ def restore(
 
     window, events = Window(settings.max_pending), _events(stored)
     for event in events:
+        event.charged = dict(details.get("charged", {}).get(event.id, ()))
         window.keep(event)
     late = {}
     for id, labels, costs in details["late"]:

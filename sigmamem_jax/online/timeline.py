@@ -96,7 +96,11 @@ class Timeline:
         if (change := self.projector.refit()) is not None:
             self.engine.rebase(change)
         for id in list(self.late):
-            self._advance(self.late[id])
+            event, labels, costs = self.late[id]
+            if labels:
+                self._advance(Write(event, labels, {}))
+            if costs:
+                self.engine.amend(rows.late_costs(self.roster, event, costs, self.sees_every_cost))
             del self.late[id]
 
     def settled(self) -> "Timeline":

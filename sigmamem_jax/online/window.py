@@ -32,6 +32,7 @@ class Event:
     labels: Marks = field(default_factory=dict)
     costs: Marks = field(default_factory=dict)
     appraisal: Appraisal | None = None
+    charged: Marks = field(default_factory=dict)  # to a budget, until the real costs are known
     id: str = field(init=False)
 
     def __post_init__(self) -> None:

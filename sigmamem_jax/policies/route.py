@@ -72,6 +72,18 @@ def followed(ledger: Ledger, costs: Float[Array, "events peers"]) -> Ledger:
     return jax.lax.scan(lambda ledger, row: (_follow(ledger, row), None), ledger, costs)[0]
 
 
+def amended(
+    ledger: Ledger,
+    costs: Float[Array, " peers"],
+    stand_ins: Float[Array, " peers"],
+    owed: Float[Array, ""],
+) -> Ledger:
+    """With costs that came late. Each takes the place of its stand-in, where that is not NaN."""
+    ledger = _follow(ledger, jnp.where(jnp.isnan(stand_ins), costs, jnp.nan))
+    corrections = jnp.nan_to_num(costs - stand_ins) / jnp.maximum(ledger.counts, 1)
+    return Ledger(jnp.maximum(ledger.costs + corrections, 0), ledger.counts, ledger.balance - owed)
+
+
 def repriced(ledger: Ledger, peer: Int[Array, ""], cost: Float[Array, ""]) -> Ledger:
     """As if this were the only cost that the peer had had. One never asked is still tried."""
     seen = jnp.minimum(ledger.counts[peer], 1)

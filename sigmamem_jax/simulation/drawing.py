@@ -36,7 +36,10 @@ def draw(
     start: int = 0,
     stop: int | None = None,
 ) -> Events:
-    """The very events that `simulate` runs on with this seed, from `start` up to `stop`."""
+    """The very events that `simulate` runs on with this seed, from `start` up to `stop`.
+
+    Outcomes are those of every peer, even if the world's feedback is chosen.
+    """
     world = world if isinstance(world, World) else World.load(world)
     stop = world.events if stop is None else stop
     checks.count("rank", rank, high=MAX_RANK)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 
+from sigmamem_jax.errors import InputError
 from sigmamem_jax.policies import choice, periods
 from sigmamem_jax.policies.columns import Columns
 from sigmamem_jax.policies.periods import Decided
@@ -95,6 +96,11 @@ class Program:
         return rule.step(state, batch)  # one long chunk passes over the state once
 
     def _counted(self, sums: Sums, decided: Decided, batch: Batch, truth: Truth) -> Sums:
+        if missing := [name for name in self.names if name not in decided]:
+            raise InputError(
+                f"no rule made a decision named {missing[0]!r}. Use the names that each rule's "
+                f"step returns: {', '.join(decided)}."
+            )
         points, right = batch.clock // self.spacing, truth.right.astype(jnp.float32)
         chances = jnp.where(batch.present, truth.chances, 0)
         top = chances.max(axis=1)

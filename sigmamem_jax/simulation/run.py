@@ -82,7 +82,7 @@ def simulate(
             from sigmamem_jax.simulation.checkpoints import Checkpoints  # loads Orbax
 
             identity: dict[str, Any] = {
-                "rules": program.names,
+                "rules": names,
                 "rank": rank,
                 "decay": decay,
                 "runs": own,
@@ -100,7 +100,7 @@ def simulate(
         regret |= sums.regret
     right, regret = ({n: of[n] for n in (*names, "ideal") if n in of} for of in (right, regret))
     best_fixed = None if world.present else sums.by_peer.max(axis=1) / world.events
-    return Simulation(world, settings, program.spacing, right, regret, best_fixed, clocks[0])
+    return Simulation(world, settings, program.spacing, right, regret, best_fixed, min(clocks))
 
 
 def prepare(
@@ -164,6 +164,8 @@ def _rules(
         made = lineup.rules(names, chosen=chosen, decay=decay, rank=rank)
     if not world.present:
         return made
+    if isinstance(rules, Mapping) and not all(rule.may_be_sparse for rule in made):
+        raise InputError("a rule of your own needs a column for each peer. Leave present out.")
     if not all(rule.may_be_sparse for rule in made):
         raise InputError(
             "exploring depends on every peer's state, so route cannot take chosen-peer feedback "

@@ -1,12 +1,12 @@
 """The peer's name for a table that holds one peer's results: its file's, or its folder's."""
 
-import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import replace
-from itertools import takewhile
 
 from sigmamem_jax.events.readers.layout import OWN, WIDE, Layout
 from sigmamem_jax.events.readers.options import Reading
+
+_SIGNS = ("__", "_", " ", "-")  # the first that every file's name has may part a peer and a topic
 
 
 def named(layouts: list[Layout], reading: Reading) -> list[Layout]:
@@ -59,31 +59,52 @@ def _by_folder(own: list[Layout]) -> bool:
 
 def _parted(own: list[Layout], files: list[str]) -> tuple[list[str], list[str]] | None:
     """Peers and topics from names such as `gpt-4o_gsm8k`. Files of one topic share tasks."""
+    sign = next((sign for sign in _SIGNS if all(sign in name for name in files)), None)
+    if sign is None or len(groups := _by_tasks(own)) == 1:
+        return None
+    for order in (1, -1):  # the topic comes first, or last
+        words = [name.split(sign)[::order] for name in files]
+        if lengths := _topic_lengths([[words[i] for i in group] for group in groups]):
+            length = {i: n for group, n in zip(groups, lengths, strict=True) for i in group}
+            peers = [sign.join(name[length[i] :][::order]) for i, name in enumerate(words)]
+            topics = [sign.join(name[: length[i]][::order]) for i, name in enumerate(words)]
+            if all(peers) and len({*zip(peers, topics, strict=True)}) == len(files):
+                return peers, topics
+    return None
+
+
+def _by_tasks(own: list[Layout]) -> list[list[int]]:
     groups: list[tuple[set[str], list[int]]] = []
     for i, sample in enumerate(map(_sample, own)):
-        if not (alike := [group for seen, group in groups if _overlaps(sample, seen)]):
-            groups.append((sample, []))
-        (alike or [groups[-1][1]])[0].append(i)
-    peers, topics = list(files), list(files)
-    for _, group in groups:
-        # Words and the signs between them, in turn.
-        names = [re.split(r"([\W_]+)", files[i]) for i in group]
-        shortest = min(map(len, names))
-        start = _common(names, shortest)
-        end = _common([name[::-1] for name in names], shortest - start)
-        for i, name in zip(group, names, strict=True):
-            peers[i] = "".join(name[start : len(name) - end])
-            topics[i] = "".join(name[: max(start - 1, 0)] + name[len(name) - end + 1 :])
-    if len(groups) == 1 or any(len(group) < 2 for _, group in groups):
-        return None
-    distinct = len({*zip(peers, topics, strict=True)}) == len(peers)
-    return (peers, topics) if distinct and all(peers) and len(set(peers)) < len(peers) else None
+        if alike := [group for seen, group in groups if _overlaps(sample, seen)]:
+            alike[0].append(i)
+        else:
+            groups.append((sample, [i]))
+    return [group for _, group in groups]
 
 
-def _common(names: list[list[str]], room: int) -> int:
-    """How many leading parts all share, in whole pairs of a word and its sign."""
-    shared = takewhile(lambda parts: len(set(parts)) == 1, zip(*names, strict=False))
-    return min(len(list(shared)), room - 1) // 2 * 2
+def _topic_lengths(groups: list[list[list[str]]]) -> list[int] | None:
+    """For each group, the fewest leading words to drop so that it has a peer of another group."""
+    rests = [
+        {
+            n: {tuple(name[n:]) for name in names}
+            for n in range(1, min(map(len, names)))
+            if all(name[:n] == names[0][:n] for name in names)
+        }
+        for names in groups
+    ]
+    # A group of one file could be cut anywhere, so it follows the others and is no witness.
+    witnesses = Counter(
+        rest
+        for names, options in zip(groups, rests, strict=True)
+        if len(names) > 1
+        for rest in set().union(*options.values())
+    )
+    lengths = [
+        next((n for n, of in options.items() if any(witnesses[r] > (len(of) > 1) for r in of)), 0)
+        for options in rests
+    ]
+    return lengths if all(lengths) else None
 
 
 def _sample(layout: Layout) -> set[str]:
