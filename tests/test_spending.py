@@ -1,6 +1,8 @@
 """The live memory's costs and budget."""
 
 import json
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -76,3 +78,11 @@ def test_a_peer_that_is_removed_pays_for_its_last_route_and_leaves_no_cost():
     memory.add_peer("new")
     assert memory.summary()["balance"] == 3 and memory.explain("task")["new"].charge == 0
     assert memory.feedback(last.id, {"b": False}) == 0
+
+
+def test_version_1_with_an_open_account_still_opens(tmp_path):
+    fixture = Path(__file__).parent / "fixtures/memory-v1-spending"
+    memory = SigmaMem.load(shutil.copytree(fixture, tmp_path / "store"))
+    [first] = memory.pending  # routed to a at a listed cost of 1; then a was repriced, and b left
+    assert memory.feedback(first, {"a": True, "b": True}, costs={"a": 4}) == 1
+    assert (memory.summary()["balance"], memory.standings()["a"].cost) == (2 - 4, 9)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import numpy as np
@@ -25,9 +25,21 @@ from sigmamem_jax.simulation.sweeps import Run, Sweep
 from sigmamem_jax.simulation.world import KNOBS, World
 from sigmamem_jax.storage.snapshots import Folder
 
+if TYPE_CHECKING:
+    from sigmamem_jax.simulation.checkpoints import Checkpoints
+
 _ALWAYS = ("best_fixed", "ideal")  # reported, whatever is asked for
 
 Rules = str | Iterable[str] | Mapping[str, Rule]
+
+
+class _Part(NamedTuple):
+    """Rules that share one compiled program."""
+
+    folder: str  # of its checkpoints
+    rules: Rules
+    settings: list[Run]
+    places: list[int]  # for each run of the whole simulation, the one here that stands for it
 
 
 def simulate(
@@ -67,29 +79,13 @@ def simulate(
     every = max(world.events // 10, 1) if checkpoint_every is None else checkpoint_every
     checks.count("checkpoint_every", every)
 
-    parts = [("checkpoints", rules, settings, list(range(len(settings))))]
-    if "decay" in settings[0] and (others := [name for name in names if name not in PUBLISHED]):
-        # These do not read the decay, so they run once for all its values.
-        parts = [
-            ("checkpoints", [name for name in names if name in PUBLISHED], *parts[0][2:]),
-            ("checkpoints-of-others", others, *sweeps.without_decay(settings)),
-        ]
+    own = repr(rules) if isinstance(rules, Mapping) else None
+    identity = asdict(world) | {"rules": names, "rank": rank, "decay": decay, "own rules": own}
     ready = []
-    for folder, some, own, places in parts:
-        program, runs = prepare(world, some, rank, decay, own, devices, every if out else None)
-        store = None
-        if out is not None:
-            from sigmamem_jax.simulation.checkpoints import Checkpoints  # loads Orbax
-
-            identity: dict[str, Any] = {
-                "rules": names,
-                "rank": rank,
-                "decay": decay,
-                "runs": own,
-            }
-            identity["own rules"] = repr(rules) if isinstance(rules, Mapping) else None
-            store = Checkpoints(Path(out, folder), asdict(world) | identity)
-        ready.append((program, runs, store, places))
+    for part in _parts(rules, names, settings):
+        saving = every if out else None
+        program, runs = prepare(world, part.rules, rank, decay, part.settings, devices, saving)
+        ready.append((program, runs, _checkpoints(out, part, identity), part.places))
 
     clocks = [store.clock if store else 0 for _, _, store, _ in ready]
     advance = counter(progress, "simulate", len(ready) * world.events, sum(clocks))
@@ -130,6 +126,25 @@ def prepare(
         for run, one, running in zip(settings, worlds, lineups, strict=True)
     ]
     return program, jax.tree.map(lambda *leaves: np.stack(leaves), *each)
+
+
+def _parts(rules: Rules, names: Sequence[str], settings: list[Run]) -> list[_Part]:
+    """Rules that do not read the decay run once for all its values."""
+    whole = _Part("checkpoints", rules, settings, list(range(len(settings))))
+    if "decay" not in settings[0] or not (others := [n for n in names if n not in PUBLISHED]):
+        return [whole]
+    return [
+        whole._replace(rules=[name for name in names if name in PUBLISHED]),
+        _Part("checkpoints-of-others", others, *sweeps.without_decay(settings)),
+    ]
+
+
+def _checkpoints(out: Folder | None, part: _Part, identity: dict[str, Any]) -> "Checkpoints | None":
+    if out is None:
+        return None
+    from sigmamem_jax.simulation.checkpoints import Checkpoints  # loads Orbax
+
+    return Checkpoints(Path(out, part.folder), identity | {"runs": part.settings})
 
 
 def _check_decay(decay: float | None, run: Run, names: Sequence[str]) -> None:
