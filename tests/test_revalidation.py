@@ -107,7 +107,7 @@ def test_rates_by_time_by_use_and_by_atom_are_learned():
     chances[:, -1] -= 0.02
     events = np.arange(steps) % items, used, rng.random((steps, items)) < chances
     by_time, by_use = jax.lax.scan(step, first, events)[0][0].beliefs.rates.pool
-    assert by_time < 0.003 and 0.03 < by_use < 0.1  # the prior holds it below the true 0.1
+    assert by_time < 0.003 and 0.06 < by_use < 0.12  # the truth is 0.1, and the prior is low
 
 
 def test_a_repair_leaves_the_doubt_of_an_item_that_shares_its_atom():
