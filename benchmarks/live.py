@@ -137,17 +137,17 @@ def main():
     logging.getLogger("pareto_bandit").setLevel(logging.ERROR)
 
     results, rows = {}, []
-    for width, peers in itertools.product(args.widths, args.peers):
-        found = results[f"{width} wide, {peers} peers"] = latencies(peers, width, args.events)
-        cells = (f"{one['median']:,.0f} / {one['p99']:,.0f}" for one in found.values())
-        rows.append([width, f"{peers:,}", *cells])
-    measure.table("live", ["vector", "peers", *CONTENDERS], rows, args)
-    if args.endurance:
+    if args.endurance:  # first, or memory that the others have freed would hide any growth
         found = results["endurance"] = endurance(29, args.widths[0], args.endurance)
         first, *_, last = found["resident MB"]
         header = ["events", "MB after a tenth", "MB at the end", "compilations after the warm-up"]
         row = [f"{args.endurance:,}", first, last, found["compilations"]]
         measure.table("endurance", header, [row], args)
+    for width, peers in itertools.product(args.widths, args.peers):
+        found = results[f"{width} wide, {peers} peers"] = latencies(peers, width, args.events)
+        cells = (f"{one['median']:,.0f} / {one['p99']:,.0f}" for one in found.values())
+        rows.append([width, f"{peers:,}", *cells])
+    measure.table("live", ["vector", "peers", *CONTENDERS], rows, args)
     measure.write_json("live", results)
 
 
