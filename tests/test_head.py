@@ -17,8 +17,8 @@ from sigmamem_jax.evaluation import evaluate
 from sigmamem_jax.nn import load_encoder
 from sigmamem_jax.nn.encoder import OWN_VECTORS
 from sigmamem_jax.nn.head import Head
-from sigmamem_jax.storage import snapshots
-from sigmamem_jax.training import HeadSettings, data, run_folder, train_head
+from sigmamem_jax.storage import formats, snapshots
+from sigmamem_jax.training import HeadSettings, data, train_head
 from sigmamem_jax.training.head import HeadProblem, window_loss
 from sigmamem_jax.training.losses import choice_loss
 from tests import worlds
@@ -146,7 +146,7 @@ def test_a_loss_that_is_not_finite_leaves_the_last_checkpoint(tmp_path, monkeypa
         )
         with pytest.raises(DivergedError, match="not finite at step 105"):
             train(tmp_path)
-    stored = snapshots.load(tmp_path / "checkpoint", run_folder.FORMAT)
+    stored = snapshots.load(tmp_path / "checkpoint", formats.TRAINING)
     assert stored.details["history"][-1]["step"] == 100
     assert all(np.isfinite(array).all() for array in stored.arrays.values())
     assert np.isfinite(Head.load(tmp_path).directions(VECTORS)).all()
