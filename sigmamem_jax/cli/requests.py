@@ -44,9 +44,7 @@ def serve(
     from sigmamem_jax.storage import formats, snapshots
 
     store = store.expanduser()
-    snapshots.current(
-        store, formats.MEMORY
-    )  # so that a wrong path fails before any input is awaited
+    snapshots.current(store, formats.MEMORY)  # so that a wrong path fails before input is awaited
     memory, generation, errors = None, None, 0
     for group in _arrivals() if request is None else [[("", request)]]:
         with snapshots.locked(store):

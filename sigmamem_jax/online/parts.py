@@ -44,8 +44,6 @@ class Settings:
             )
         checks.count("seed", self.seed, low=0)
         checks.count("max_pending", self.max_pending)
-        if self.rank is not None:
-            checks.count("rank", self.rank)
         lineup.allowance(self.budget, self.give_up)
         lineup.label_budget(self.label_budget, self.label_horizon)
         for name, value in vars(self).items():  # NumPy's numbers could not be saved as JSON

@@ -61,9 +61,11 @@ class Estimates(Mapping[str, Estimate]):
 
     def charged(self, name: str) -> float:
         """What a budget pays for a cost that is not reported: the listed, expected or dearest."""
-        known = self._roster[name].cost, self[name].cost
-        dearest = float(np.nan_to_num(self._terms[Estimate._fields.index("cost")]).max())
-        return next((cost for cost in known if cost is not None), dearest)
+        if (listed := self._roster[name].cost) is not None:
+            return listed
+        if (expected := self[name].cost) is not None:
+            return expected
+        return float(np.nan_to_num(self._terms[Estimate._fields.index("cost")]).max())
 
     def _slots(self) -> Serials:
         slots = np.sort(self._roster.slot_of[self._present])

@@ -10,11 +10,9 @@ from jaxtyping import Array, Bool, Float, Int
 from sigmamem_jax import checks
 from sigmamem_jax.errors import InputError
 from sigmamem_jax.policies.rule import MAX_RANK
-from sigmamem_jax.simulation import devices, generate
+from sigmamem_jax.simulation import devices, generate, sizing
 from sigmamem_jax.simulation.world import World
 from sigmamem_jax.storage.snapshots import Folder
-
-_CELL_BYTES = 40  # for an event and a peer, while they are drawn
 
 
 class Events(NamedTuple):
@@ -48,7 +46,7 @@ def draw(
     checks.count("start", start, 0, stop - 1)
     if world.present:
         raise InputError("a world that sets present has no column for each peer. Leave that out.")
-    needed = _CELL_BYTES * (stop - start) * world.peers
+    needed = sizing.CELL_BYTES * (stop - start) * world.peers
     if needed > devices.free_bytes(devices.mesh_of(jax.local_devices()[:1])):
         raise InputError(
             f"these events need about {needed / 1e9:,.1f} GB, which is more than is free. Draw "

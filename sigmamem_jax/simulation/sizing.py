@@ -14,7 +14,7 @@ _BLOCK_CELLS, _LONGEST_BLOCK = 1 << 21, 512
 _CALL_CELLS, _LONGEST_CALL = 1 << 25, 8192  # about a second's work, between reports of progress
 
 # From XLA's accounting of the compiled programs, rounded up.
-_CELL_BYTES = 40  # for an event and a peer in a block
+CELL_BYTES = 40  # for an event and a peer in a block
 _PERIOD_CELL_BYTES = 150  # and in a period of a rule that has periods
 _COPIES = 3  # of a state, with what is computed from it
 
@@ -36,7 +36,7 @@ def blocks_a_call(plan: Plan, runs: int, block: int, checkpoint_every: int) -> i
 def peak_bytes(plan: Plan, block: int, rules: list[Rule], runs: int) -> float:
     """An estimate for all the devices together, from shapes alone."""
     columns = _columns(plan)
-    total = 24 * (3 + plan.world.domains) * plan.padded + _CELL_BYTES * block * columns
+    total = 24 * (3 + plan.world.domains) * plan.padded + CELL_BYTES * block * columns
     for rule in rules:
         inner = rule.rule if isinstance(rule, Sparse) else rule
         each = Columns(inner.init).bytes_a_peer
