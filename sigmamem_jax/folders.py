@@ -1,9 +1,24 @@
-"""Where things that can be recomputed are kept."""
+"""Where things are kept: the paths that users name, and the cache."""
 
 import os
+import re
 from pathlib import Path
 
 import platformdirs
+
+from sigmamem_jax.errors import InputError
+
+Folder = str | os.PathLike[str]
+
+
+def local(path: Folder) -> Path:
+    """A path to write to or load from. A URL is refused, since `Path` would make it a folder."""
+    if url := re.match(r"([a-z][a-z0-9+]+):/", os.fspath(path), re.IGNORECASE):
+        raise InputError(
+            f"{path}: {url[1]}:// addresses are not supported. Name a local folder, such as one "
+            "where the bucket is mounted, or copy the files there."
+        )
+    return Path(path).expanduser()
 
 
 def cache_folder() -> Path:

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from sigmamem_jax import folders
 from sigmamem_jax.errors import InputError
 
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """A path to write to, which takes this one's place when the block ends without an error."""
-    target = Path(path).expanduser()
+    target = folders.local(path)
     draft = None
     try:
         if target.exists() and not target.is_file():  # such as a pipe

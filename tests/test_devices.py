@@ -9,6 +9,7 @@ import time
 
 import pytest
 
+from sigmamem_jax import SigmaMem
 from sigmamem_jax.simulation import World, simulate
 
 pytestmark = pytest.mark.slow
@@ -87,19 +88,54 @@ def test_eight_devices_equal_one_and_never_gather_the_state(changes, rules, tmp_
         assert not (shape & {208, 416, 26, 52} and shape & {15, 21, 5, 6}), shape
 
 
+# Process 1 alone saves a memory, and process 0 takes longer over its report than the others wait.
+OUT_OF_STEP = """
+import sys, time
+from sigmamem_jax import SigmaMem, report, simulation
+from sigmamem_jax.cli import runtime
+
+def simulate_and_save(*arguments, simulate=simulation.simulate, **settings):
+    if sys.argv[-1] == "1":
+        SigmaMem(["a", "b"]).save("store")
+    return simulate(*arguments, **settings)
+
+def slowly(*arguments, write=report.write_report):
+    time.sleep(runtime._HEARTBEAT_SECONDS + 2)
+    write(*arguments)
+
+runtime._HEARTBEAT_SECONDS, simulation.simulate, report.write_report = 6, simulate_and_save, slowly
+"""
+
+
+def two_processes(code, line, folder):
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        line += f" --processes 2 --coordinator 127.0.0.1:{free.getsockname()[1]} --process-id"
+    direct = os.environ | {"no_proxy": "127.0.0.1", "no_grpc_proxy": "127.0.0.1"}
+    command = [sys.executable, "-c", code + ON_LOOPBACK, *line.split()]
+    return [subprocess.Popen([*command, n], stdout=-1, env=direct, cwd=folder) for n in "01"]
+
+
+def test_one_process_saves_or_writes_a_report_without_the_other(tmp_path):
+    line = "simulate --peers 4 --events 64 --rules beta --report r.html --out run[1]"
+    started = two_processes(OUT_OF_STEP, line, tmp_path)
+    try:
+        assert [process.wait(timeout=120) for process in started] == [0, 0]
+    finally:
+        for process in started:
+            process.kill()
+            process.communicate()
+    assert (tmp_path / "r.html").exists() and SigmaMem.load(tmp_path / "store").peers == ("a", "b")
+
+
 def test_two_processes_fail_together_and_resume_to_one_devices_result(tmp_path):
     world = World(peers=9, events=512 * 30)
     line = f"simulate --peers 9 --events {world.events} --rules paper_route --rank 4 --json"
-    line += " --checkpoint-every 2000 --processes 2"
+    line += " --checkpoint-every 2000 --out ."
     started = []
 
     def start():
-        with socket.socket() as free:
-            free.bind(("127.0.0.1", 0))
-            place = ["--coordinator", f"127.0.0.1:{free.getsockname()[1]}", "--out", tmp_path]
-        command = [sys.executable, "-c", ON_LOOPBACK, *line.split(), *place, "--process-id"]
-        direct = os.environ | {"no_proxy": "127.0.0.1", "no_grpc_proxy": "127.0.0.1"}
-        started.extend(subprocess.Popen([*command, n], stdout=-1, env=direct) for n in "01")
+        started.extend(two_processes("", line, tmp_path))
         return started[-2:]
 
     try:

@@ -6,6 +6,7 @@ import json
 import multiprocessing
 import os
 import resource
+import shlex
 import shutil
 import subprocess
 import sys
@@ -15,9 +16,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from sigmamem_jax import SigmaMem
+from sigmamem_jax import Revalidator, SigmaMem
 from sigmamem_jax.errors import InputError
 from sigmamem_jax.online import saving
+from sigmamem_jax.simulation import World, simulate
 from sigmamem_jax.storage import arrays, formats, snapshots
 from tests import worlds
 from tests.worlds import PEERS, answers_of, labels_of
@@ -112,9 +114,6 @@ def test_a_stale_writer_is_refused(store):
     assert SigmaMem.load(store).events == 40
 
 
-@pytest.mark.filterwarnings(
-    "ignore::pytest.PytestUnraisableExceptionWarning"
-)  # Orbax's other writes
 def test_a_write_that_fails_keeps_the_old_state(stores, store, monkeypatch):
     new, files = SigmaMem.load(stores[1]), sorted(store.rglob("*"))
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
@@ -140,6 +139,122 @@ def test_a_write_that_fails_keeps_the_old_state(stores, store, monkeypatch):
         new.save(store)
     assert sorted(store.rglob("*")) == files
     assert SigmaMem.load(store).events == 40
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "line", ["init out a b", "simulate --events 64 --rules paper_route --out out"]
+)
+def test_a_write_that_fails_prints_one_message(line, tmp_path):
+    code = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (int(2e4), -1))\n"
+    code = code.replace("2e4", "1500") if "init" in line else code
+    code += "from sigmamem_jax.cli.app import main; main()"
+    quiet = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
+    arguments = [sys.executable, "-c", code, *line.split()]
+    done = subprocess.run(arguments, cwd=tmp_path, env=quiet, capture_output=True, text=True)
+    assert done.returncode == 2 and "File too large" in done.stderr
+    assert len(done.stderr.splitlines()) == 1, done.stderr
+
+
+def test_a_save_that_does_not_read_back_deletes_nothing(store, monkeypatch):
+    memory, write = SigmaMem.load(store), arrays.write
+    memory.route("task")
+    monkeypatch.setattr(arrays, "write", lambda p, a: write(p, {k: np.zeros_like(a[k]) for k in a}))
+    with pytest.raises(InputError, match="does not read back"):
+        memory.save(store)
+    assert SigmaMem.load(store).events == 40
+
+
+@pytest.mark.parametrize("name", ["Project [2026]", "a*b**?#c|d%41 {e}\\f:g", "模型 é", "\udcff\n"])
+def test_any_legal_path_works(name, stores, tmp_path):
+    for source in stores:
+        SigmaMem.load(source).save(tmp_path / name / "store", overwrite=True)
+    assert SigmaMem.load(tmp_path / name / "store").events == 50
+    runs = [
+        simulate(World(peers=4, events=64), rules="beta", out=tmp_path / name) for _ in range(2)
+    ]
+    assert [run.resumed_from for run in runs] == [0, 64]
+    assert [path.name for path in tmp_path.iterdir()] == [name]
+
+
+def test_a_store_that_the_first_release_saved_under_brackets_opens(tmp_path):
+    memory = SigmaMem.load(shutil.copytree(FIXTURES / "memory-v1-brackets", tmp_path / "store"))
+    assert memory.standings()["a"].accuracy == 1
+
+
+def test_a_url_is_refused_by_name(sigmamem, tmp_path):
+    with pytest.raises(InputError, match="gs:// addresses"):
+        SigmaMem(PEERS).save("gs://bucket/store")
+    for line in ("init s3://b/x a", "simulate --out s3://b/x", "train head log.jsonl --out s3://b"):
+        code, _, err = sigmamem(line)
+        assert code == 2 and "s3:// addresses" in err
+    assert [path.name for path in tmp_path.iterdir()] == ["log.jsonl"]
+
+
+def test_a_new_object_sets_the_old_store_aside_and_says_how_to_get_it_back(store, sigmamem):
+    fresh = SigmaMem(PEERS)
+    with pytest.warns(UserWarning, match="not loaded from") as caught:
+        fresh.save(store)
+    fresh.save(store)
+    assert SigmaMem.load(store).events == 0 and len(list(store.glob("replaced-*"))) == 1
+    remedy = str(caught[0].message).partition("run: sigmamem ")[2].partition(". To go")[0]
+    assert sigmamem(shlex.split(remedy))[0] == 0
+    assert SigmaMem.load(store).events == 40
+
+
+def test_a_briefing_and_a_head_are_set_aside_too(tmp_path):
+    old = Revalidator()
+    old.add("fact", "text")
+    for first, second in ((old, Revalidator()), (worlds.one_hot_head(), worlds.one_hot_head())):
+        first.save(folder := tmp_path / type(first).__name__)
+        with pytest.warns(UserWarning, match="not loaded from"):
+            second.save(folder)
+    assert Revalidator.load(*tmp_path.glob("Revalidator/replaced-*")).items == ("fact",)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_load_or_create_goes_on_after_a_restart(tmp_path):
+    for events in (0, 1):
+        memory = SigmaMem.load_or_create(tmp_path / "memory", PEERS, seed=3)
+        briefing = Revalidator.load_or_create(tmp_path / "briefing", 12, drift=0.01)
+        assert (memory.events, briefing.steps) == (events, events)
+        memory.route("task")
+        briefing.step()
+        memory.save(tmp_path / "memory")
+        briefing.save(tmp_path / "briefing")
+    with pytest.warns(UserWarning, match="seed 3, not 4; peers"):
+        assert SigmaMem.load_or_create(tmp_path / "memory", ["a"], seed=4).events == 2
+    with pytest.warns(UserWarning, match="budget 12.0, not 6"):
+        Revalidator.load_or_create(tmp_path / "briefing", 6)
+
+
+@pytest.mark.parametrize("manifest", [None, "", "{", "stale"])
+def test_data_outlives_its_manifest(manifest, stores, store, sigmamem):
+    def harm():
+        path = store / snapshots.MANIFEST
+        stale = (stores[1] / snapshots.MANIFEST).read_text()
+        path.unlink() if manifest is None else path.write_text(manifest.replace("stale", stale))
+
+    harm()
+    code, _, err = sigmamem("learn store log.jsonl")
+    assert code == 2 and "Run: sigmamem recover store" in err
+    with pytest.raises(InputError, match="still there"):
+        SigmaMem.load_or_create(store, PEERS)
+    assert sigmamem("recover store")[0] == 0 and SigmaMem.load(store).events == 40
+    harm()
+    with pytest.warns(UserWarning, match="not loaded from"):
+        SigmaMem(PEERS).save(store, overwrite=True)
+    assert SigmaMem.load(store).events == 0
+    assert sigmamem(["recover", "store", "--from", str(*store.glob("replaced-*"))])[0] == 0
+    assert SigmaMem.load(store).events == 40
+
+
+@pytest.mark.parametrize("name", ["memory", "briefing", "head", "steering"])
+def test_each_format_is_recovered_as_itself(name, sigmamem, tmp_path):
+    manifest = shutil.copytree(FIXTURES / f"{name}-v1", tmp_path / "store") / snapshots.MANIFEST
+    whole = json.loads(manifest.read_text())
+    manifest.unlink()
+    assert sigmamem("recover store")[0] == 0 and json.loads(manifest.read_text()) == whole
 
 
 def test_a_truncated_altered_or_missing_file_is_an_error(store):
@@ -172,7 +287,7 @@ def save_for_ever(sources, target, started):
     started.send(None)
     while True:
         for state in states[::-1]:
-            snapshots.save(target, formats.MEMORY, state)
+            snapshots.save(target, formats.MEMORY, state, overwrite=True)
 
 
 @pytest.mark.slow

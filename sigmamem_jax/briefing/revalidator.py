@@ -4,7 +4,6 @@ import math
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, Self
 
 from sigmamem_jax import checks
@@ -14,11 +13,12 @@ from sigmamem_jax.briefing.claims import Admission, Source
 from sigmamem_jax.briefing.desk import Desk, Settings, names
 from sigmamem_jax.briefing.items import Check, Entry, Status
 from sigmamem_jax.errors import InputError, excerpt
+from sigmamem_jax.folders import Folder
 from sigmamem_jax.online import Vote
 from sigmamem_jax.revalidation import Terms, admission, scheduler
-from sigmamem_jax.storage import formats, snapshots
+from sigmamem_jax.storage import formats, keeper, snapshots
 from sigmamem_jax.storage.keeper import Keeper
-from sigmamem_jax.storage.snapshots import Folder, Snapshot
+from sigmamem_jax.storage.snapshots import Snapshot
 
 _USUAL = Terms()
 
@@ -244,10 +244,27 @@ class Revalidator:
         return loaded
 
     @classmethod
+    def load_or_create(cls, path: Folder, budget: float | None = None, **settings: Any) -> Self:
+        """The briefing saved there, or else a new one, which is saved there at once.
+
+        The other arguments are those of `Revalidator`. A saved briefing keeps its own settings, and
+        a warning names those that differ from the ones given.
+        """
+        new = cls(budget, **settings)
+        with snapshots.locked(path, create=True):
+            if not snapshots.exists(path):
+                new.save(path)
+                return new
+            loaded = cls.load(path)
+        given = {name: getattr(new._desk.settings, name) for name in ("budget", *settings)}
+        keeper.warn_of_differences(path, vars(loaded._desk.settings), given)
+        return loaded
+
+    @classmethod
     @contextmanager
     def open(cls, path: Folder) -> Iterator[Self]:
         """Load, and save when the block ends without an error. Other writers wait their turn."""
-        with snapshots.locked(Path(path).expanduser()):
+        with snapshots.locked(path):
             loaded = cls.load(path)
             yield loaded
             loaded.save(path)

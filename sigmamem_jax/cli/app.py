@@ -1,6 +1,7 @@
 """The entry point."""
 
 import sys
+import warnings
 from typing import Annotated
 
 import typer
@@ -36,6 +37,7 @@ for _command in (
     decide.feedback,
     store.peers,
     store.budget,
+    store.recover,
     inspect.inspect,
 ):
     app.command(rich_help_panel="A live memory in a store folder")(_command)
@@ -56,10 +58,16 @@ def _options(
     """A memory of which LLMs, agents or people to trust, and on what."""
 
 
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    print(f"sigmamem: warning: {printable(str(message))}", file=sys.stderr)
+
+
 def main() -> None:
     terminal.tolerate_any_text()
     try:
-        app(prog_name="sigmamem")
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            app(prog_name="sigmamem")
     except InputError as error:
         print(f"sigmamem: {printable(str(error))}", file=sys.stderr)
         sys.exit(2)

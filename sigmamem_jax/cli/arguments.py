@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
+from sigmamem_jax import folders
 from sigmamem_jax.errors import InputError, excerpt
 
 
@@ -108,7 +109,7 @@ def vectors(path: Path, events: int) -> Any:
 def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:
     """Refuse now, not after the work, to write over another file of the run or into nowhere."""
     taken = [path for path in inputs if path]
-    for path in filter(None, outputs):
+    for path in map(folders.local, filter(None, outputs)):
         if any(_same_file(path, other) for other in taken):
             raise InputError(f"{path}: this command also uses that file. Write to another path.")
         writable = os.access(path if path.exists() else path.parent, os.W_OK)

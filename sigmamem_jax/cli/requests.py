@@ -43,7 +43,6 @@ def serve(
     from sigmamem_jax import SigmaMem
     from sigmamem_jax.storage import formats, snapshots
 
-    store = store.expanduser()
     snapshots.current(store, formats.MEMORY)  # so that a wrong path fails before input is awaited
     memory, generation, errors = None, None, 0
     for group in _arrivals() if request is None else [[("", request)]]:

@@ -50,3 +50,10 @@ def join(
         heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
         shutdown_timeout_seconds=_HEARTBEAT_SECONDS,
     )
+
+
+def leave() -> None:
+    """Together, so that none waits at its exit, and times out, while process 0 writes results."""
+    import jax
+
+    jax.distributed.shutdown()  # type: ignore[no-untyped-call]

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from sigmamem_jax import folders
 from sigmamem_jax.cli import arguments, runtime, tables, terminal
 from sigmamem_jax.cli.options import AsJson, Rank, Settings
 from sigmamem_jax.errors import InputError
@@ -66,6 +67,7 @@ def simulate(
     swept = {
         k: arguments.value(f"[{v}]") for k, v in arguments.pairs("--sweep", sweep or []).items()
     }
+    out = out and folders.local(out)
     arguments.check_outputs([report], [Path(world)])
     runtime.prepare()
     from sigmamem_jax import simulation
@@ -91,6 +93,8 @@ def simulate(
             checkpoint_every=checkpoint_every,
             progress=progress,
         )
+    if coordinator:
+        runtime.leave()
     if not process_id:
         _deliver(result, out, report, as_json)
 

@@ -1,4 +1,4 @@
-"""The commands that change what a store folder knows: `init`, `learn`, `peers` and `budget`."""
+"""The commands that change what a store folder knows: `init`, `learn`, `peers` and others."""
 
 import json
 from collections.abc import Iterator
@@ -12,6 +12,7 @@ from sigmamem_jax.cli import arguments, portraits, runtime, terminal
 from sigmamem_jax.cli.logs import Logs, arranged, takes_logs, tell
 from sigmamem_jax.cli.options import LINEAGE, AsJson, Encoder, Head, Rank, Shuffle, Store, Vectors
 from sigmamem_jax.errors import InputError
+from sigmamem_jax.texts import printable
 
 if TYPE_CHECKING:
     from sigmamem_jax import SigmaMem
@@ -143,6 +144,24 @@ def budget(
     portraits.print_store(memory, as_json)
 
 
+def recover(
+    store: Annotated[Path, Argument(metavar="STORE", help="A memory, briefing, head or steering.")],
+    source: Annotated[
+        Path | None, Option("--from", metavar="DIR", help="A store that a save set aside.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Mend a store whose sigmamem.json is lost or damaged, or bring back one that was set aside."""
+    runtime.prepare()
+    from sigmamem_jax.storage import formats, snapshots
+
+    kind = snapshots.recover(source or store, formats.SNAPSHOTS)
+    if source:
+        snapshots.save(store, kind, snapshots.load(source, kind))
+    text = printable(f"{store} holds a {kind.name} that opens.")
+    print(json.dumps({"format": kind.name}) if as_json else text)
+
+
 def _existing(store: Path, changes: bool) -> AbstractContextManager["SigmaMem"]:
     runtime.prepare()
     from sigmamem_jax import SigmaMem
@@ -157,7 +176,6 @@ def _opened(store: Path, **settings: Any) -> Iterator[tuple["SigmaMem", bool]]:
     from sigmamem_jax import SigmaMem
     from sigmamem_jax.storage import snapshots
 
-    store = store.expanduser()
     with snapshots.locked(store, create=True):
         created = not snapshots.exists(store)
         encoder = settings.get("encoder")

@@ -10,10 +10,11 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from sigmamem_jax import checks
+from sigmamem_jax.folders import Folder
 from sigmamem_jax.kernels.precision import PRECISION, contract
 from sigmamem_jax.nn.encoder import Identity
 from sigmamem_jax.storage import arrays, formats, snapshots
-from sigmamem_jax.storage.snapshots import Folder, Snapshot
+from sigmamem_jax.storage.snapshots import Snapshot
 
 MAX_HORIZON = 20_000  # in float32, a count that never decays stops growing
 
@@ -107,9 +108,12 @@ class Head(nnx.Module):
             details["provenance"] = self.provenance._asdict()
         return Snapshot(details, weights_of(self, "head"))
 
-    def save(self, path: Folder) -> None:
-        """Write it to a folder, which is all that anyone else needs."""
-        snapshots.save(path, formats.HEAD, self.snapshot())
+    def save(self, path: Folder, *, overwrite: bool = False) -> None:
+        """Write it to a folder, which is all that anyone else needs.
+
+        A head that is already there is set aside with a warning, unless `overwrite`.
+        """
+        snapshots.save(path, formats.HEAD, self.snapshot(), overwrite)
 
     @staticmethod
     def load(path: Folder) -> "Head":

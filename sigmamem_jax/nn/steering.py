@@ -9,12 +9,13 @@ from flax import nnx
 from jaxtyping import Array, ArrayLike, Float
 
 from sigmamem_jax.errors import InputError
+from sigmamem_jax.folders import Folder
 from sigmamem_jax.kernels.precision import contract
 from sigmamem_jax.nn import head as heads
 from sigmamem_jax.nn.encoder import Identity
 from sigmamem_jax.nn.judge import Judge
 from sigmamem_jax.storage import formats, snapshots
-from sigmamem_jax.storage.snapshots import Folder, Snapshot
+from sigmamem_jax.storage.snapshots import Snapshot
 
 
 class Maps(nnx.Module):
@@ -60,9 +61,12 @@ class Steering:
         }
         return Snapshot(details, head.arrays | heads.weights_of(self.maps, "maps"))
 
-    def save(self, path: Folder) -> None:
-        """Write it to a folder, with its head and the name of its judge."""
-        snapshots.save(path, formats.STEERING, self.snapshot())
+    def save(self, path: Folder, *, overwrite: bool = False) -> None:
+        """Write it to a folder, with its head and the name of its judge.
+
+        A steering that is already there is set aside with a warning, unless `overwrite`.
+        """
+        snapshots.save(path, formats.STEERING, self.snapshot(), overwrite)
 
     @staticmethod
     def load(path: Folder) -> "Steering":

@@ -2,11 +2,11 @@
 
 import copy
 import functools
+import inspect
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar
 
 from jaxtyping import ArrayLike, Float
@@ -16,6 +16,7 @@ from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.evaluation import models
 from sigmamem_jax.evaluation.models import HeadLike, JudgeLike, SteeringLike
 from sigmamem_jax.events.readers.reading import Data, as_stream
+from sigmamem_jax.folders import Folder
 from sigmamem_jax.nn import Encoder
 from sigmamem_jax.online import deciding, marks, profile, saving, selection, warm_start
 from sigmamem_jax.online.marks import Ballots, Costs, Labels
@@ -26,9 +27,9 @@ from sigmamem_jax.online.roster import listed
 from sigmamem_jax.online.selection import Bench
 from sigmamem_jax.online.tasks import Embedded, Embedder, Task
 from sigmamem_jax.progress import Listener, counter
-from sigmamem_jax.storage import formats, snapshots
+from sigmamem_jax.storage import formats, keeper, snapshots
 from sigmamem_jax.storage.keeper import Keeper
-from sigmamem_jax.storage.snapshots import Folder, Snapshot
+from sigmamem_jax.storage.snapshots import Snapshot
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -392,7 +393,8 @@ class SigmaMem:
         """Write everything to a folder. A save that fails or is killed leaves the last one whole.
 
         If another writer has saved there since this memory last loaded from it or saved to it,
-        that is an error, unless `overwrite`.
+        that is an error. A store that this memory has never loaded or saved is set aside whole,
+        with a warning. With `overwrite`, either is replaced.
         """
 
         def snapshot() -> Snapshot:
@@ -412,12 +414,37 @@ class SigmaMem:
         return memory
 
     @classmethod
+    def load_or_create(cls, path: Folder, peers: Iterable[str] = (), **settings: Any) -> Self:
+        """The memory saved there, or else a new one, which is saved there at once.
+
+        The other arguments are those of `SigmaMem`. A saved memory keeps its own peers and
+        settings, and a warning names those that differ from the ones given.
+        """
+        peers = listed(peers)
+        inspect.signature(cls).bind(peers, **settings)  # so that a misspelling always fails
+        with snapshots.locked(path, create=True):
+            if not snapshots.exists(path):
+                memory = cls(peers, **settings)
+                memory.save(path)
+                return memory
+            judge = settings.get("judge") if isinstance(settings.get("judge"), str) else None
+            memory = cls.load(path, encoder=settings.get("encoder"), judge=judge)
+        roster = memory._parts.timeline.roster
+        stored = asdict(memory.settings) | {
+            "peers": set(memory.peers),
+            "costs": {peer.name: peer.cost for peer in roster.peers if peer.cost is not None},
+            "lineages": {peer.name: peer.lineage for peer in roster.peers if peer.lineage},
+        }
+        keeper.warn_of_differences(path, stored, settings | {"peers": set(peers) or None})
+        return memory
+
+    @classmethod
     @contextmanager
     def open(
         cls, path: Folder, *, encoder: str | Encoder | None = None, judge: str | None = None
     ) -> Iterator[Self]:
         """Load, and save when the block ends without an error. Other writers wait their turn."""
-        with snapshots.locked(Path(path).expanduser()):
+        with snapshots.locked(path):
             memory = cls.load(path, encoder=encoder, judge=judge)
             yield memory
             memory.save(path)

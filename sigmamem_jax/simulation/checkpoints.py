@@ -1,8 +1,9 @@
 """A simulation's sharded checkpoint. Each host writes its own shards, and Orbax commits them."""
 
 import json
+import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,24 +13,27 @@ import orbax.checkpoint as ocp
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.simulation.program import Carry
 from sigmamem_jax.storage import arrays, formats, snapshots
-from sigmamem_jax.storage.snapshots import Folder
 
 
 class Checkpoints:
     """Refuses at once a folder that holds another simulation. `identity` defines this one."""
 
-    def __init__(self, folder: Folder, identity: dict[str, Any]) -> None:
-        self._path = Path(folder).expanduser().absolute()
+    def __init__(self, folder: Path, identity: dict[str, Any]) -> None:
+        self._path = folder.absolute()
         self._details = {
             "format": formats.SIMULATION.name,
             "version": formats.SIMULATION.version,
             "identity": identity,
         }
-        options = ocp.CheckpointManagerOptions(
-            max_to_keep=1, step_prefix="sigmamem", enable_async_checkpointing=False
-        )
         with snapshots.writing(self._path):
-            self._manager = ocp.CheckpointManager(self._path, options=options)
+            self._path.mkdir(parents=True, exist_ok=True)
+            self._link = ExitStack()
+            weakref.finalize(self, self._link.close)
+            plain = self._link.enter_context(arrays.plainly_named(self._path))
+            options = ocp.CheckpointManagerOptions(
+                step_prefix="sigmamem", enable_async_checkpointing=False
+            )
+            self._manager = ocp.CheckpointManager(plain, options=options)
         self.clock: int = self._manager.latest_step() or 0
         if self.clock:
             with self._reading():
@@ -37,19 +41,32 @@ class Checkpoints:
                 self._require_same(self._manager.restore(self.clock, args=only).details)
 
     def save(self, clock: int, carry: Carry) -> None:
+        """The checkpoint before is deleted only once this one has been read back."""
+        named = _named(carry)
         items = ocp.args.Composite(
-            details=ocp.args.JsonSave(self._details), arrays=ocp.args.StandardSave(_named(carry))
+            details=ocp.args.JsonSave(self._details), arrays=ocp.args.StandardSave(named)
         )
-        with snapshots.writing(self._path), arrays.os_errors():
+        with snapshots.writing(self._path), arrays.one_error():
             self._manager.save(clock, args=items, force=True)  # force: whatever the interval
+            try:
+                self._read(clock, named)
+            except InputError:
+                self._manager.delete(clock)
+                raise OSError("what was written does not read back") from None
+            for old in set(self._manager.all_steps()) - {clock}:
+                self._manager.delete(old)
 
     def restore(self, like: Carry) -> Carry:
         """Onto the mesh of `like`. A mesh of another size pads the pool differently."""
-        target = _named(jax.tree.map(ocp.utils.to_shape_dtype_struct, like))
+        target = _named(like)
+        found = self._read(self.clock, target)
+        return jax.tree.unflatten(jax.tree.structure(like), [found[name] for name in target])  # type: ignore[no-any-return]
+
+    def _read(self, clock: int, like: dict[str, Any]) -> Any:
+        target = jax.tree.map(ocp.utils.to_shape_dtype_struct, like)
         with self._reading():
             items = ocp.args.Composite(arrays=ocp.args.StandardRestore(target, strict=False))
-            found = self._manager.restore(self.clock, args=items).arrays
-        return jax.tree.unflatten(jax.tree.structure(like), [found[name] for name in target])  # type: ignore[no-any-return]
+            return self._manager.restore(clock, args=items).arrays
 
     def _require_same(self, stored: dict[str, Any]) -> None:
         snapshots.require_format(

@@ -9,10 +9,10 @@ from jaxtyping import Array, Bool, Float, Int
 
 from sigmamem_jax import checks
 from sigmamem_jax.errors import InputError
+from sigmamem_jax.folders import Folder
 from sigmamem_jax.policies.rule import MAX_RANK
 from sigmamem_jax.simulation import devices, generate, sizing
 from sigmamem_jax.simulation.world import World
-from sigmamem_jax.storage.snapshots import Folder
 
 
 class Events(NamedTuple):

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from operator import itemgetter
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
@@ -12,6 +11,7 @@ import numpy as np
 from sigmamem_jax import checks, rule_names
 from sigmamem_jax.errors import InputError
 from sigmamem_jax.evaluation import applicable, lineup
+from sigmamem_jax.folders import Folder, local
 from sigmamem_jax.policies.rule import MAX_RANK, Rule
 from sigmamem_jax.policies.sparse import Sparse
 from sigmamem_jax.progress import Listener, counter
@@ -23,7 +23,6 @@ from sigmamem_jax.simulation.program import Program, Runs
 from sigmamem_jax.simulation.result import Simulation
 from sigmamem_jax.simulation.sweeps import Run, Sweep
 from sigmamem_jax.simulation.world import KNOBS, World
-from sigmamem_jax.storage.snapshots import Folder
 
 if TYPE_CHECKING:
     from sigmamem_jax.simulation.checkpoints import Checkpoints
@@ -144,7 +143,7 @@ def _checkpoints(out: Folder | None, part: _Part, identity: dict[str, Any]) -> "
         return None
     from sigmamem_jax.simulation.checkpoints import Checkpoints  # loads Orbax
 
-    return Checkpoints(Path(out, part.folder), identity | {"runs": part.settings})
+    return Checkpoints(local(out) / part.folder, identity | {"runs": part.settings})
 
 
 def _check_decay(decay: float | None, run: Run, names: Sequence[str]) -> None:

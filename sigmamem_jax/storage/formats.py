@@ -2,9 +2,11 @@
 
 from sigmamem_jax.storage.snapshots import Format
 
-MEMORY = Format("memory", 1)
-BRIEFING = Format("briefing", 1)
-HEAD = Format("head", 1)
-STEERING = Format("steering", 1)
-TRAINING = Format("training checkpoint", 1)
-SIMULATION = Format("simulation checkpoint", 1)
+MEMORY = Format("memory", 1, "next_serial")
+BRIEFING = Format("briefing", 1, "atoms")
+HEAD = Format("head", 1, "form")
+STEERING = Format("steering", 1, "head")
+TRAINING = Format("training checkpoint", 1, "history")
+SIMULATION = Format("simulation checkpoint", 1, "identity")
+
+SNAPSHOTS = (MEMORY, BRIEFING, HEAD, STEERING, TRAINING)

@@ -1,11 +1,15 @@
 """One object's saves and loads, so that it never writes over another writer's work."""
 
 import threading
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
+from sigmamem_jax.errors import excerpt
+from sigmamem_jax.folders import Folder, local
 from sigmamem_jax.storage import snapshots
-from sigmamem_jax.storage.snapshots import Folder, Format, Snapshot
+from sigmamem_jax.storage.snapshots import Format, Snapshot
 
 
 class Keeper:
@@ -14,15 +18,30 @@ class Keeper:
         self._generations: dict[Path, str] = {}  # what each folder held when we last saw it
 
     def save(self, path: Folder, snapshot: Callable[[], Snapshot], overwrite: bool) -> None:
-        folder = Path(path).expanduser().resolve()
-        with self._saving, snapshots.writing(folder), snapshots.locked(folder, create=True):
-            if not overwrite and folder in self._generations:
-                snapshots.require_unchanged(folder, self._kind, self._generations[folder])
-            self._generations[folder] = snapshots.save(folder, self._kind, snapshot())
+        folder = local(path).resolve()
+        with snapshots.locked(folder, create=True), self._saving:
+            known = self._generations.get(folder)
+            self._generations[folder] = snapshots.save(
+                folder, self._kind, snapshot(), overwrite, known
+            )
 
     def load(self, path: Folder) -> Snapshot:
-        folder = Path(path).expanduser().resolve()
-        with snapshots.locked(folder):
+        with snapshots.locked(path):
             stored = snapshots.load(path, self._kind)
-            self._generations[folder] = snapshots.current(folder, self._kind).name
+            self._generations[local(path).resolve()] = snapshots.current(path, self._kind).name
         return stored
+
+
+def warn_of_differences(path: Folder, stored: Mapping[str, Any], given: Mapping[str, Any]) -> None:
+    """For `load_or_create`, whose arguments would otherwise be silently lost."""
+    differences = [
+        f"{name} {excerpt(stored[name], 200)}, not {excerpt(value, 200)}"
+        for name, value in given.items()
+        if value is not None and stored.get(name, value) != value
+    ]
+    if differences:
+        warnings.warn(
+            f"{path} keeps what it was saved with: {'; '.join(differences)}. Change these on the "
+            "loaded object where it has a method for that, or name another folder.",
+            stacklevel=3,
+        )

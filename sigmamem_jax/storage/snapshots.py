@@ -1,10 +1,11 @@
-"""Saving and loading a folder's one current snapshot.
+"""Saving, loading and recovering a folder's one current snapshot.
 
     sigmamem.json           the format, its version, the current generation and its checksums
     sigmamem-<hex>/         a generation: details.json, and Orbax's arrays/
+    replaced-<time>/        a whole store, which a save would otherwise have destroyed
 
-A save writes a new generation, flushes it, and then replaces sigmamem.json in one rename. Until
-that rename the old generation is untouched, and after it the new one is whole.
+A save writes a new generation, flushes it, reads it back, and then replaces sigmamem.json in one
+rename. Until that rename the old generation is untouched, and after it the new one is whole.
 """
 
 import hashlib
@@ -12,8 +13,11 @@ import json
 import os
 import re
 import secrets
+import shlex
 import shutil
-from collections.abc import Iterator
+import time
+import warnings
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,10 +25,9 @@ from typing import Any, NamedTuple
 import filelock
 
 from sigmamem_jax.errors import ConflictError, InputError, NotSavedError, excerpt
+from sigmamem_jax.folders import Folder, local
 from sigmamem_jax.storage import arrays
 from sigmamem_jax.storage.arrays import Arrays
-
-Folder = str | os.PathLike[str]
 
 MANIFEST, DETAILS = "sigmamem.json", "details.json"
 _LOCK, _ARRAYS = "sigmamem.lock", "arrays"
@@ -35,6 +38,7 @@ _MAX_MANIFEST_BYTES = 1 << 24
 class Format(NamedTuple):
     name: str
     version: int
+    key: str  # of its details, by which it is known if the manifest is lost
 
 
 class Snapshot(NamedTuple):
@@ -42,63 +46,114 @@ class Snapshot(NamedTuple):
     arrays: Arrays
 
 
+class _ManifestError(InputError):
+    """The manifest is lost or damaged, though the data may be whole."""
+
+
 def exists(folder: Folder) -> bool:
-    return (Path(folder).expanduser() / MANIFEST).exists()
+    """Whether anything was ever saved there, even if its manifest is lost."""
+    return (local(folder) / MANIFEST).exists() or bool(_finished(local(folder)))
 
 
 def holds(folder: Folder, kind: Format) -> bool:
-    """Whether its manifest names this format, of any version."""
+    """Whether it has a manifest of this format."""
     try:
-        with (Path(folder).expanduser() / MANIFEST).open("rb") as file:
-            return bool(json.loads(file.read(_MAX_MANIFEST_BYTES))["format"] == kind.name)
-    except (OSError, ValueError, RecursionError, KeyError, TypeError):
+        return bool(_manifest(local(folder))["format"] == kind.name)
+    except InputError:
         return False
 
 
-def save(folder: Folder, kind: Format, snapshot: Snapshot) -> str:
-    """Make this the folder's snapshot, and return its generation. Other files are left alone."""
-    folder = Path(folder).expanduser().absolute()
+def save(
+    folder: Folder,
+    kind: Format,
+    snapshot: Snapshot,
+    overwrite: bool = False,
+    known: str | None = None,
+) -> str:
+    """Make this the folder's snapshot, and return its generation. Other files are left alone.
+
+    `known` is the generation that the caller last saw there. Only that one is deleted, or with
+    `overwrite` any that is in order. Whatever else the folder held is set aside.
+    """
+    folder = local(folder).absolute()
     with writing(folder), locked(folder, create=True):
-        previous = current(folder, kind).name if exists(folder) else None
+        keeps_old = exists(folder) and not _may_delete(folder, kind, overwrite, known)
         generation = folder / f"sigmamem-{secrets.token_hex(8)}"
         try:
-            _write_generation(generation, kind, snapshot)
+            _write_generation(generation, snapshot)
+            aside = _set_aside(folder, generation) if keeps_old else None
+            _switch_to(generation, kind)
         except Exception:
-            _sweep(folder, keep=previous)
+            _delete(generation)
             raise
-        (generation / MANIFEST).replace(folder / MANIFEST)
         flush(folder)
-        _sweep(folder, keep=generation.name)
+        for old in _generations(folder):
+            if old != generation and not old.is_symlink():
+                _delete(old)
+    if aside:
+        warnings.warn(
+            f"{folder} already held data that this {kind.name} was not loaded from. That is now in "
+            f"{aside}. To get it back, run: sigmamem recover {shlex.quote(str(folder))} --from "
+            f"{shlex.quote(str(aside))}. To go on from a store, load it (or use load_or_create); "
+            "to replace one on purpose, pass overwrite=True.",
+            stacklevel=2,
+        )
     return generation.name
 
 
 def load(folder: Folder, kind: Format) -> Snapshot:
     """The snapshot, with its arrays on the host. Every file is checked before it is read."""
-    folder = Path(folder).expanduser().absolute()
     with locked(folder):
-        stored = details(folder, kind)
-        return Snapshot(stored, arrays.read(current(folder, kind) / _ARRAYS))
+        return Snapshot(details(folder, kind), arrays.read(current(folder, kind) / _ARRAYS))
 
 
 def details(folder: Folder, kind: Format) -> dict[str, Any]:
     """A snapshot's JSON alone, which needs neither jax nor Orbax."""
-    folder = Path(folder).expanduser()
     with locked(folder):
-        manifest = _manifest(folder, kind)
-        generation = folder / manifest["generation"]
-        for name, expected in manifest["files"].items():
+        generation = current(folder, kind)
+        for name, expected in _manifest(local(folder))["files"].items():
             try:
                 if _checksum(generation / name) != expected:
-                    raise damaged(generation / name, "its checksum differs")
+                    raise _damaged(generation / name, "its checksum differs")
             except OSError as error:
-                raise damaged(generation / name, error.strerror) from None
+                raise _damaged(generation / name, error.strerror) from None
         return json.loads((generation / DETAILS).read_bytes())  # type: ignore[no-any-return]
 
 
 def current(folder: Folder, kind: Format) -> Path:
     """The current generation's folder."""
-    folder = Path(folder).expanduser()
-    return folder / str(_manifest(folder, kind)["generation"])
+    folder = local(folder)
+    manifest = _manifest(folder, kind.name)
+    require_format(folder, kind, manifest["format"], manifest["version"])
+    generation, files = folder / str(manifest.get("generation")), manifest.get("files")
+    if not (
+        generation in _generations(folder)
+        and isinstance(files, dict)
+        and DETAILS in files
+        and all(re.fullmatch(r"[\w-][\w.-]*(/[\w-][\w.-]*)*", name) for name in files)
+    ):
+        raise _unusable(folder / MANIFEST, "names no generation that is there")
+    return generation
+
+
+def recover(folder: Folder, kinds: Sequence[Format]) -> Format:
+    """Which of these the folder holds. A manifest that is lost or damaged is written again."""
+    folder = local(folder)
+    with writing(folder), locked(folder):
+        with suppress(_ManifestError):
+            name = _manifest(folder)["format"]
+            kind = next((kind for kind in kinds if kind.name == name), kinds[0])
+            details(folder, kind)
+            return kind
+        for generation in _finished(folder):
+            with suppress(ValueError, StopIteration, TypeError):
+                found = json.loads((generation / DETAILS).read_bytes())
+                kind = next(kind for kind in kinds if kind.key in found)
+                arrays.read(generation / _ARRAYS)
+                _switch_to(generation, kind)
+                flush(folder)
+                return kind
+    raise InputError(f"{folder}: nothing there can be read. Restore the folder from a copy.")
 
 
 def require_format(folder: Path, kind: Format, name: object, version: object) -> None:
@@ -111,18 +166,10 @@ def require_format(folder: Path, kind: Format, name: object, version: object) ->
         )
 
 
-def require_unchanged(folder: Path, kind: Format, generation: str) -> None:
-    if exists(folder) and current(folder, kind).name != generation:
-        raise ConflictError(
-            f"{folder}: another writer has saved there since this {kind.name} did or was loaded, "
-            "and saving would lose that. Take turns by using open, save to another folder, "
-            "or pass overwrite=True."
-        )
-
-
 @contextmanager
-def locked(folder: Path, create: bool = False) -> Iterator[None]:
+def locked(folder: Folder, create: bool = False) -> Iterator[None]:
     """Keep other processes and threads out. It nests, and the system frees it after a crash."""
+    folder = local(folder)
     with ExitStack() as stack:
         if create or exists(folder):
             # A folder that is read-only can still be read.
@@ -140,7 +187,7 @@ def writing(folder: Path) -> Iterator[None]:
         raise InputError(
             f"{folder}: cannot write there ({error.strerror or error}). What was saved before is "
             "intact. Free some space, or name a folder that you can write to."
-        ) from error
+        ) from None
 
 
 def flush(path: Path) -> None:
@@ -154,47 +201,92 @@ def flush(path: Path) -> None:
         os.close(descriptor)
 
 
-def damaged(path: Path, cause: object) -> InputError:
-    return InputError(f"{path}: the file is damaged ({cause}). Restore the folder from a copy.")
+def _may_delete(folder: Path, kind: Format, overwrite: bool, known: str | None) -> bool:
+    try:
+        there = current(folder, kind).name
+    except _ManifestError:
+        if overwrite or _finished(folder):
+            return False
+        raise  # the file may be another program's
+    if known not in (None, there) and not overwrite:
+        raise ConflictError(
+            f"{folder}: another writer has saved there since this {kind.name} did or was loaded, "
+            "and saving would lose that. Take turns by using open, save to another folder, "
+            "or pass overwrite=True."
+        )
+    return overwrite or known == there
 
 
-def _write_generation(generation: Path, kind: Format, snapshot: Snapshot) -> None:
+def _write_generation(generation: Path, snapshot: Snapshot) -> None:
     generation.mkdir()
-    (generation / DETAILS).write_text(json.dumps(snapshot.details), "utf-8")
+    text = json.dumps(snapshot.details)
+    (generation / DETAILS).write_text(text, "utf-8")
     arrays.write(generation / _ARRAYS, snapshot.arrays)
+    _flush_all(generation)
+    with suppress(InputError):
+        found = arrays.read(generation / _ARRAYS)
+        if (generation / DETAILS).read_text("utf-8") == text and all(
+            name in found and found[name].tobytes() == array.tobytes()
+            for name, array in snapshot.arrays.items()
+        ):
+            return
+    raise OSError("what was written does not read back")
+
+
+def _switch_to(generation: Path, kind: Format) -> None:
+    draft = generation / MANIFEST
+    draft.unlink(missing_ok=True)
     written = sorted(path for path in generation.rglob("*") if path.is_file())
     files = {path.relative_to(generation).as_posix(): _checksum(path) for path in written}
     manifest = {"format": kind.name, "version": kind.version, "generation": generation.name}
-    (generation / MANIFEST).write_text(json.dumps(manifest | {"files": files}, indent=1) + "\n")
-    for path in [*generation.rglob("*"), generation, generation.parent]:
-        flush(path)
+    draft.write_text(json.dumps(manifest | {"files": files}, indent=1) + "\n")
+    flush(draft)
+    draft.replace(generation.parent / MANIFEST)
 
 
-def _manifest(folder: Path, kind: Format) -> dict[str, Any]:
+def _set_aside(folder: Path, new: Path) -> Path:
+    """By copying, so that the folder stays a whole store until the new manifest is in place."""
+    aside = folder / f"replaced-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+    try:
+        aside.mkdir()
+        for generation in _generations(folder):
+            if generation != new:
+                shutil.copytree(generation, aside / generation.name)
+        with suppress(FileNotFoundError):
+            shutil.copy(folder / MANIFEST, aside)
+        _flush_all(aside)
+    except OSError:
+        shutil.rmtree(aside, ignore_errors=True)
+        raise
+    return aside
+
+
+def _manifest(folder: Path, wanted: str = "store") -> dict[str, Any]:
     path = folder / MANIFEST
     try:
         with path.open("rb") as file:
             manifest: dict[str, Any] = json.loads(file.read(_MAX_MANIFEST_BYTES))
-        name, version = manifest["format"], manifest["version"]
+        manifest["format"], manifest["version"]  # which any version has
     except (FileNotFoundError, NotADirectoryError):
-        raise NotSavedError(f"{folder}: no {kind.name} is saved there. {_hint(folder)}") from None
+        if _finished(folder):
+            raise _unusable(path, "is missing") from None
+        raise NotSavedError(f"{folder}: no {wanted} is saved there. {_hint(folder)}") from None
     except OSError as error:
         raise InputError(f"{path}: cannot read it ({error.strerror}). Check the path.") from None
     except (ValueError, RecursionError, KeyError, TypeError):
-        raise InputError(
-            f"{path}: the file is damaged, or is not ours. Restore the folder from a copy, or "
-            "name another folder."
-        ) from None
-    require_format(folder, kind, name, version)
-    files = manifest.get("files")
-    if not (
-        _GENERATION.fullmatch(str(manifest.get("generation")))
-        and isinstance(files, dict)
-        and DETAILS in files
-        and all(re.fullmatch(r"[\w-][\w.-]*(/[\w-][\w.-]*)*", name) for name in files)
-    ):
-        raise damaged(path, "it names no generation and its files")
+        raise _unusable(path, "is damaged, or is not ours") from None
     return manifest
+
+
+def _unusable(path: Path, cause: str) -> _ManifestError:
+    remedy = "Restore the folder from a copy, or name another folder."
+    if _finished(path.parent):
+        remedy = f"The data is still there. Run: sigmamem recover {shlex.quote(str(path.parent))}"
+    return _ManifestError(f"{path}: the file {cause}. {remedy}")
+
+
+def _damaged(path: Path, cause: object) -> InputError:
+    return InputError(f"{path}: the file is damaged ({cause}). Restore the folder from a copy.")
 
 
 def _hint(folder: Path) -> str:
@@ -213,14 +305,28 @@ def _checksum(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _sweep(folder: Path, keep: str | None) -> None:
-    """Delete old and unfinished generations, but nothing that someone else put in one."""
-    for generation in folder.iterdir():
-        stale = _GENERATION.fullmatch(generation.name) and generation.name != keep
-        if stale and not generation.is_symlink():
-            with suppress(OSError):
-                for part in generation.glob(f"{_ARRAYS}*"):
-                    shutil.rmtree(part)
-                for name in (DETAILS, MANIFEST):
-                    (generation / name).unlink(missing_ok=True)
-                generation.rmdir()
+def _flush_all(folder: Path) -> None:
+    for path in [*folder.rglob("*"), folder, folder.parent]:
+        flush(path)
+
+
+def _generations(folder: Path) -> list[Path]:
+    return [path for path in folder.glob("sigmamem-*") if _GENERATION.fullmatch(path.name)]
+
+
+def _finished(folder: Path) -> list[Path]:
+    """The generations that were written to the end, newest first."""
+    with suppress(OSError):
+        done = [g for g in _generations(folder) if (g / _ARRAYS / "_METADATA").exists()]
+        return sorted(done, key=lambda g: (g / _ARRAYS / "_METADATA").stat().st_mtime, reverse=True)
+    return []
+
+
+def _delete(generation: Path) -> None:
+    """But nothing that someone else put in it."""
+    with suppress(OSError):
+        for part in generation.glob(f"{_ARRAYS}*"):
+            shutil.rmtree(part)
+        for name in (DETAILS, MANIFEST):
+            (generation / name).unlink(missing_ok=True)
+        generation.rmdir()

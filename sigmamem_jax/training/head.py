@@ -12,12 +12,12 @@ from jaxtyping import Array, ArrayLike, Float, Int, UInt8
 
 from sigmamem_jax.events import Stream
 from sigmamem_jax.events.readers.reading import Data, as_stream
+from sigmamem_jax.folders import Folder
 from sigmamem_jax.nn import encoder as encoders
 from sigmamem_jax.nn.encoder import Encoder, Identity
 from sigmamem_jax.nn.head import MAX_HORIZON, Head, Provenance, unit
 from sigmamem_jax.policies import readout, tally
 from sigmamem_jax.progress import Listener, counter
-from sigmamem_jax.storage.snapshots import Folder
 from sigmamem_jax.training import data, head_start, loop
 from sigmamem_jax.training.data import Events, Split
 from sigmamem_jax.training.loop import Run
@@ -60,7 +60,7 @@ def train_head(
     def finish(head: Head, losses: dict[str, float]) -> Head:
         domains = len(set(filter(None, stream.domains)))
         head.provenance = Provenance(len(stream), len(stream.peers), domains, **losses)
-        head.save(folder.path)
+        head.save(folder.path, overwrite=True)
         return head
 
     problem = HeadProblem.of(stream, embedded, identity, settings)

@@ -2,13 +2,13 @@
 
 import json
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 from sigmamem_jax.errors import InputError
+from sigmamem_jax.folders import Folder, local
 from sigmamem_jax.storage import arrays, formats, snapshots
 from sigmamem_jax.storage.arrays import Tree
-from sigmamem_jax.storage.snapshots import Folder, Snapshot
+from sigmamem_jax.storage.snapshots import Snapshot
 from sigmamem_jax.training.plot import plot_losses
 from sigmamem_jax.training.settings import Settings
 
@@ -19,13 +19,13 @@ class RunFolder:
     """Refuses at once a folder that holds another run, or files that this one would replace."""
 
     def __init__(self, path: Folder, settings: Settings) -> None:
-        self.path = Path(path).expanduser()
+        self.path = local(path)
         self._checkpoint = self.path / "checkpoint"
         self._metrics, self._plot = self.path / "metrics.jsonl", self.path / "loss.png"
         self._identity: dict[str, Any] = {}
         if not snapshots.exists(self._checkpoint):
             for taken in (self._metrics, self._plot, self.path / snapshots.MANIFEST):
-                if taken.exists():
+                if taken.exists() or (taken.name == snapshots.MANIFEST and snapshots.exists(path)):
                     raise InputError(f"{taken}: training would replace it. Name another folder.")
         with snapshots.writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
@@ -57,9 +57,8 @@ class RunFolder:
 
     def checkpoint(self, state: Any, history: list[Metrics]) -> None:
         details = {"identity": self._identity, "history": history}
-        snapshots.save(
-            self._checkpoint, formats.TRAINING, Snapshot(details, arrays.flatten(state, "state"))
-        )
+        snapshot = Snapshot(details, arrays.flatten(state, "state"))
+        snapshots.save(self._checkpoint, formats.TRAINING, snapshot, overwrite=True)
         self.publish(history)
 
     def log(self, metrics: Metrics) -> None:

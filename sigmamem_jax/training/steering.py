@@ -14,6 +14,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from sigmamem_jax.evaluation import judging, models
 from sigmamem_jax.events import Stream
 from sigmamem_jax.events.readers.reading import Data, as_stream
+from sigmamem_jax.folders import Folder
 from sigmamem_jax.kernels.precision import contract
 from sigmamem_jax.nn import judge as judges
 from sigmamem_jax.nn.decoder import Decoder
@@ -24,7 +25,6 @@ from sigmamem_jax.nn.prompts import Prompt
 from sigmamem_jax.nn.steering import Maps, Steering
 from sigmamem_jax.nn.vector_cache import VectorCache
 from sigmamem_jax.progress import Listener
-from sigmamem_jax.storage.snapshots import Folder
 from sigmamem_jax.training import data, loop
 from sigmamem_jax.training.data import Events
 from sigmamem_jax.training.head import embed, train_head
@@ -87,7 +87,7 @@ def train_steering(
     def finish(maps: Maps, _: object) -> Steering:
         maps.weights = nnx.Param(contract("rf,fw->rw", problem.features, maps.weights[...]))
         steering = Steering(maps, head, frozen.identity, settings.max_tokens)
-        steering.save(folder.path)
+        steering.save(folder.path, overwrite=True)
         return steering
 
     run = loop.fit("steering", problem, settings, folder, finish, progress)
