@@ -35,7 +35,7 @@ MODULES = (
     ".policies",
 )
 INTERNAL = {
-    "Settings": "rules",
+    "Settings": "rules weighs_costs",
     "Stream": "answers meanings offsets entries event_of_entries mean_costs random_order "
     "replies table",
     "Origin": "parts",

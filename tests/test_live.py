@@ -309,8 +309,9 @@ def test_threads_lose_no_label():
     assert (memory.events, memory.pending) == (300, [])
 
 
-def test_a_selection_is_the_published_rule_on_earlier_labels():
-    memory, state = SigmaMem(PEERS, feedback="full"), relations.init(4)
+@pytest.mark.parametrize("max_pending", [1, 10_000])
+def test_a_selection_is_the_published_rule_on_earlier_labels(max_pending, tmp_path):
+    memory, state = SigmaMem(PEERS, feedback="full", max_pending=max_pending), relations.init(4)
     for record, utilities in zip(
         worlds.records(*worlds.specialists(30)),
         np.random.default_rng(0).random((30, 4)),
@@ -322,6 +323,26 @@ def test_a_selection_is_the_published_rule_on_earlier_labels():
         np.testing.assert_allclose([*made.expectations.values()], expected.expectations, atol=1e-5)
         memory.feedback(made.id, labels_of(record))
         state = relations.write(state, 2.0 * np.array([*labels_of(record).values()]) - 1)
+        if memory.events == 20:
+            memory.save(tmp_path)
+            memory = SigmaMem.load(tmp_path)
+
+
+def test_vote_many_and_select_many_are_the_same_as_one_by_one():
+    records = worlds.records(*worlds.specialists(40))
+    tasks, answers = [r["task"] for r in records], [*map(answers_of, records)]
+    scores = [
+        dict(zip(PEERS, row, strict=True)) for row in np.random.default_rng(0).random((40, 4))
+    ]
+    together, apart = taught(PEERS), taught(PEERS)
+    assert together.vote_many(tasks, answers) == [*map(apart.vote, tasks, answers)]
+    expected = [apart.select(task, scores=one) for task, one in zip(tasks, scores, strict=True)]
+    assert together.select_many(tasks, scores=scores) == expected
+    with pytest.raises(InputError, match="40 tasks and 39 answers"):
+        together.vote_many(tasks, answers[1:])
+    with pytest.raises(InputError, match="no peer 'z'"):
+        together.select_many(tasks[:2], scores=[scores[0], {"z": 1}])
+    assert together.events == apart.events
 
 
 @pytest.mark.parametrize("keep_text", [True, False])

@@ -96,6 +96,16 @@ def test_a_peer_that_joins_later_changes_no_earlier_estimate(feedback):
     np.testing.assert_allclose(joined.probabilities[:150, :3], without.probabilities, atol=1e-3)
 
 
+@pytest.mark.parametrize("at", [0, 300])
+def test_one_outsized_vector_does_no_lasting_harm(at):
+    rng = np.random.default_rng(0)
+    domains = rng.integers(4, size=1200)
+    vectors = rng.normal(size=(4, 64))[domains] + 0.3 * rng.normal(size=(1200, 64))
+    vectors[at] *= 1e9
+    result = route(1.0 * (domains[:, None] == np.arange(4)), domains, vectors=vectors)
+    assert result.credit("route")[at + 100 :].mean() > 0.99
+
+
 def test_half_credit_is_evidence_and_a_null_is_not():
     labels = {"a": 0.75, "b": 0.5, "c": None, "d": False}
     stream = from_records([{"peers": {p: {"correct": y} for p, y in labels.items()}}] * 400)

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -55,8 +56,7 @@ def test_a_cost_that_comes_late_counts_as_one_that_came_at_once(listed, feedback
     late = SigmaMem.load(tmp_path)
     late.feedback_many({}, costs=dict.fromkeys(ids, costs))
     assert prompt.summary()["balance"] == 5 * (2 - 10)
-    # With no cost known, the cap on savings is 0, so the first allowances are lost.
-    assert late.summary()["balance"] == pytest.approx(-40 if listed else -48)
+    assert late.summary()["balance"] == pytest.approx(-40)
     assert late.standings()["a"].cost == pytest.approx(10)
 
 
@@ -78,6 +78,77 @@ def test_a_peer_that_is_removed_pays_for_its_last_route_and_leaves_no_cost():
     memory.add_peer("new")
     assert memory.summary()["balance"] == 3 and memory.explain("task")["new"].charge == 0
     assert memory.feedback(last.id, {"b": False}) == 0
+
+
+def balance(memory):
+    return pytest.approx(memory.summary()["balance"], abs=1e-4)
+
+
+@pytest.mark.parametrize("late", [False, True])
+@pytest.mark.parametrize("feedback", ["chosen", "full"])
+def test_every_reported_cost_is_charged(feedback, late, tmp_path):
+    memory = SigmaMem(THREE, feedback=feedback, costs={"a": 3, "b": 10, "c": 20}, budget=2)
+
+    def report(id, labels, **more):
+        nonlocal memory
+        if late:
+            memory.route("another", available=["a"])
+        memory.feedback(id, labels, **more)
+        memory.save(tmp_path)
+        memory = SigmaMem.load(tmp_path)
+
+    answers = dict.fromkeys(THREE, "x")
+    report(memory.route("fails over", available=["a"]).id, {"b": True}, costs={"b": 11})
+    report(memory.route("escalates", available=["a"]).id, {"a": False}, costs={"c": 21})
+    joined = memory.vote("task", answers, join=memory.route("task", available=["a"]).id)
+    report(joined.id, {}, costs={"b": 12, "c": 22})
+    report(memory.vote("alone", answers).id, {}, costs={"a": 4, "b": 13})
+    report(memory.route("spare", available=["a", "c"], top=2).id, {"a": True}, release=["c"])
+    spent = 11 + (3 + 21) + (3 + 12 + 22) + (4 + 13) + 3 + 5 * 3 * late
+    assert balance(memory) == 2 * memory.events - spent
+
+
+@pytest.mark.parametrize("late", [False, True])
+def test_a_fallback_that_is_released_keeps_its_expected_cost(late):
+    memory = SigmaMem(["a", "b"], costs={"a": 1, "b": 5}, budget=2)
+    memory.feedback(memory.route("task", available=["b"]).id, {}, costs={"b": 30})
+    made = memory.route("task", top=2)
+    memory.route_many(["task"] * late, available=["a"])
+    with pytest.raises(InputError, match="cannot be released"):
+        memory.feedback(made.id, {"b": True}, release=["b"])
+    for _ in range(2):
+        memory.feedback(made.id, {"a": True}, release=["b"])
+    assert memory.standings()["b"].cost == pytest.approx(30)
+    assert balance(memory) == (2 - 30) + (2 - 1) * (1 + late)
+
+
+def routed(memory, chances, count):
+    rng, peers = np.random.default_rng(0), []
+    for _ in range(count):
+        made = memory.route("task")
+        memory.feedback(made.id, {made.peer: rng.random() < chances[made.peer]})
+        peers.append(made.peer)
+    return Counter(peers)
+
+
+def test_an_unpriced_peer_is_named_and_is_not_free():
+    with pytest.warns(UserWarning, match=r"no cost is known for \['b'\]"):
+        memory = SigmaMem(["a", "b"], costs={"a": 1}, budget=2)
+    with pytest.warns(UserWarning, match="no cost is known"):
+        assert 0 < routed(memory, {"a": 0.5, "b": 0.9}, 300)["b"] <= 300 / 4 + 1
+
+
+@pytest.mark.parametrize("before", [0, 300])
+def test_an_absurd_cost_does_not_outlast_set_budget(before):
+    chances = {"a": 0.4, "b": 0.7, "c": 0.9}
+    memory = SigmaMem(THREE, costs={"a": 1, "b": 3, "c": 10}, budget=8)
+    routed(memory, chances, before)
+    with pytest.warns(UserWarning, match="set the budget again"):
+        memory.feedback(memory.route("task", available=["c"]).id, {}, costs={"c": 1e12})
+    assert memory.summary()["balance"] == pytest.approx(-1e12)
+    memory.set_budget(8)
+    assert routed(memory, chances, 600)["c"] > 300
+    assert memory.standings()["c"].cost == pytest.approx(10, rel=0.02)
 
 
 def test_version_1_with_an_open_account_still_opens(tmp_path):

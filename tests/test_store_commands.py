@@ -112,3 +112,12 @@ def test_keep_going_answers_every_line(tmp_path):
     down, cut, unknown, good = map(json.loads, done.stdout.splitlines())
     assert down["kind"] == "NoPeerError" and "line 2" in cut["error"] and "'k'" in unknown["error"]
     assert done.returncode == 2 and SigmaMem.load(tmp_path).pending == [good["id"]]
+
+
+def test_a_peer_may_have_an_equals_sign_in_its_name(sigmamem):
+    assert sigmamem("init store t=0 t=1 --cost t=0=1 --cost t=1=2 --budget 1")[0] == 0
+    id, answer = sigmamem("vote store task t=0=x=1 t=1=x=1")[1].split()
+    assert answer == "x=1"
+    assert sigmamem(f"feedback store {id} t=0=true --cost t=0=3 --release t=1")[0] == 0
+    found = json.loads(sigmamem("peers store --rename t=0=t=0.0 --json")[1])
+    assert (found["by_peer"]["t=0.0"]["accuracy"], found["balance"]) == (1, 1 - 3)

@@ -66,23 +66,27 @@ def limit(what: str, text: str) -> float | None:
         raise InputError(f"{what} is {excerpt(text)}. Give a number, or none.") from None
 
 
-def pairs(what: str, texts: Sequence[str]) -> dict[str, str]:
-    """From `PEER=VALUE`, cut at the first equals sign."""
+def pairs(what: str, texts: Sequence[str], names: Collection[str] = ()) -> dict[str, str]:
+    """From `NAME=VALUE`, cut after the longest of `names`, or else at the first equals sign."""
     found: dict[str, str] = {}
     for text in texts:
-        name, equals, value = text.partition("=")
-        if not equals:
+        if not (signs := [i for i, sign in enumerate(text) if sign == "="]):
             raise InputError(f"{what} is {excerpt(text)}. Write the name, then =, then the value.")
-        if found.setdefault(name, value) != value:
-            raise InputError(f"{what} is given twice for {excerpt(name)}. Keep one.")
+        cut = max((i for i in signs if text[:i] in names), default=signs[0])
+        if found.setdefault(text[:cut], text[cut + 1 :]) != text[cut + 1 :]:
+            raise InputError(f"{what} is given twice for {excerpt(text[:cut])}. Keep one.")
     return found
 
 
+def plain_pairs(what: str, texts: Sequence[str]) -> dict[str, str]:
+    """For values with no equals sign, so that a name such as `t=0` may have one."""
+    return pairs(what, texts, {text.rpartition("=")[0] for text in texts})
+
+
 def numbers(what: str, texts: Sequence[str]) -> dict[str, float]:
+    given = plain_pairs(what, texts)
     try:
-        return {name: float(value) for name, value in pairs(what, texts).items()}
-    except InputError:
-        raise
+        return {name: float(value) for name, value in given.items()}
     except ValueError as error:
         raise InputError(f"{what}: {error}. Write a number, as in small=0.002.") from None
 

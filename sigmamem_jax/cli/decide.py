@@ -65,16 +65,16 @@ def vote(
 
     def handle(memory: "SigmaMem", request: Request) -> dict[str, Any]:
         requests.allow(request, "task", "vector", "answers", "join")
-        task, answers = field(request, "task", "vector"), field(request, "answers")
-        return memory.vote(task, answers, join=request.get("join")).summary()
+        typed = answers and arguments.pairs("an answer", answers, memory.peers)
+        task, given = field(request, "task", "vector"), typed or field(request, "answers")
+        return memory.vote(task, given, join=request.get("join")).summary()
 
     def show(reply: dict[str, Any]) -> str:
         return f"{reply['id']}\t{printable(reply['answer'] or '')}"
 
     if (task is None and join) or (task is not None and not answers):
         raise InputError('give a task and its answers, as in: vote STORE "17 * 23?" small=381.')
-    given = arguments.pairs("an answer", answers or [])
-    request = None if task is None else {"task": task, "answers": given, "join": join}
+    request = None if task is None else {"task": task, "join": join}
     requests.serve(store, request, handle, None if as_json else show, keep_going, encoder)
 
 
@@ -87,33 +87,41 @@ def feedback(
     cost: Annotated[
         list[str] | None, Option(metavar="PEER=COST", help="What it really cost. Repeatable.")
     ] = None,
+    release: Annotated[
+        list[str] | None, Option(metavar="PEER", help="Routed to, but never called. Repeatable.")
+    ] = None,
     keep_going: KeepGoing = False,
     as_json: AsJson = False,
 ) -> None:
     """Grade a decision. Once its line is printed, the feedback is on the disk.
 
-    A line has "id" and "labels" from peer to label, and may have "costs".
+    A line has "id" and "labels" from peer to label, and may have "costs" and "release".
     """
 
     def handle(memory: "SigmaMem", request: Request) -> dict[str, Any]:
-        requests.allow(request, "id", "labels", "costs")
-        id = field(request, "id")
-        new = memory.feedback(id, field(request, "labels"), costs=request.get("costs"))
+        requests.allow(request, "id", "labels", "costs", "release")
+        id, labels = field(request, "id"), field(request, "labels")
+        new = memory.feedback(
+            id, labels, costs=request.get("costs"), release=request.get("release")
+        )
         return {"id": id, "new_labels": new}
 
     def show(reply: dict[str, Any]) -> str:
         return f"{reply['id']}\t{reply['new_labels']} new label{'s' * (reply['new_labels'] != 1)}"
 
-    if (id is None) != (not labels and not cost):
+    if (id is None) != (not (labels or cost or release)):
         raise InputError(
             "give a decision's id and its labels, as in: feedback STORE ID small=true."
         )
     runtime.prepare()
     given = {
-        peer: _label(peer, text) for peer, text in arguments.pairs("a label", labels or []).items()
+        peer: _label(peer, text)
+        for peer, text in arguments.plain_pairs("a label", labels or []).items()
     }
     costs = arguments.numbers("--cost", cost or [])
-    request = None if id is None else {"id": id, "labels": given, "costs": costs}
+    request = (
+        None if id is None else {"id": id, "labels": given, "costs": costs, "release": release}
+    )
     requests.serve(store, request, handle, None if as_json else show, keep_going)
 
 

@@ -110,14 +110,11 @@ def peers(
     as_json: AsJson = False,
 ) -> None:
     """List the peers, after removing, renaming, adding and updating any, in that order."""
-    costs, renamed = (
-        arguments.numbers("--cost", cost or []),
-        arguments.pairs("--rename", rename or []),
-    )
+    costs = arguments.numbers("--cost", cost or [])
     with _existing(store, changes=any((add, cost, lineage, remove, rename))) as memory:
         for name in remove or ():
             memory.remove_peer(name)
-        for name, new_name in renamed.items():
+        for name, new_name in arguments.pairs("--rename", rename or [], memory.peers).items():
             memory.rename_peer(name, new_name)
         for name in add or ():
             memory.add_peer(name)

@@ -1,5 +1,6 @@
 """Principal components of the tasks seen so far, refitted as more arrive."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ LONGEST_WAIT = 512
 MAX_PAST_WEIGHT = 8192
 _SPARE = 32  # components tracked beyond those in use, where a new one can grow
 _ITERATIONS = 2
+_OUTSIZED = 10  # times the median length
 
 
 class Basis(NamedTuple):
@@ -45,6 +47,8 @@ def refit(basis: Basis, vectors: Float[np.ndarray, "tasks width"]) -> Basis:
     if not len(vectors):
         return basis
     past, new = min(basis.tasks, MAX_PAST_WEIGHT), len(vectors)
+    usual = float(basis.variances.sum() + basis.mean @ basis.mean) ** 0.5
+    vectors = without_outsized(vectors, [usual] * 2 * bool(past))
     new_mean = vectors.mean(axis=0)
     shift = new_mean - basis.mean
     # The scatter matrix of all the tasks is rowsᵀ rows, up to the components not tracked.
@@ -62,6 +66,20 @@ def refit(basis: Basis, vectors: Float[np.ndarray, "tasks width"]) -> Basis:
     components, scatter = _top_components(rows, start)
     mean = basis.mean + shift * (new / (past + new))
     return Basis(mean, components, scatter / (past + new), basis.tasks + new)
+
+
+def without_outsized(
+    vectors: Float[np.ndarray, "tasks width"], past_lengths: Sequence[float] = ()
+) -> Float[np.ndarray, "tasks width"]:
+    """Any far longer than the median is scaled down to it, or it would own the mean for good."""
+    lengths = np.sqrt(np.einsum("tw,tw->t", vectors, vectors))
+    known = np.append(lengths[lengths > 0], past_lengths)
+    if not len(known) or lengths.max() <= _OUTSIZED * (
+        usual := np.quantile(known, 0.5, method="lower")
+    ):
+        return vectors
+    factors = np.where(lengths > _OUTSIZED * usual, usual / np.maximum(lengths, usual), 1)
+    return np.multiply(vectors, factors[:, None], dtype=vectors.dtype)
 
 
 def fit(vectors: Float[np.ndarray, "tasks width"], rank: int) -> Basis:

@@ -1,18 +1,18 @@
 """Each kind of event, from checked input to its result. The caller holds the memory's lock."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from sigmamem_jax.errors import InputError
+from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.evaluation import lineup
-from sigmamem_jax.online import marks, selection
+from sigmamem_jax.online import marks, selection, spending
 from sigmamem_jax.online.marks import Ballots, Costs, Labels
 from sigmamem_jax.online.parts import Parts
 from sigmamem_jax.online.results import Appraisal, Decision, Estimates, Selection, Vote
-from sigmamem_jax.online.roster import Serials
+from sigmamem_jax.online.roster import Serials, listed
 from sigmamem_jax.online.tasks import Embedded
 from sigmamem_jax.online.timeline import Write
 from sigmamem_jax.online.window import TEXT_CHARACTERS, Answers, Event
@@ -35,8 +35,11 @@ def route(parts: Parts, task: Embedded, present: Serials, top: int) -> Decision:
     if top > 1:
         peers += (*islice((name for name in estimates if name != first.name), top - 1),)
         event.asked = tuple(roster[name].serial for name in peers)
-    if parts.settings.budget is not None:
-        event.charged = {roster[name].serial: estimates.charged(name) for name in peers}
+    if (budget := parts.settings.budget) is not None:
+        event.charged = spending.first_charges(roster, peers, estimates, budget)
+    if first.cost is None and parts.settings.weighs_costs:
+        graded_but_unpriced = (found := estimates[first.name]).cost is None and found.evidence > 0
+        spending.warn_of_unpriced([first.name] * graded_but_unpriced)
     return Decision(event.id, first.name, peers, estimates)
 
 
@@ -81,14 +84,41 @@ def record(
     given = marks.labels(labels, roster), marks.costs(costs, roster)
     coded = Ballots.of(answers, roster).coded if answers else None
     event, _ = _enter(parts, task, [*labels, *(answers or ())], coded, None)
-    parts.timeline.grade(event, *given)
+    grade(parts, Write(event, *given))
     return event.id
 
 
-def checked_feedback(parts: Parts, id: str, labels: Labels, costs: Costs | None) -> Write:
+def checked_feedback(
+    parts: Parts, id: str, labels: Labels, costs: Costs | None, release: Iterable[str] | None = None
+) -> Write:
     """What is new in it."""
     event, roster = parts.timeline.window[id], parts.timeline.roster
-    return Write(event, marks.labels(labels, roster, event), marks.costs(costs, roster, event))
+    write = Write(event, marks.labels(labels, roster, event), marks.costs(costs, roster, event))
+    if release is None:
+        return write
+    named = {roster[name].serial: name for name in listed(release)}
+    if called := named.keys() & {*event.labels, *event.costs, *write.labels, *write.costs}:
+        raise InputError(
+            f"peer {excerpt(named[min(called)])} has a label or a cost on decision {id}, so it was "
+            "called and cannot be released. Leave it out."
+        )
+    return write._replace(released=tuple(named.keys() & event.asked))
+
+
+def grade(parts: Parts, write: Write) -> None:
+    """Enter checked labels, costs and releases, and charge the budget for them."""
+    (event, labels, costs, released, _), budget = write, parts.settings.budget
+    event.labels.update(labels)
+    if costs or released:
+        event.costs.update(costs)
+        released, owed = (*released, *spending.replaced(event, costs)), 0.0
+        event.asked = tuple(serial for serial in event.asked if serial not in released)
+        if budget is not None and event.clock >= parts.budget_since:
+            owed = spending.recharge(event, costs, released, budget)
+        write = write._replace(released=released, owed=owed)
+    parts.timeline.enter(write)
+    if costs and budget is not None:
+        spending.warn_of_absurd(parts.timeline.roster, costs, budget)
 
 
 def appraise(parts: Parts, id: str) -> Appraisal:

@@ -14,7 +14,6 @@ from sigmamem_jax.evaluation import scan
 from sigmamem_jax.kernels import ordering
 from sigmamem_jax.online import dispatch, wire
 from sigmamem_jax.online.dispatch import Bundle
-from sigmamem_jax.online.rows import LateCosts
 from sigmamem_jax.policies import default, route, tally
 from sigmamem_jax.policies.columns import Columns
 from sigmamem_jax.policies.default import Default
@@ -79,7 +78,8 @@ class Engine:
     def reprice(self, slot: int, cost: float) -> None:
         self._change(_repriced, (np.int32(slot), np.float32(cost)))
 
-    def amend(self, late: LateCosts) -> None:
+    def amend(self, late: tuple[Any, ...]) -> None:
+        """With the arguments of `route.amended`."""
         self._change(_amended, late)
 
     def clear_balance(self) -> None:

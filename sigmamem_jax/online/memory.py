@@ -122,6 +122,7 @@ class SigmaMem:
         self._start(
             Parts.empty(settings, roster, embedder, trained.head, bench), Keeper(formats.MEMORY)
         )
+        self._parts.warn_of_unpriced()
 
     def _start(self, parts: Parts, keeper: Keeper) -> None:
         self._parts, self._keeper, self._lock = parts, keeper, threading.RLock()
@@ -259,15 +260,25 @@ class SigmaMem:
         with self._lock:
             return deciding.appraise(self._parts, id)
 
-    def feedback(self, id: str, labels: Labels, *, costs: Costs | None = None) -> int:
+    def feedback(
+        self,
+        id: str,
+        labels: Labels,
+        *,
+        costs: Costs | None = None,
+        release: Iterable[str] | None = None,
+    ) -> int:
         """Grade one peer or many on a decision, now or later. Returns how many labels were new.
 
         A label is True, False, partial credit from 0 to 1, or None for not graded. The same label
         twice counts once. If anything is wrong with the call, none of it is learned.
+
+        Every cost is charged to the budget. `release` names those of the route's peers that were
+        never called: they are not paid for, and their expected costs do not change.
         """
         with self._lock:
-            write = deciding.checked_feedback(self._parts, id, labels, costs)
-            self._parts.timeline.grade(*write)
+            write = deciding.checked_feedback(self._parts, id, labels, costs, release)
+            deciding.grade(self._parts, write)
             return len(write.labels)
 
     def feedback_many(
@@ -280,7 +291,7 @@ class SigmaMem:
                 deciding.checked_feedback(self._parts, id, *both) for id, both in given.items()
             ]
             for write in checked:
-                self._parts.timeline.grade(*write)
+                deciding.grade(self._parts, write)
             return sum(len(write.labels) for write in checked)
 
     @_takes_tasks
@@ -344,6 +355,7 @@ class SigmaMem:
         """Replace the allowance for cost, and start its account afresh. None is no budget."""
         with self._lock:
             self._parts.set_budget(budget, give_up)
+            self._parts.warn_of_unpriced()
 
     # Looking, which changes nothing
 
@@ -361,7 +373,7 @@ class SigmaMem:
             }
             if head := settled.projector.head:
                 found["head"] = head.summary()
-            if settings.budget is not None or settings.give_up is not None:
+            if settings.weighs_costs:
                 found["balance"] = float(settled.engine.state.default.ledger.balance)
             return found
 

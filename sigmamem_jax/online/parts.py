@@ -1,5 +1,6 @@
 """A memory's settings, and the parts that are built from them."""
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal
 
@@ -7,7 +8,7 @@ from sigmamem_jax import checks
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.evaluation import lineup
 from sigmamem_jax.evaluation.projector import Projector
-from sigmamem_jax.online import wire
+from sigmamem_jax.online import profile, spending, wire
 from sigmamem_jax.online.engine import Engine, Rules
 from sigmamem_jax.online.roster import Roster
 from sigmamem_jax.online.selection import Bench
@@ -49,6 +50,10 @@ class Settings:
         for name, value in vars(self).items():  # NumPy's numbers could not be saved as JSON
             object.__setattr__(self, name, value.item() if hasattr(value, "item") else value)
 
+    @property
+    def weighs_costs(self) -> bool:
+        return self.budget is not None or self.give_up is not None
+
     def rules(self, roster: Roster, head: "Head | None", steered: bool) -> Rules:
         families = {peer.name: peer.lineage for peer in roster.peers if peer.lineage}
         slots = roster.names + ("",) * (roster.capacity - len(roster.names))
@@ -71,6 +76,7 @@ class Parts:
     timeline: Timeline
     bench: Bench | None
     purse: priced.Purse = field(default_factory=priced.init)
+    budget_since: int = 0  # the clock at which the account was last cleared
 
     @classmethod
     def empty(
@@ -111,6 +117,20 @@ class Parts:
         self.settings = replace(self.settings, budget=budget, give_up=give_up)
         self.timeline.settle()
         self.regroup(self.timeline.roster)
-        self.timeline.engine.clear_balance()
-        for event in self.timeline.window:
-            event.charged = {}
+        engine, roster, self.budget_since = (
+            self.timeline.engine,
+            self.timeline.roster,
+            self.timeline.clock,
+        )
+        engine.clear_balance()
+        for peer, cost in zip(
+            roster.peers, engine.state.default.ledger.costs.tolist(), strict=False
+        ):
+            if spending.is_absurd(cost, peer.cost, budget):
+                engine.reprice(roster.slot_of.item(peer.serial), peer.cost or math.nan)
+
+    def warn_of_unpriced(self) -> None:
+        """Where some peers have a listed cost, the others' were probably forgotten."""
+        if self.settings.weighs_costs and self.timeline.roster.lists_costs:
+            standings = profile.standings(self.timeline.settled())
+            spending.warn_of_unpriced([name for name, s in standings.items() if s.cost is None])

@@ -88,8 +88,8 @@ def _portrait(settled: Timeline, peer: Peer, events: list[Event]) -> Portrait:
 def _errs_with(settled: Timeline, peer: Peer, events: list[Event]) -> dict[str, float]:
     """A plain correlation. G is centred across peers, which hides a failure that all share."""
     roster = settled.roster
-    shared = [event for event in events if peer.serial in event.labels]
-    others = sorted({serial for event in shared for serial in event.labels} - {peer.serial})
+    shared = [event.labels for event in events if peer.serial in event.labels]
+    others = sorted({serial for labels in shared for serial in labels} - {peer.serial})
     others = [serial for serial in others if roster.slot_of[serial] != roster.spare]
     labels = window.labels_of(shared, [peer.serial, *others])
     [correlations], [counts] = metrics.correlations(labels[:, :1], labels[:, 1:])

@@ -59,12 +59,8 @@ class Estimates(Mapping[str, Estimate]):
     def __repr__(self) -> str:
         return repr(dict(self))
 
-    def charged(self, name: str) -> float:
-        """What a budget pays for a cost that is not reported: the listed, expected or dearest."""
-        if (listed := self._roster[name].cost) is not None:
-            return listed
-        if (expected := self[name].cost) is not None:
-            return expected
+    def dearest(self) -> float:
+        """The largest expected cost of any peer."""
         return float(np.nan_to_num(self._terms[Estimate._fields.index("cost")]).max())
 
     def _slots(self) -> Serials:

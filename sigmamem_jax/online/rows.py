@@ -1,7 +1,5 @@
 """Filling an event's row: what the task is and who is there, and later what became of it."""
 
-from typing import NamedTuple
-
 import numpy as np
 from jaxtyping import Float
 
@@ -10,14 +8,6 @@ from sigmamem_jax.online.roster import Roster
 from sigmamem_jax.online.window import Event, Marks
 from sigmamem_jax.online.wire import Layout, Row
 from sigmamem_jax.policies.vote import KINDS
-
-
-class LateCosts(NamedTuple):
-    """As `route.amended` takes them."""
-
-    costs: Float[np.ndarray, " slots"]
-    stand_ins: Float[np.ndarray, " slots"]
-    owed: np.float32
 
 
 def describe(
@@ -46,7 +36,7 @@ def describe(
 def close(row: Row, at: Layout, roster: Roster, event: Event, every_cost: bool) -> None:
     """The event's own tick, with whom it asked. Listed costs stand in for any not reported."""
     row[wire.LATE] = 0
-    for serial in event.asked:
+    for serial in (*event.asked, *event.charged):
         row[at.asked.start + roster.slot_of.item(serial)] = 1
     if roster.lists_costs:
         seen = row[at.present if every_cost else at.asked] > 0
@@ -65,17 +55,18 @@ def mark(row: Row, at: Layout, roster: Roster, labels: Marks, costs: Marks) -> N
             row[at.labels.start + slot] = label
 
 
-def late_costs(roster: Roster, event: Event, costs: Marks, every_cost: bool) -> LateCosts:
-    """What `close` would have entered, had it known these. A price set since then stands."""
-    found, stand_ins = np.full((2, roster.capacity), np.nan, np.float32)
-    for serial, cost in costs.items():
+def late_costs(
+    roster: Roster, event: Event, costs: Marks, released: tuple[int, ...], every_cost: bool
+) -> Float[np.ndarray, "2 slots"]:
+    """These costs, and the stand-ins that `close` entered. A price set since then stands."""
+    found = np.full((2, roster.capacity), np.nan, np.float32)
+    for serial in (*costs, *(() if every_cost else released)):
         slot = roster.slot_of.item(serial)
         if slot != roster.spare and roster.peers[slot].priced <= event.clock:
-            found[slot] = cost
-            if serial in (event.present if every_cost else event.asked):
-                stand_ins[slot] = roster.listed_costs[slot]
-    owed = sum(costs[serial] - event.charged[serial] for serial in costs.keys() & event.charged)
-    return LateCosts(found, stand_ins, np.float32(owed))
+            found[0, slot] = costs.get(serial, np.nan)
+            if serial in (event.present if every_cost else (*event.asked, *released)):
+                found[1, slot] = roster.listed_costs[slot]
+    return found
 
 
 def _spread(column: Float[np.ndarray, " slots"], roster: Roster, marks: Marks) -> None:

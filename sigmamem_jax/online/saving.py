@@ -48,10 +48,13 @@ def snapshot(parts: Parts) -> Snapshot:
         "charged": {e.id: list(e.charged.items()) for e in events if e.charged},
         "open": timeline.open is not None,
         "late": [[w.event.id, list(w.labels), list(w.costs)] for w in timeline.late.values()],
+        "owed": {id: [w.released, w.owed] for id, w in timeline.late.items()},
+        "budget_since": parts.budget_since,
     }
     stored = model.arrays | arrays.flatten(timeline.engine.state, "state")
     stored |= arrays.flatten(projector.fit, "basis") | _event_arrays(events)
     stored |= arrays.flatten(parts.purse, "purse")
+    stored |= _mark_arrays("expired.labels", timeline.window.expired)
     if projector.waiting:
         stored["unfitted"] = np.concatenate(projector.waiting)
     return Snapshot(details, {name: array for name, array in stored.items() if array.size})
@@ -76,19 +79,26 @@ def restore(
     running.idle = details["idle"]
 
     window, events = Window(settings.max_pending), _events(stored)
+    window.expired.extend(_marks(stored.arrays, "expired.labels"))
     for event in events:
         event.charged = dict(details.get("charged", {}).get(event.id, ()))
         window.keep(event)
     late = {}
     for id, labels, costs in details["late"]:
         event = window[id]
-        late[id] = Write(
-            event, {p: event.labels[p] for p in labels}, {p: event.costs[p] for p in costs}
-        )
+        marks = {p: event.labels[p] for p in labels}, {p: event.costs[p] for p in costs}
+        # A store without "owed" or "budget_since" still has each route's first charges.
+        owed = sum(event.costs[p] - event.charged[p] for p in event.charged.keys() & costs)
+        released, owed = details.get("owed", {}).get(id, ((), owed))
+        late[id] = Write(event, *marks, tuple(released), owed)
+    for event in events:
+        event.charged = {p: event.costs.get(p, cost) for p, cost in event.charged.items()}
+    since = min((event.clock for event in events if event.charged), default=details["clock"])
     newest, full = events[-1] if details["open"] else None, settings.feedback == "full"
     timeline = Timeline(running, projector, roster, window, settings.seed, full, newest, late)
     purse = arrays.restore(priced.init(), stored.arrays, "purse")
-    return Parts(settings, _embedder(details, encoder, holder), timeline, bench, purse)
+    embedder, since = _embedder(details, encoder, holder), details.get("budget_since", since)
+    return Parts(settings, embedder, timeline, bench, purse, since)
 
 
 def _embedder(details: dict[str, Any], given: str | Encoder | None, holder: str) -> Embedder:
@@ -138,10 +148,13 @@ def _event_arrays(events: list[Event]) -> Arrays:
     stored |= _joined("pools", list(pools.values()), np.int32)
     stored |= _joined("events.answers", answers, np.int32)
     for name in ("labels", "costs"):
-        marks: list[Marks] = [getattr(event, name) for event in events]
-        stored |= _joined(f"events.{name}.peers", [list(m) for m in marks], np.int32)
-        stored |= _joined(f"events.{name}.values", [list(m.values()) for m in marks], np.float64)
+        stored |= _mark_arrays(f"events.{name}", [getattr(event, name) for event in events])
     return stored
+
+
+def _mark_arrays(name: str, marks: Sequence[Marks]) -> Arrays:
+    peers = _joined(f"{name}.peers", [list(m) for m in marks], np.int32)
+    return peers | _joined(f"{name}.values", [list(m.values()) for m in marks], np.float64)
 
 
 def _events(stored: Snapshot) -> list[Event]:

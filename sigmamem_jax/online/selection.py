@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from itertools import islice
 from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -28,8 +27,6 @@ from sigmamem_jax.relations import Relations
 if TYPE_CHECKING:
     from sigmamem_jax.nn.judge import Judge, Shifts
     from sigmamem_jax.nn.steering import Steering
-
-_RELATIONS_EVENTS = 160  # at G's decay of 0.9, anything older is below float32's rounding
 
 Slots = Int[np.ndarray, " candidates"]
 
@@ -125,9 +122,9 @@ def require_room(roster: Roster) -> None:
 def recent_relations(timeline: Timeline, slots: Slots) -> Relations:
     """G among these peers, from the events before the newest, with each late label in its place."""
     roster = timeline.roster
-    earlier = [*islice(reversed(timeline.window), 1, 1 + _RELATIONS_EVENTS)][::-1]
+    earlier = timeline.window.earlier_labels()
     # Padded to one shape, which compiles once.
-    padding = (_RELATIONS_EVENTS - len(earlier), 0), (0, roster.capacity - len(roster.peers))
+    padding = (window.RELATIONS_EVENTS - len(earlier), 0), (0, roster.capacity - len(roster.peers))
     labels = window.labels_of(earlier, roster.everyone.tolist())
     labels = np.pad(labels, padding, constant_values=np.nan)
     whole = relations.replay(relations.init(roster.capacity), outcomes_of(jnp.asarray(labels)))

@@ -27,6 +27,8 @@ class Write(NamedTuple):
     event: Event
     labels: Marks
     costs: Marks
+    released: tuple[int, ...] = ()  # peers that were routed to, and never called
+    owed: float = 0.0  # to the budget
 
 
 @dataclass
@@ -77,14 +79,14 @@ class Timeline:
         lot = np.float32(inputs.generator(self.seed, event.clock).random(1))
         return self.engine.layout.batch(row, False)._replace(lot=lot)  # type: ignore[arg-type]
 
-    def grade(self, event: Event, labels: Marks, costs: Marks) -> None:
-        event.labels.update(labels)
-        event.costs.update(costs)
+    def enter(self, write: Write) -> None:
+        """What the event has gained. The open one is written whole when it closes."""
+        event, labels, costs, released, owed = write
         self.window.keep(event)
-        if event is not self.open and (labels or costs):
-            waiting = self.late.setdefault(event.id, Write(event, {}, {}))
-            waiting.labels.update(labels)
-            waiting.costs.update(costs)
+        if event is not self.open and (labels or costs or released):
+            old = self.late.get(event.id, Write(event, {}, {}))
+            marks = old.labels | labels, old.costs | costs
+            self.late[event.id] = Write(event, *marks, old.released + released, old.owed + owed)
 
     def settle(self) -> None:
         """Write everything that waits, and bring the state to where the next event finds it."""
@@ -96,11 +98,12 @@ class Timeline:
         if (change := self.projector.refit()) is not None:
             self.engine.rebase(change)
         for id in list(self.late):
-            event, labels, costs = self.late[id]
+            event, labels, costs, released, owed = self.late[id]
             if labels:
                 self._advance(Write(event, labels, {}))
-            if costs:
-                self.engine.amend(rows.late_costs(self.roster, event, costs, self.sees_every_cost))
+            if costs or released:
+                late = rows.late_costs(self.roster, event, costs, released, self.sees_every_cost)
+                self.engine.amend((*late, np.float32(owed)))
             del self.late[id]
 
     def settled(self) -> "Timeline":
@@ -134,7 +137,7 @@ class Timeline:
         read = at.blank if read is None else read
         if write is None:
             return self.engine.advance(np.concatenate((at.blank, read)), voting, 0, ticks=False)
-        event, labels, costs = write
+        event, labels, costs, *_ = write
         ticks = event is self.open
         described = self._open_row if ticks and self._open_row is not None else self._row(event)
         both = np.concatenate((described, read))

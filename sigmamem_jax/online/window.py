@@ -1,9 +1,10 @@
 """The recent events, which can still take feedback."""
 
 import zlib
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain, islice
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -11,9 +12,11 @@ from jaxtyping import Float, Int
 from sigmamem_jax.errors import UnknownDecisionError, excerpt
 from sigmamem_jax.online.results import Appraisal
 from sigmamem_jax.online.roster import Serials
+from sigmamem_jax.relations import MAX_PEERS
 
 MAX_BYTES = 256 << 20
 TEXT_CHARACTERS = 200
+RELATIONS_EVENTS = 160  # at G's decay of 0.9, anything older is below float32's rounding
 _EVENT_BYTES, _MARK_BYTES = 1000, 80  # about what Python takes for an event, and a label or cost
 
 Marks = dict[int, float]  # by serial
@@ -32,7 +35,7 @@ class Event:
     labels: Marks = field(default_factory=dict)
     costs: Marks = field(default_factory=dict)
     appraisal: Appraisal | None = None
-    charged: Marks = field(default_factory=dict)  # to a budget, until the real costs are known
+    charged: Marks = field(default_factory=dict)  # to a budget: stand-ins, until costs are reported
     id: str = field(init=False)
 
     def __post_init__(self) -> None:
@@ -46,13 +49,13 @@ class Event:
         return _EVENT_BYTES + arrays + _MARK_BYTES * (len(self.labels) + len(self.costs))
 
 
-def labels_of(events: Sequence[Event], serials: Sequence[int]) -> Float[np.ndarray, "events peers"]:
+def labels_of(events: Sequence[Marks], serials: Sequence[int]) -> Float[np.ndarray, "events peers"]:
     """NaN where a peer was not graded."""
     column = {serial: p for p, serial in enumerate(serials)}
     labels = np.full((len(events), len(serials)), np.nan, np.float32)
     for row, event in zip(labels, events, strict=True):
-        for serial in event.labels.keys() & column.keys():
-            row[column[serial]] = event.labels[serial]
+        for serial in event.keys() & column.keys():
+            row[column[serial]] = event[serial]
     return labels
 
 
@@ -63,6 +66,7 @@ class Window:
         self._limit, self._bytes = limit, 0
         self._events: OrderedDict[str, Event] = OrderedDict()
         self._sizes: dict[str, int] = {}
+        self.expired: deque[Marks] = deque(maxlen=RELATIONS_EVENTS)  # their labels, for G
 
     def __iter__(self) -> Iterator[Event]:
         return iter(self._events.values())
@@ -98,4 +102,11 @@ class Window:
 
     def trim(self) -> None:
         while len(self._events) > (1 if self._bytes > MAX_BYTES else self._limit):
-            self._bytes -= self._sizes.pop(self._events.popitem(last=False)[0])
+            id, event = self._events.popitem(last=False)
+            self._bytes -= self._sizes.pop(id)
+            self.expired.append(event.labels if len(event.labels) <= MAX_PEERS else {})
+
+    def earlier_labels(self) -> list[Marks]:
+        """Of the events before the newest that G still feels, oldest first."""
+        newest_first = chain((event.labels for event in reversed(self)), reversed(self.expired))
+        return [*islice(newest_first, 1, 1 + RELATIONS_EVENTS)][::-1]

@@ -6,7 +6,7 @@ and the price moves exponentially with that balance. The price starts at the saf
 allowance has to be saved before it is spent, and the long-run mean stays within it.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,7 @@ _TEMPERATURE = 0.005  # peers this close in probability share the traffic
 _FLOOR = 0.005  # the share of choices made blindly, which bounds every inverse propensity
 _FLOOR_BUDGET = 0.1  # the most of a budget that those may spend
 _COST_MEMORY = 500  # a peer's expected cost is the mean of about this many of its last costs
+OUTLIER = 100.0  # a cost of this many times the expected one says little about the next
 _PRICE_RANGE = 10.0  # in e-folds
 _PACE = 4.0  # the price moves by one e-fold for this many typical swings of the balance
 
@@ -78,17 +79,26 @@ def amended(
     stand_ins: Float[Array, " peers"],
     owed: Float[Array, ""],
 ) -> Ledger:
-    """With costs that came late. Each takes the place of its stand-in, where that is not NaN."""
-    ledger = _follow(ledger, jnp.where(jnp.isnan(stand_ins), costs, jnp.nan))
-    corrections = jnp.nan_to_num(costs - stand_ins) / jnp.maximum(ledger.counts, 1)
-    return Ledger(jnp.maximum(ledger.costs + corrections, 0), ledger.counts, ledger.balance - owed)
+    """With costs that came late, and without the listed ones that stood in. NaN is neither."""
+    costs, withdrawn = _without_outliers(ledger, costs), ~jnp.isnan(stand_ins) & (ledger.counts > 0)
+    counts = ledger.counts - jnp.where(withdrawn, 1.0, 0.0)
+    means = ledger.costs + jnp.where(withdrawn, ledger.costs - stand_ins, 0) / jnp.maximum(
+        counts, 1
+    )
+    means = jnp.where(counts > 0, jnp.maximum(means, 0), 0)
+    return _follow(Ledger(means, counts, ledger.balance - owed), costs)
 
 
 def repriced(ledger: Ledger, peer: Int[Array, ""], cost: Float[Array, ""]) -> Ledger:
-    """As if this were the only cost that the peer had had. One never asked is still tried."""
-    seen = jnp.minimum(ledger.counts[peer], 1)
-    costs, counts = ledger.costs.at[peer].set(seen * cost), ledger.counts.at[peer].set(seen)
-    return Ledger(costs, counts, ledger.balance)
+    """As if this were its only cost so far, or with NaN none. One never asked is still tried."""
+    seen = jnp.where(jnp.isnan(cost), 0, jnp.minimum(ledger.counts[peer], 1))
+    costs = ledger.costs.at[peer].set(seen * jnp.nan_to_num(cost))
+    return Ledger(costs, ledger.counts.at[peer].set(seen), ledger.balance)
+
+
+def unpriced_cost(dearest: Any, budget: Any) -> Any:
+    """What a peer that has given no cost is taken to cost: more than can be spent for long."""
+    return dearest + 2 * budget
 
 
 def _choose(
@@ -136,8 +146,14 @@ def _balance_unit(ledger: Ledger, allowance: Allowance) -> Float[Array, ""]:
     return _PACE * jnp.maximum(jnp.sqrt(allowance.amount) * jnp.sqrt(lump), 1e-30)
 
 
+def _without_outliers(ledger: Ledger, costs: Float[Array, " peers"]) -> Float[Array, " peers"]:
+    """An outlier counts as twice the expected cost, so that a real jump in price is followed."""
+    known = (ledger.counts > 0) & (ledger.costs > 0)
+    return jnp.where(known & (costs > OUTLIER * ledger.costs), 2 * ledger.costs, costs)
+
+
 def _follow(ledger: Ledger, costs: Float[Array, " peers"]) -> Ledger:
-    seen = ~jnp.isnan(costs)
+    seen, costs = ~jnp.isnan(costs), _without_outliers(ledger, costs)
     counts = jnp.minimum(ledger.counts + jnp.where(seen, 1.0, 0.0), _COST_MEMORY)
     steps = jnp.where(seen, costs - ledger.costs, 0) / jnp.maximum(counts, 1)
     return Ledger(ledger.costs + steps, counts, ledger.balance)
@@ -147,7 +163,11 @@ def _settle(ledger: Ledger, decisions: Decisions, event: Batch, allowance: Allow
     chosen = jnp.arange(len(ledger.costs)) == decisions.peer[0]
     asked = chosen if event.live is None else event.live.asked[0]
     # A peer that has been asked and has never given a cost must not go on looking free.
-    expected = jnp.where(asked & (ledger.counts == 0), ledger.costs.max(), ledger.costs)
+    dearest = ledger.costs.max(where=ledger.counts > 0, initial=0)
+    unpriced = unpriced_cost(
+        dearest, allowance.amount if isinstance(allowance, Budget) else dearest
+    )
+    expected = jnp.where(asked & (ledger.counts == 0), unpriced, ledger.costs)
     ledger = _follow(ledger._replace(costs=expected), event.costs[0])
     if isinstance(allowance, Budget):
         spent = jnp.where(jnp.isnan(event.costs[0]), expected, event.costs[0]).sum(where=asked)

@@ -35,7 +35,7 @@ def start(
     domains: Int[np.ndarray, " events"],
     settings: HeadSettings,
 ) -> Head:
-    groups = int(domains.max()) + 1
+    groups, vectors = int(domains.max()) + 1, basis.without_outsized(vectors)
     if settings.form == "general":
         return _general(encoder, vectors, groups or _FREE_GROUPS, settings)
     if not groups:

@@ -1,0 +1,70 @@
+"""What each event is charged to a budget, and warnings about prices that cannot be right."""
+
+import warnings
+from collections.abc import Collection, Sequence
+
+from sigmamem_jax.errors import excerpt
+from sigmamem_jax.online.results import Estimates
+from sigmamem_jax.online.roster import Roster
+from sigmamem_jax.online.window import Event, Marks
+from sigmamem_jax.policies import route
+
+_BUDGETS = 10 * route.OUTLIER  # a task that costs so many budgets is probably a mistake
+
+
+def first_charges(
+    roster: Roster, names: Sequence[str], estimates: Estimates, budget: float
+) -> Marks:
+    """Until the real costs are reported: the listed ones, or else the expected."""
+
+    def charge(name: str) -> float:
+        cost = roster[name].cost if roster[name].cost is not None else estimates[name].cost
+        return route.unpriced_cost(estimates.dearest(), budget) if cost is None else cost
+
+    return {roster[name].serial: charge(name) for name in names}
+
+
+def replaced(event: Event, costs: Marks) -> list[int]:
+    """If another peer was paid for, the routed peers of which nothing is known were not called."""
+    if costs.keys() <= set(event.asked):
+        return []
+    answered = () if event.answers is None else event.answers[0].tolist()
+    return [p for p in event.asked if p not in {*event.labels, *event.costs, *answered}]
+
+
+def recharge(event: Event, costs: Marks, released: Collection[int], budget: float) -> float:
+    """Update the event's charges, and return how much more it owes. Any charge earns one budget."""
+
+    def owed() -> float:
+        return sum(event.charged.values()) - budget if event.charged else 0.0
+
+    before = owed()
+    event.charged = {p: cost for p, cost in event.charged.items() if p not in released} | costs
+    return owed() - before
+
+
+def is_absurd(cost: float, listed: float | None, budget: float | None) -> bool:
+    usual = route.OUTLIER * listed if listed else _BUDGETS * (budget or 0)
+    return 0 < usual < cost
+
+
+def warn_of_absurd(roster: Roster, costs: Marks, budget: float) -> None:
+    for serial, cost in costs.items():
+        peer = roster.peers[roster.slot_of[serial]]
+        if cost > _BUDGETS * budget and is_absurd(cost, peer.cost, budget):
+            warnings.warn(
+                f"peer {excerpt(peer.name)} is reported to have cost {cost:g}, against a budget of "
+                f"{budget:g} a task. It is charged, so routes will be the cheapest until it is "
+                "repaid. If it is a mistake, set the budget again, which clears the account.",
+                stacklevel=4,
+            )
+
+
+def warn_of_unpriced(names: Sequence[str]) -> None:
+    if names:
+        warnings.warn(
+            f"no cost is known for {excerpt(list(names), 200)}. Once asked, such a peer is taken "
+            "to be the dearest, and over any budget. List its cost (0 is free) with costs= or "
+            "update_peer, or report costs with feedback.",
+            stacklevel=4,
+        )
