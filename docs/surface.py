@@ -36,11 +36,11 @@ MODULES = (
 )
 INTERNAL = {
     "Settings": "rules weighs_costs",
-    "Stream": "answers meanings offsets entries event_of_entries mean_costs random_order "
-    "replies table",
+    "Stream": "times answers meanings offsets entries event_of_entries mean_costs "
+    "random_order replies table",
     "Origin": "parts",
     "Record": "choice",
-    "Evaluation": "abstain_below peer_calibration_error warnings vectors",
+    "Evaluation": "abstain_below peer_calibration_error warnings vectors comparer doubts by_budget",
     "simulation.World": "knobs turn upsets",
     "errands.World": "changes warm_up",
     "Simulation": "spacing right_sums regret_sums best_fixed groups",
@@ -51,7 +51,8 @@ INTERNAL = {
     "Judge": "utilities middle",
     "Competence": "packed",
     "State": "beliefs traffic budget diagnosed guess",
-    "Rule": "one_at_a_time periodic may_be_sparse refresh rebase turns turned absent among",
+    "Rule": "one_at_a_time periodic may_be_sparse reads_age refresh rebase turns turned absent "
+    "among",
     "Batch": "costs kinds live members lot weights seen_by",
     "Decisions": "confidence propensity probabilities evidence terms graded",
     "Tasks": "variances",

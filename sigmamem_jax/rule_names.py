@@ -52,3 +52,11 @@ def expanded(
             raise InputError(f"there is no rule {excerpt(name)}. Choose from {options}.")
         wanted.update(presets.get(name, [name]))
     return [name for name in known if name in wanted]
+
+
+def titled(names: Iterable[str]) -> dict[str, str]:
+    """The rules that a headline speaks of, by their titles."""
+    ran = list(names)
+    kinds = {"routing": ("route", "paper_route"), "voting": ("vote", "paper_vote")}
+    found = {title: next((n for n in of if n in ran), "") for title, of in kinds.items()}
+    return {title: name for title, name in found.items() if name} or {name: name for name in ran}

@@ -1,6 +1,8 @@
-"""Users' text, made safe to show."""
+"""Users' text and figures, made fit to show."""
 
+import math
 import unicodedata
+from collections.abc import Mapping
 
 _DIRECTION_OVERRIDES = "\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
 
@@ -21,3 +23,22 @@ def shortened(text: str, limit: int) -> str:
     """On one line, with the middle cut out: long names and prompts often differ at the end."""
     text = printable(" ".join(text.split()))
     return text if len(text) <= limit else f"{text[: limit // 2]}…{text[-(limit // 2) :]}"
+
+
+def money(amount: float) -> str:
+    """To three figures, with no exponent: 0.0000123, 0.50, 12.30 or 1,234. A log names no unit."""
+    if not math.isfinite(amount) or amount == 0:
+        return f"{amount:g}"
+    places = 2 - math.floor(math.log10(abs(amount)))
+    whole, _, fraction = f"{amount:,.{max(places, 0)}f}".partition(".")
+    return f"{whole}.{fraction.rstrip('0'):0<2}" if fraction.strip("0") else whole
+
+
+def points(fraction: float) -> str:
+    """A difference of two accuracies, with its sign."""
+    return f"{round(100 * fraction, 1) + 0.0:+.1f}".replace("-", "−")
+
+
+def margin(gap: Mapping[str, float]) -> str:
+    """A paired difference with half its interval's width; blank if there is none."""
+    return f"{points(gap['value'])} ±{50 * (gap['high'] - gap['low']):.1f}" if "low" in gap else ""

@@ -49,6 +49,12 @@ def evaluate(
     feedback: Annotated[
         str, _option(_MEMORY, "MODE", "The labels seen: full, chosen, or a fraction of events.")
     ] = "full",
+    delay: Annotated[
+        str | None, _option(_MEMORY, "N|7d", "Labels arrive so many events late, or so long after.")
+    ] = None,
+    count_repeats: Annotated[
+        bool, _option(_MEMORY, None, "Judge a task each time that it comes.", "--count-repeats")
+    ] = False,
     seed: Annotated[int, _option(_MEMORY, "N", "For exploring, shuffling and grading.")] = 0,
     shuffle: Annotated[
         bool, _option(_MEMORY, None, "For a log that is grouped by topic.", "--shuffle")
@@ -92,7 +98,7 @@ def evaluate(
 ) -> None:
     """Replay events through the rules and baselines, and print how each did.
 
-    Each rule starts empty, goes in file order, and decides before it learns.
+    Each rule starts empty, goes oldest first, and decides before it learns.
     """
     if (max_tokens is not None or dtype != "float32") and not (judge or steering):
         raise InputError("--max-tokens and --dtype are for a judge. Add --judge, or drop them.")
@@ -104,46 +110,37 @@ def evaluate(
     stream, own = arranged(stream, vectors, seed if shuffle else None)
     from sigmamem_jax import evaluation
     from sigmamem_jax.cli import sheets
-    from sigmamem_jax.evaluation import applicable, models
+    from sigmamem_jax.evaluation import models
 
-    if cost_curve:
-        applicable.require_costs(stream)  # now, and not after the first pass
-    elif (
-        report
-        and label_budget is None
-        and len(stream.entries.peer) <= _MOST_ENTRIES_FOR_A_FREE_CURVE
-    ):
-        means = stream.mean_costs()
-        cost_curve = bool((means >= 0).all()) and len(set(means)) > 1
+    means = stream.mean_costs()
+    priced = bool((means >= 0).all()) and len(set(means)) > 1 and label_budget is None
+    priced &= len(stream.entries.peer) <= _MOST_ENTRIES_FOR_A_FREE_CURVE
     trained = models.load(head, judge, steering, max_tokens, dtype)
-    shared = {
-        "encoder": encoder,
-        "vectors": own,
-        "feedback": arguments.feedback(feedback),
-        "seed": seed,
-        "rank": rank,
-    }
     with terminal.progress() as progress:
         result = evaluation.evaluate(
             stream,
             rules=rules,
+            encoder=encoder,
+            vectors=own,
             head=None if steering else trained.head,
             judge=trained.judge,
             steering=trained.steering,
+            feedback=arguments.feedback(feedback),
+            delay=delay,
+            count_repeats=count_repeats,
+            seed=seed,
+            rank=rank,
             decay=decay,
             budget=budget,
             give_up=give_up,
+            cost_curve=cost_curve or (priced and report is not None),
             label_budget=label_budget,
             label_horizon=label_horizon,
             abstain_below=abstain_below,
             lineages=arguments.lineages(lineage or [], stream.peers),
             keep_estimates=estimates is not None,
             progress=progress,
-            **shared,
         )
-        curve = None
-        if cost_curve:
-            curve = evaluation.cost_curve(stream, head=trained.head, progress=progress, **shared)
     if decisions:
         sheets.write_decisions(result, decisions)
     if estimates:
@@ -151,17 +148,13 @@ def evaluate(
     if report:
         from sigmamem_jax.report import write_report
 
-        write_report(result, report, cost_curve=curve)
+        write_report(result, report)
     summary = result.summary()
-    if curve:
-        summary["cost_curve"] = [
-            {"budget": budget, "cost": cost, "accuracy": accuracy}
-            for budget, cost, accuracy in zip(*curve, strict=True)
-        ]
     if as_json:
         print(json.dumps(summary | {"input": stream.origin.summary()}))
     else:
         tell(stream)
+        summary["notes"] = [n for n in summary.get("notes", ()) if n not in stream.origin.notes]
         tables.print_summary(terminal.console(), summary)
         if report:
             print(f"\nWrote {printable(str(report))}.")

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from sigmamem_jax.events import Stream
 
 _FILES = "Tables, other tools' logs, folders, a dataset's hub name, or - for standard input."
-_ROLES = "A column's role: id, task, domain, gold, peer, correct, answer, response or cost."
+_ROLES = "A column's role: id, task, domain, gold, time, peer, correct, answer, response or cost."
 
 
 def _option(metavar: str, text: str) -> Any:
@@ -40,6 +40,9 @@ class Logs:
     metric: Annotated[str | None, _option("NAME", "Another tool's metric or scorer.")] = None
     part: Annotated[str | None, _option("NAME", "One sheet, or one split.")] = None
     peer_from: Annotated[str | None, _option("WHAT", "Names a lone peer: file or folder.")] = None
+    task_after: Annotated[
+        list[str] | None, _option("TEXT", "Keep of each task what follows this. Repeatable.")
+    ] = None
 
     @property
     def paths(self) -> list[Path]:
@@ -59,6 +62,7 @@ class Logs:
             metric=self.metric,
             part=self.part,
             peer_from=self.peer_from,
+            task_after=self.task_after or (),
             keep_responses=keep_responses,
         )
 
@@ -89,12 +93,15 @@ def tell(stream: "Stream", file: TextIO | None = None) -> None:
 
 
 def arranged(stream: "Stream", vectors: Path | None, seed: int | None) -> tuple["Stream", Any]:
-    """The events and any vectors of the user's; given a seed, shuffled together."""
+    """The events and any vectors of the user's; oldest first, or given a seed shuffled."""
+    from sigmamem_jax.events import times
+
     own = None if vectors is None else arguments.vectors(vectors, len(stream))
     if seed is None:
-        return stream, own
-    order = stream.random_order(seed)
-    return stream.take(order), None if own is None else own[order]
+        stream, order = times.in_order(stream)
+    else:
+        stream = stream.take(order := stream.random_order(seed))
+    return stream, None if own is None else own[order]
 
 
 def _scale(text: str | None) -> tuple[float, float] | None:

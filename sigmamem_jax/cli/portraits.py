@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from rich.padding import Padding
 
 from sigmamem_jax.cli import tables, terminal
-from sigmamem_jax.texts import printable
+from sigmamem_jax.texts import money, printable
 
 if TYPE_CHECKING:
     from sigmamem_jax import SigmaMem
@@ -32,8 +32,9 @@ def print_store(memory: "SigmaMem", as_json: bool) -> None:
         out.print(f"Directions come from a head ({head['form']}, rank {head['rank']}).")
     for name in ("budget", "give_up"):
         if (amount := found["settings"][name]) is not None:
+            balance = money(abs(found["balance"]))
             side = "saved" if found["balance"] >= 0 else "overspent, which routes now repay"
-            out.print(f"Its {name} is {amount:g} a task, with {abs(found['balance']):.3g} {side}.")
+            out.print(f"Its {name} is {money(amount)} a task, with {balance} {side}.")
     out.print()
     made = tables.table("peer", "  accuracy", "  evidence", "  cost")
     for name in sorted(peers, key=lambda name: -(peers[name]["accuracy"] or 0))[:_MAX_ROWS]:
@@ -104,8 +105,8 @@ def print_trained(name: str, summary: dict[str, Any], as_json: bool) -> None:
         print_trained("head", summary["head"], as_json)
 
 
-def _figure(value: float | None, style: str = ".4g") -> str:
-    return "" if value is None else format(value, style)
+def _figure(value: float | None, style: str = "") -> str:
+    return "" if value is None else format(value, style) if style else money(value)
 
 
 def _note_rest(count: int) -> None:

@@ -1,12 +1,13 @@
 """An evaluation's summary as tables for the terminal."""
 
+from collections import defaultdict
 from typing import Any
 
 from rich.console import Console
 from rich.table import Table
 
-from sigmamem_jax.rule_names import HINDSIGHT, JUDGED, LEARNED, is_route
-from sigmamem_jax.texts import printable
+from sigmamem_jax.rule_names import HINDSIGHT, JUDGED, LEARNED, is_route, titled
+from sigmamem_jax.texts import margin, money, printable
 
 _MAX_DOMAINS = 40
 _ROUTES = tuple(filter(is_route, LEARNED))
@@ -15,7 +16,15 @@ _VOTES = tuple(name for name in LEARNED if not is_route(name))
 
 def print_summary(out: Console, summary: dict[str, Any]) -> None:
     size = f"{summary['events']:,} events, {summary['peers']:,} peers"
-    out.print(f"{size}. Accuracy in percent, with 95% intervals.\n")
+    out.print(printable(summary["headline"]), style="bold", soft_wrap=True)
+    reasons = defaultdict(list)
+    for title, name in titled(summary.get("verdict", ())).items():
+        reasons[summary["comparison"][name]["reason"]].append(title)
+    for reason, titles in reasons.items():
+        out.print(printable(f"For {' and '.join(titles)}: {reason}"), soft_wrap=True)
+    if "cost_to_match" in summary:
+        out.print(printable(summary["cost_to_match"]), soft_wrap=True)
+    out.print(f"\n{size}. Accuracy in percent, with 95% intervals.\n")
     out.print(_overall(summary))
     for title, rules in (("routing", _ROUTES + HINDSIGHT), ("voting", _VOTES), ("judging", JUDGED)):
         shown = [rule for rule in rules if rule in summary["accuracy"]]
@@ -41,10 +50,10 @@ def table(first: str, *others: str) -> Table:
 
 
 def _overall(summary: dict[str, Any]) -> Table:
-    versus, costs = summary.get("versus_best_fixed"), summary.get("cost")
+    versus, costs = summary.get("comparison"), summary.get("cost")
     headers = (
         ["accuracy", "interval"]
-        + ["against best_fixed"] * bool(versus)
+        + ["against the best peer", "verdict"] * bool(versus)
         + ["cost a task"] * bool(costs)
     )
     made = table("rule", *(f"  {header}" for header in headers))
@@ -57,12 +66,9 @@ def _overall(summary: dict[str, Any]) -> Table:
             f"  {100 * low:.1f} to {100 * high:.1f}",
         ]
         if versus:
-            gap = versus.get(name)
-            row.append(
-                f"{100 * gap['value']:+.1f} ±{50 * (gap['high'] - gap['low']):.1f}" if gap else ""
-            )
+            row += [margin(versus.get(name, {})), summary["verdict"].get(name, "")]
         if costs:
-            row.append(f"{costs[name]:.4g}" if name in costs else "")
+            row.append(money(costs[name]) if name in costs else "")
         made.add_row(*row, style="bold" if name in ("route", "vote") else None)
     return made
 
@@ -81,9 +87,7 @@ def _by_domain(title: str, domains: dict[str, Any], rules: list[str]) -> Table:
 def _cost_curve(points: list[dict[str, float]]) -> Table:
     made = table("route at a budget of", "  cost a task", "  accuracy")
     for point in points:
-        made.add_row(
-            f"{point['budget']:.4g}", f"{point['cost']:.4g}", f"{100 * point['accuracy']:.1f}"
-        )
+        made.add_row(money(point["budget"]), money(point["cost"]), f"{100 * point['accuracy']:.1f}")
     return made
 
 

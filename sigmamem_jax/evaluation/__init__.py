@@ -1,7 +1,7 @@
 """Replaying a stream through the rules and the baselines, and measuring how each did."""
 
-from sigmamem_jax.evaluation.costs import CostCurve, cost_curve
-from sigmamem_jax.evaluation.result import Evaluation
+from sigmamem_jax.evaluation.costs import cost_curve
+from sigmamem_jax.evaluation.result import CostCurve, Evaluation
 from sigmamem_jax.evaluation.run import evaluate
 from sigmamem_jax.evaluation.scoring import Record
 

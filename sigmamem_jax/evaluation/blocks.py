@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,8 @@ from jaxtyping import Bool, Float, Int, Shaped
 from sigmamem_jax.evaluation.projector import Projector
 from sigmamem_jax.events import Stream, answers
 from sigmamem_jax.events.stream import Table
-from sigmamem_jax.nn import basis
+from sigmamem_jax.nn import Encoder, basis
+from sigmamem_jax.nn.encoder import encode_tasks
 from sigmamem_jax.policies import sparse
 from sigmamem_jax.policies.directions import Change, Tasks
 from sigmamem_jax.policies.rule import PERIOD, Batch, Rule
@@ -46,6 +48,7 @@ class Blocks:
     chance: Float[np.ndarray, " events"]
     lots: Float[np.ndarray, " events"] | None = None  # for a rule that buys labels
     sparse: bool = False  # with a column a slot, and not a peer
+    encoder: Encoder | None = None  # of the vectors
 
     def for_rules(self, rules: Sequence[Rule]) -> "Blocks":
         """Sparse, if these rules allow that and it is the cheaper way."""
@@ -55,7 +58,6 @@ class Blocks:
         return replace(self, sparse=pays and all(rule.may_be_sparse for rule in rules))
 
     def __iter__(self) -> Iterator[Block]:
-        kinds = np.array([*map(answers.kind, self.stream.answers), 0], np.int32)
         for span in self._projected():
             size, slots = basis.LONGEST_WAIT, self._slots(span.start) if self.sparse else None
             width = min(PERIOD * slots, len(self.stream.peers)) if slots else len(self.stream.peers)
@@ -65,8 +67,25 @@ class Blocks:
                 start = span.start + offset
                 part = span._replace(start=start, coordinates=span.coordinates[offset:][:size])
                 table = self.stream.table(start, start + len(part.coordinates), slots)
-                batch = self._batch(part, table, kinds, size)
+                events = start + np.arange(len(part.coordinates))
+                batch = self._batch(events, part, table, size)
                 yield Block(start, table, batch, None if offset else span.change)
+
+    def of_events(
+        self, events: Int[np.ndarray, " events"], projector: Projector, size: int
+    ) -> Batch:
+        """Any events, in the projector's present basis."""
+        span = Span(0, projector.project(self.vectors_of(events)), projector.variances, None)
+        return self._batch(events, span, self.stream.take(events).table(), size)
+
+    def vectors_of(self, events: Int[np.ndarray, " events"]) -> Float[np.ndarray, "events width"]:
+        if self.encoder:
+            return encode_tasks(self.encoder, [self.stream.tasks[t] for t in events])
+        return np.concatenate([self.vectors(t, t + 1) for t in events])
+
+    @cached_property
+    def _kinds(self) -> Int[np.ndarray, " answers"]:
+        return np.array([*map(answers.kind, self.stream.answers), 0], np.int32)
 
     def _slots(self, start: int) -> int:
         """Enough for any span from here. Each number compiles, so there are two to a doubling."""
@@ -88,7 +107,7 @@ class Blocks:
                 start += len(part)
 
     def _batch(
-        self, span: Span, table: Table, kinds: Int[np.ndarray, " answers"], size: int
+        self, events: Int[np.ndarray, " events"], span: Span, table: Table, size: int
     ) -> Batch:
         def padded(
             values: Shaped[np.ndarray, "events ..."], dtype: type, padding: float = 0
@@ -97,7 +116,6 @@ class Blocks:
             array[: len(values)] = values
             return array
 
-        events = span.start + np.arange(len(span.coordinates))
         labels = np.where(self.graded[events, None], table.labels, np.nan)
         return Batch(
             clock=padded(events, np.int32),
@@ -109,7 +127,7 @@ class Blocks:
             labels=padded(labels, np.float32, np.nan),
             costs=padded(table.costs, np.float32, np.nan),
             groups=padded(table.groups, np.int32, -1),
-            kinds=padded(kinds[table.answers], np.int32),
+            kinds=padded(self._kinds[table.answers], np.int32),
             chance=padded(self.chance[events], np.float32),
             members=None if table.members is None else padded(table.members, np.int32, -1),
             lot=None if self.lots is None else padded(self.lots[events], np.float32),

@@ -5,7 +5,7 @@ from numbers import Real
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
-from jaxtyping import ArrayLike, Float
+from jaxtyping import ArrayLike, Float, Int
 
 from sigmamem_jax import checks
 from sigmamem_jax.errors import InputError, excerpt
@@ -35,20 +35,22 @@ def blocks(
     progress: Listener | None = None,
     head: "Head | None" = None,
     priced: bool = False,
+    order: Int[np.ndarray, " events"] | slice | None = None,
 ) -> Blocks:
+    """`order` puts the vectors in the stream's order."""
     checks.count("seed", seed, low=0)
     # A row an event, so that an event's draws do not depend on the stream's length.
     draws = generator(seed).random((len(stream), DRAWS))
     graded = draws[:, 0] < _share_graded(feedback)
-    identity = head.encoder if head else None
+    identity, loaded = head.encoder if head else None, None
     if vectors is not None:
         own = encoders.own_vectors(vectors, len(stream), encoder, identity)
-        source: Vectors = partial(_rows, own)
+        source: Vectors = partial(_rows, own if order is None else own[order])
     else:
         loaded = identity.load(encoder, "the head") if identity else encoders.load_encoder(encoder)
         source = partial(_encoded, stream, loaded, counter(progress, "encode", len(stream)))
     projector, lots = partial(Projector.for_rules, rank, head), draws[:, 0] if priced else None
-    return Blocks(stream, source, projector, graded, draws[:, 1], lots)
+    return Blocks(stream, source, projector, graded, draws[:, 1], lots, encoder=loaded)
 
 
 def generator(seed: int, events: int = 0) -> np.random.Generator:

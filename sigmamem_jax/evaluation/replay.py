@@ -6,9 +6,9 @@ from itertools import chain, pairwise
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import ArrayLike
+from jaxtyping import ArrayLike, Int
 
-from sigmamem_jax.evaluation import scan
+from sigmamem_jax.evaluation import delays, scan
 from sigmamem_jax.evaluation.blocks import Block, Blocks
 from sigmamem_jax.nn import basis
 from sigmamem_jax.policies.periods import Decided
@@ -19,13 +19,22 @@ from sigmamem_jax.progress import Advance
 
 
 def replay(
-    rules: Sequence[Rule], blocks: Blocks, chosen: bool, advance: Advance | None = None
+    rules: Sequence[Rule],
+    blocks: Blocks,
+    chosen: bool,
+    advance: Advance | None = None,
+    arrivals: Int[np.ndarray, " events"] | None = None,
 ) -> Iterator[tuple[Block, list[Decided]]]:
     """Each block, with each rule's decisions on it as NumPy arrays."""
     if advance:
         advance(0)  # before the first block compiles
+    started = (
+        _started(rules, blocks, chosen)
+        if arrivals is None
+        else delays.replay(rules, blocks, chosen, arrivals)
+    )
     # A block is fetched only once the next has started, so the host and the device overlap.
-    for (block, decided), _ in pairwise(chain(_started(rules, blocks, chosen), [None])):  # type: ignore[misc]
+    for (block, decided), _ in pairwise(chain(started, [None])):  # type: ignore[misc]
         size = len(block.table.present)
         yield block, jax.tree.map(lambda x, size=size: np.asarray(x)[:size], decided)
         if advance:

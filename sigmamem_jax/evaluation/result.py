@@ -1,17 +1,29 @@
 """The result of an evaluation, and its summary."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
 
-from sigmamem_jax.evaluation import metrics
+from sigmamem_jax.evaluation import metrics, verdicts
 from sigmamem_jax.evaluation.blocks import Vectors
 from sigmamem_jax.evaluation.scoring import Record
+from sigmamem_jax.evaluation.verdicts import Comparer, Comparison
 from sigmamem_jax.events import Stream, remarks
-from sigmamem_jax.rule_names import is_route
+from sigmamem_jax.rule_names import HINDSIGHT, is_route, titled
+from sigmamem_jax.texts import money, shortened
+
+
+class CostCurve(NamedTuple):
+    """What `route` spent a task and earned at each budget."""
+
+    budgets: Float[np.ndarray, " points"]
+    costs: Float[np.ndarray, " points"]
+    accuracies: Float[np.ndarray, " points"]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -20,12 +32,15 @@ class Evaluation:
 
     stream: Stream
     records: dict[str, Record]
-    abstain_below: float | None = None
-    peer_calibration_error: float | None = None  # of every peer's probability on every task
-    probabilities: Float[np.ndarray, "events peers"] | None = None  # NaN for an absent peer
-    evidence: Float[np.ndarray, "events peers"] | None = None
-    warnings: tuple[str, ...] = ()
-    vectors: Vectors | None = None  # gives those of the tasks from a start to a stop
+    abstain_below: float | None
+    peer_calibration_error: float | None  # of every peer's probability on every task
+    probabilities: Float[np.ndarray, "events peers"] | None  # NaN for an absent peer
+    evidence: Float[np.ndarray, "events peers"] | None
+    warnings: tuple[str, ...]
+    vectors: Vectors  # gives those of the tasks from a start to a stop
+    comparer: Comparer
+    by_budget: Mapping[float, Record]  # of `route`
+    doubts: Mapping[str, str]  # why a rule's verdict cannot be trusted
 
     def __repr__(self) -> str:
         figures = ", ".join(f"{name}={value:.3f}" for name, value in self.accuracy.items())
@@ -35,6 +50,19 @@ class Evaluation:
     def accuracy(self) -> dict[str, float]:
         """Each rule's credit, as a fraction of all events."""
         return {name: float(self.credit(name).mean()) for name in self.records}
+
+    @property
+    def verdict(self) -> dict[str, str]:
+        """Each rule against the best single peer: "better", "level", "worse" or "unknown"."""
+        return {name: found.verdict for name, found in self._comparisons.items()}
+
+    @property
+    def cost_curve(self) -> CostCurve | None:
+        """If one was asked for."""
+        records = self.by_budget.values()
+        costs = [np.nanmean(record.cost) for record in records]
+        accuracies = [np.nan_to_num(record.label).mean() for record in records]
+        return CostCurve(*map(np.array, ([*self.by_budget], costs, accuracies))) if costs else None
 
     def decided(self, name: str) -> Bool[np.ndarray, " events"]:
         """Where the rule had something to choose and did not abstain."""
@@ -56,14 +84,18 @@ class Evaluation:
     def summary(self) -> dict[str, Any]:
         """The figures as plain data. A part that does not apply is left out."""
         credit = {name: self.credit(name) for name in self.records}
+        titles, curve = titled(self.verdict), self.cost_curve
         parts = {
+            "headline": verdicts.headline(
+                {title: self.verdict[name] for title, name in titles.items()},
+                "your best single model",
+            ),
+            "cost_to_match": self._cost_to_match(),
+            "verdict": self.verdict,
+            "comparison": {name: found.summary() for name, found in self._comparisons.items()},
             "by_domain": self._by_domain(credit),
             "best_fixed": self._best_fixed(),
-            "versus_best_fixed": {
-                name: metrics.difference(earned, credit["best_fixed"])._asdict()
-                for name, earned in credit.items()
-                if "best_fixed" in credit and name != "best_fixed"
-            },
+            "versus_best_fixed": self._versus_best_fixed(),
             "calibration_error": self._calibration(),
             "graded": {
                 name: float(r.graded.mean())
@@ -76,10 +108,64 @@ class Evaluation:
                 for name, record in self.records.items()
                 if not np.isnan(record.cost[record.choice >= 0]).all()
             },
+            "cost_curve": [
+                {"budget": budget, "cost": cost, "accuracy": accuracy}
+                for budget, cost, accuracy in np.transpose(curve or []).tolist()
+            ],
             "notes": self._notes(),
         }
         counts = {"events": len(self.stream), "peers": len(self.stream.peers)}
         return counts | _accuracies(credit) | {key: part for key, part in parts.items() if part}
+
+    def _known_credit(self, name: str) -> Float[np.ndarray, " events"]:
+        return np.where(np.isnan(self.records[name].label), np.nan, self.credit(name))
+
+    @cached_property
+    def _comparisons(self) -> dict[str, Comparison]:
+        found = {
+            name: self.comparer.verdict(self._known_credit(name))
+            for name in self.records
+            if name not in HINDSIGHT
+        }
+        return found | {name: found[name].doubted(why) for name, why in self.doubts.items()}
+
+    def _versus_best_fixed(self) -> dict[str, Any]:
+        """On the events that can tell; if there are none, on those that its peer saw."""
+        if not (best := self.records.get("best_fixed")):
+            return {}
+        found, peer, there = {}, int(best.choice.max()), best.choice >= 0
+        for name in (name for name in self.records if name != "best_fixed"):
+            gap = self.comparer.against_peer(self._known_credit(name), peer).gap
+            pair = self.credit(name)[there], self.credit("best_fixed")[there]
+            found[name] = (gap or metrics.difference(*pair))._asdict()
+        return found
+
+    def _cost_to_match(self) -> str | None:
+        """The least that `route` was seen to spend for the best peer's accuracy, as a sentence."""
+        if not (found := self._comparisons.get("route")) or found.verdict == "unknown":
+            return None
+        peer = self.stream.peers.index(found.rival)
+        labels, costs = (self.comparer.of_peer(peer, field) for field in ("label", "cost"))
+        points = []
+        for record in (self.records["route"], *self.by_budget.values()):
+            on = self.comparer.judged(record.label, labels) & ~np.isnan(costs + record.cost)
+            if on.sum() >= found.events / 2:
+                gap = (record.label - labels)[on].mean()
+                points.append((max(-gap, 0), record.cost[on].mean(), costs[on].mean()))
+        if (
+            not points
+            or not (best := min(points))[2]
+            or np.ptp(self.stream.mean_costs()) < 1e-9 * best[2]
+        ):
+            return None
+        short, spent, theirs = best
+        price = f"{money(spent)} a task, {spent / theirs:.0%} of its {money(theirs)}"
+        name = shortened(found.rival, 60)
+        more = " A cost curve (--cost-curve) may find less." * (not self.by_budget)
+        if short:
+            tried = "At no budget tried did routing match" if self.by_budget else "Routing trails"
+            return f"{tried} {name}: it comes within {100 * short:.2g} points for {price}."
+        return f"Routing matches the accuracy of {name} for {price}.{more}"
 
     def _by_domain(self, credit: dict[str, Float[np.ndarray, " events"]]) -> dict[str, Any]:
         if not any(self.stream.domains):
@@ -124,7 +210,8 @@ class Evaluation:
         notes, events = list(self.warnings), len(self.stream)
         if missed := self._best_fixed().get("missed_events"):
             notes.append(
-                f"best_fixed's peer missed {missed:,} of {events:,} events; they count as wrong."
+                f"best_fixed's peer missed {missed:,} of {events:,} events. They count as wrong in "
+                "its accuracy, and are left out of the comparisons."
             )
         ungraded = {name: int(np.isnan(r.label).sum()) for name, r in self.records.items()}
         if counts := ", ".join(f"{name} {count:,}" for name, count in ungraded.items() if count):

@@ -1,24 +1,30 @@
 """`evaluate`: from settings to rules, and from their decisions to a result."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
 from sigmamem_jax import checks
 from sigmamem_jax.errors import InputError
-from sigmamem_jax.evaluation import applicable, inputs, lineup, models, scoring
-from sigmamem_jax.evaluation.blocks import Block
+from sigmamem_jax.evaluation import applicable, inputs, lineup, models, scoring, verdicts
+from sigmamem_jax.evaluation.blocks import Block, Blocks
 from sigmamem_jax.evaluation.inputs import Feedback
 from sigmamem_jax.evaluation.models import HeadLike, JudgeLike, Models, SteeringLike
 from sigmamem_jax.evaluation.replay import replay
 from sigmamem_jax.evaluation.result import Evaluation
-from sigmamem_jax.events import Stream, remarks
+from sigmamem_jax.events import Stream, remarks, times
 from sigmamem_jax.events.readers.reading import Data, as_stream
+from sigmamem_jax.events.times import Delay
 from sigmamem_jax.nn import Encoder
 from sigmamem_jax.policies.periods import Decided
 from sigmamem_jax.progress import Listener, counter
 from sigmamem_jax.rule_names import JUDGED
+from sigmamem_jax.texts import money
+
+_CURVE_POINTS = 7
 
 
 def evaluate(
@@ -40,10 +46,13 @@ def evaluate(
     give_up: float | None = None,
     abstain_below: float | None = None,
     lineages: Mapping[str, str] | None = None,
+    delay: Delay | None = None,
+    count_repeats: bool = False,
+    cost_curve: bool | Sequence[float] = False,
     keep_estimates: bool = False,
     progress: Listener | None = None,
 ) -> Evaluation:
-    """Replay the events in order. Each rule starts empty, and decides before it learns.
+    """Replay the events, oldest first. Each rule starts empty, and decides before it learns.
 
     Args:
         events: a `Stream`, or anything that `read_events` takes.
@@ -68,10 +77,14 @@ def evaluate(
         abstain_below: `route` and `vote` withhold a decision of less confidence than this.
             They learn from the event all the same.
         lineages: peer → lineage. The peers of a lineage share one vote.
+        delay: labels arrive so many events late, or by the events' times, as in "7d".
+        count_repeats: judge every event, and not only each task's first appearance.
+        cost_curve: also run `route` at these budgets, or with True at seven that span the peers'.
         keep_estimates: keep each peer's probability and evidence on each task.
         progress: called with a `Progress` now and then.
     """
-    stream, chosen = as_stream(events), feedback == "chosen"
+    given, chosen = as_stream(events), feedback == "chosen"
+    stream, order = times.in_order(given)
     applicable.require_labels(stream)
     if abstain_below is not None:
         checks.number("abstain_below", abstain_below, 0, 1, ", such as 0.7 for 70%")
@@ -105,28 +118,137 @@ def evaluate(
         head=trained.head,
         labels=labels,
     )
+    budgets = _budgets(stream, cost_curve)
+    allowances = [lineup.allowance(amount, None) for amount in budgets]
+    budgeted = [
+        lineup.rules(["route"], chosen=chosen, rank=rank, allowance=one, head=trained.head)[0]
+        for one in allowances
+    ]
+    arrivals = None if delay is None else times.arrivals(stream, delay)
+    if arrivals is not None and np.all(arrivals == np.arange(1, len(stream) + 1)):
+        arrivals = None
+    if arrivals is not None and (labels or trained.judge):
+        raise InputError("a delay does not go with a label budget or a judge. Leave one out.")
     blocks = inputs.blocks(
-        stream, encoder, vectors, feedback, seed, rank, progress, trained.head, bool(labels)
+        stream, encoder, vectors, feedback, seed, rank, progress, trained.head, bool(labels), order
     )
-    if not keep_estimates and trained.judge is None:  # those have a column for every peer
-        blocks = blocks.for_rules(running)
     judged = _judged(stream, names, trained, seed, progress)
 
-    replayed = replay(running, blocks, chosen, counter(progress, "replay", len(stream)))
+    # Estimates, judges and late labels need a column for every peer.
+    dense = keep_estimates or trained.judge or arrivals is not None
+    laid_out = blocks if dense else blocks.for_rules(running + budgeted)
+    advance = counter(progress, "replay", len(stream))
     card = scoring.Scorecard(stream, names, keep_estimates)
-    for block, decided in replayed:
-        card.add(block.table, {k: v for made in (*decided, judged(block)) for k, v in made.items()})
+    curve = [scoring.Scorecard(stream, ["route"], False) for _ in budgets]
+    for block, decided in replay(running + budgeted, laid_out, chosen, advance, arrivals):
+        made = (*decided[: len(running)], judged(block))
+        card.add(block.table, {name: one for some in made for name, one in some.items()})
+        for point, routed in zip(curve, decided[len(running) :], strict=True):
+            point.add(block.table, routed)
     records = card.records()
-    warnings = _warnings(stream, records, budget, blind=vectors is None and not any(stream.tasks))
+
+    notes = _warnings(stream, records, budget, blind=vectors is None and not any(stream.tasks))
+    notes += tuple(
+        note
+        for note in stream.origin.notes
+        if note not in given.origin.notes or note == times.REORDERED
+    )
     if trained.head and not trained.steering:
-        warnings += (
+        notes += (
             f"Directions come from a head ({trained.head.form}, rank {trained.head.rank}). To see "
             "what it gains, run again without it.",
         )
-    calibration, estimates = card.calibration_error(), card.estimates()
-    return Evaluation(
-        stream, records, abstain_below, calibration, *estimates, warnings, blocks.vectors
+    keys = range(len(stream)) if count_repeats else _task_keys(blocks, vectors is not None)
+    result = Evaluation(
+        stream,
+        records,
+        abstain_below,
+        card.calibration_error(),
+        *card.estimates(),
+        notes,
+        blocks.vectors,
+        verdicts.Comparer(stream, verdicts.first_appearances(keys)),
+        {amount: point.records()["route"] for amount, point in zip(budgets, curve, strict=True)},
+        {},
     )
+
+    def again(blocks: Blocks, arrivals: Any, order: Any) -> Evaluation:
+        card = scoring.Scorecard(blocks.stream, [n for n in names if n not in JUDGED], False)
+        for block, decided in replay(running, blocks, chosen, None, arrivals):
+            card.add(block.table, {name: one for some in decided for name, one in some.items()})
+        keys = order if count_repeats else _task_keys(blocks, vectors is not None)
+        comparer = verdicts.Comparer(blocks.stream, verdicts.first_appearances(keys))
+        return replace(result, stream=blocks.stream, records=card.records(), comparer=comparer)
+
+    result = _checked_for_order(result, blocks, again, arrivals, delay is None and not labels, seed)
+    return result if vectors is not None else _checked_for_text(result, blocks.encoder)
+
+
+def _checked_for_order(
+    result: Evaluation,
+    blocks: Blocks,
+    again: Callable[[Blocks, Any, Any], Evaluation],
+    arrivals: Any,
+    may_be_late: bool,
+    seed: int,
+) -> Evaluation:
+    """Where the log's order may flatter a rule, a gain counts only if a control replay has it."""
+    stream, won = result.stream, [name for name, v in result.verdict.items() if v == "better"]
+    if remarks.is_grouped(stream):
+        note, cause, order = remarks.GROUPED, "the events are shuffled", stream.random_order(seed)
+
+        def shuffled(start: int, stop: int) -> Float[np.ndarray, "events width"]:
+            return blocks.vectors_of(order[start:stop])
+
+        control = replace(blocks, stream=stream.take(order), vectors=shuffled), arrivals, order
+    elif may_be_late and times.share_times(stream):
+        note, cause = remarks.SHARED_TIMES, "labels wait until the time has moved on"
+        late = times.arrivals(stream, "0.001s")
+        control, won = (blocks, late, np.arange(len(stream))), won * bool(late[0] < len(stream))
+    else:
+        return result
+    found = again(*control).verdict if won else {}
+    lost = [name for name in won if found.get(name, "better") != "better"]
+    doubts = dict.fromkeys(lost, f"The gain does not hold when {cause}. {note}")
+    return replace(result, warnings=(*result.warnings, note), doubts=doubts)
+
+
+def _checked_for_text(result: Evaluation, encoder: Encoder | None) -> Evaluation:
+    """A rule that could not read what tells the tasks apart has not been shown to gain nothing."""
+    tasks, doubts = result.stream.tasks, dict(result.doubts)
+    cut, notes = getattr(encoder, "note_on_cut", lambda _: "")(tasks), remarks.preambles(tasks)
+    if cut and notes:  # reading more of a preamble is no remedy
+        notes = [f"{cut.partition('. ')[0]}. {notes[0]}"]
+        failed = [name for name, found in result.verdict.items() if found in ("level", "worse")]
+        doubts |= dict.fromkeys(failed, notes[0])
+    elif cut:
+        notes = [cut]
+    return replace(result, warnings=(*result.warnings, *notes), doubts=doubts)
+
+
+def _task_keys(blocks: Blocks, own_vectors: bool) -> Iterator[Hashable]:
+    """Equal for two events of one task: by its text, or else its vector, or else its id."""
+    stream = blocks.stream
+    for t, task in enumerate(stream.tasks):
+        if text := " ".join(task.casefold().split()):
+            yield hash(text)
+        elif own_vectors and (vector := blocks.vectors(t, t + 1)).any():
+            yield hash(vector.tobytes())
+        else:
+            yield stream.domains[t], stream.ids[t]
+
+
+def _budgets(stream: Stream, asked: bool | Sequence[float]) -> list[float]:
+    if asked is False:
+        return []
+    applicable.require_costs(stream)
+    if asked is not True:
+        checks.shape("budgets", np.array(asked, float), points=None)
+        return [float(amount) for amount in asked]
+    means = stream.mean_costs()
+    means = means[~np.isnan(means)]
+    spacing = np.geomspace if means.min() > 0 else np.linspace
+    return np.unique(spacing(means.min(), means.max(), _CURVE_POINTS)).tolist()  # type: ignore[no-any-return]
 
 
 def _judged(
@@ -147,11 +269,9 @@ def _warnings(
     warnings = []
     if blind:
         warnings.append(remarks.TASK_BLIND)
-    if remarks.is_grouped(stream):
-        warnings.append(remarks.GROUPED)
     if budget is not None and (spent := np.nanmean(records["route"].cost)) > budget * 1.001:
         warnings.append(
-            f"route spent {spent:.4g} a task, over the budget of {budget:.4g}: the peers "
+            f"route spent {money(spent)} a task, over the budget of {money(budget)}: the peers "
             "available cost more, or the stream is too short to pay for trying each one."
         )
     unpriced = np.isnan(stream.entries.cost)

@@ -23,6 +23,7 @@ class Gatherer:
         self.tasks: list[str] = []
         self.domains: list[str | None] = []
         self.golds: list[str | None] = []
+        self.times: dict[int, str | float] = {}
         self.shared: dict[tuple[str, str, str | None], int] = {}  # events that files may join
         self._texts: dict[str, str] = {}
         self._peer_index: dict[str, int] = {}
@@ -121,6 +122,7 @@ class Gatherer:
             list(self._answer_index),
             meanings,
             *in_order(np.asarray(self._events), entries, len(self.ids)),
+            times=[*map(self.times.get, range(len(self.ids)))] if self.times else [],
         )
 
 

@@ -33,7 +33,8 @@ def joined(stream: Stream, shared: Sequence[int], notes: Notes) -> Stream:
             merged[new[t]] = merged[new[t]] or values[t]
         return merged
 
-    texts = {n: first_given(getattr(stream, n)) for n in ("ids", "tasks", "domains", "golds")}
+    fields = ("ids", "tasks", "domains", "golds", *["times"] * bool(stream.times))
+    texts = {name: first_given(getattr(stream, name)) for name in fields}
     offsets, entries = in_order(new[stream.event_of_entries()], stream.entries, len(firsts))
     return replace(stream, **texts, offsets=offsets, entries=entries)  # type: ignore[arg-type]
 

@@ -50,6 +50,7 @@ def to_records(stream: Stream) -> Iterator[dict[str, Any]]:
             )
         yield _given(
             id=stream.ids[t],
+            time=stream.times[t] if stream.times else None,
             task=stream.tasks[t],
             domain=stream.domains[t],
             gold=stream.golds[t],
@@ -71,6 +72,8 @@ def add(record: object, into: Gatherer) -> None:
         raise InputError(f'"peers" {found}. Name at least one peer, as in {_EXAMPLE}.')
     texts = _text(record, "id"), _text(record, "task"), _text(record, "domain")
     event = into.event(*texts, answer_of(record.get("gold")))
+    if (time := record.get("time")) is not None and time == time:  # NaN is a missing one
+        into.times[event] = time if type(time) in (int, float) else str(time)
     for name, entry in peers.items():
         try:
             _add_entry(event, name, entry, into)

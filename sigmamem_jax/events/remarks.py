@@ -1,20 +1,30 @@
 """What a reader of the results should know about the stream itself."""
 
-from collections import Counter
+import os
+import re
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
 
 from sigmamem_jax.errors import excerpt
+from sigmamem_jax.events import times
 from sigmamem_jax.events.origin import counted
 from sigmamem_jax.events.stream import Stream
 
 GROUPED = (
-    "The events come grouped by topic, which flatters a short memory. Unless your traffic comes "
-    "so too, add --shuffle."
+    "The events come grouped by topic, which flatters a short memory. If your traffic really comes "
+    "so, give each event its time; if not, add --shuffle."
+)
+SHARED_TIMES = (
+    "Many events share one time, and each was decided with the labels of the others before it. If "
+    "labels come later, say how much, as in --delay 7d; if they come at once, add --delay 0."
 )
 TASK_BLIND = "No event has task text, so the memory is task-blind."
 _PAIRS = 1000
+_PREAMBLE_CHARACTERS = 200
 
 
 def repeats(stream: Stream) -> list[str]:
@@ -46,8 +56,30 @@ def twins(stream: Stream) -> list[str]:
     return []
 
 
+def preambles(tasks: Sequence[str]) -> list[str]:
+    """A note, if long openings are shared by many different tasks."""
+    groups, distinct = defaultdict(list), set(tasks)
+    for task in distinct:
+        groups[task[:_PREAMBLE_CHARACTERS]].append(task)
+    shared = [group for group in groups.values() if len(group) >= max(len(distinct) / 10, 5)]
+    if 2 * sum(map(len, shared)) < max(len(distinct), 1):
+        return []
+    # Up to the last whole word, and within one line, so that it can be typed.
+    starts = (re.sub(r"(?<=\s)\S+$", "", _shared_start(group)).strip() for group in shared)
+    lines = (start.splitlines()[-1] for start in starts if start)
+    ends = sorted({" ".join(line.split(" ")[-8:])[-80:].strip() for line in lines})
+    flags = " ".join(f"--task-after={shlex.quote(end)}" for end in ends)
+    return [f"Most tasks open with a long preamble, which hides how they differ. Add {flags}"]
+
+
+def _shared_start(texts: list[str]) -> str:
+    return os.path.commonprefix(texts)  # noqa: RUF071, as these are no paths
+
+
 def is_grouped(stream: Stream) -> bool:
     """Whether neighbours are far more alike than any two events: by domain, or else by words."""
+    if (found := times.seconds(stream)) is not None and np.ptp(found):
+        return False  # this is the order in which they came
     shares = np.array([*Counter(stream.domains).values()]) / len(stream)
     if (expected := (len(stream) - 1) * (1 - np.sum(shares**2))) >= 8:
         return bool(sum(a != b for a, b in pairwise(stream.domains)) < expected / 3)

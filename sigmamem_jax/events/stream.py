@@ -48,6 +48,9 @@ class Stream:
     offsets: Int[np.ndarray, " bounds"]  # event t has the entries offsets[t]:offsets[t + 1]
     entries: Entries
     origin: Origin = field(default_factory=Origin)
+    times: list[str | float | None] = field(
+        default_factory=list
+    )  # as written; empty if none has one
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -123,7 +126,11 @@ class Stream:
         return np.take(leaders, spelling)
 
     def take(self, events: Int[np.ndarray, " taken"]) -> Self:
-        """The stream of these events, in this order, with the same pool of peers."""
+        """The stream of these events, in this order, with the same pool of peers.
+
+        Events that are reordered lose their times, which would put them back in order.
+        """
+        timed = self.times and np.all(np.diff(events) > 0)
         sizes = np.diff(self.offsets)[events]
         offsets = np.concatenate([[0], np.cumsum(sizes)])
         rows = np.arange(offsets[-1]) + np.repeat(self.offsets[events] - offsets[:-1], sizes)
@@ -133,6 +140,7 @@ class Stream:
             tasks=[self.tasks[t] for t in events],
             domains=[self.domains[t] for t in events],
             golds=[self.golds[t] for t in events],
+            times=[self.times[t] for t in events] if timed else [],
             offsets=offsets,
             entries=Entries(*(column[rows] for column in self.entries)),
         )

@@ -79,7 +79,7 @@ def without_outsized(
     ):
         return vectors
     factors = np.where(lengths > _OUTSIZED * usual, usual / np.maximum(lengths, usual), 1)
-    return np.multiply(vectors, factors[:, None], dtype=vectors.dtype)
+    return np.multiply(vectors, factors[:, None], dtype=vectors.dtype)  # type: ignore[no-any-return]
 
 
 def fit(vectors: Float[np.ndarray, "tasks width"], rank: int) -> Basis:

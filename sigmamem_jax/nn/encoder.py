@@ -1,6 +1,8 @@
 """What an encoder is, how one is found by name, and how it is recognised again."""
 
+import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -55,13 +57,16 @@ OWN_VECTORS = Identity("your own vectors", "vectors", loadable=False)
 def load_encoder(name: str | Encoder | None = None, *, max_tokens: int = MAX_TOKENS) -> Encoder:
     """`"hashed"`, or by hub name or folder a BERT sentence model or a Llama or Qwen decoder.
 
-    A model reads the first `max_tokens` of each text.
+    A model reads the first `max_tokens` of each text, or with a name such as
+    `all-MiniLM-L6-v2:256` that many.
     """
     checks.count("max_tokens", max_tokens)
     if name is None or name == "hashed":
         return HashedEncoder()
     if not isinstance(name, str):
         return name
+    if (longer := re.fullmatch(r"(.+):([1-9]\d{0,6})", name)) and not Path(name).is_dir():
+        name, max_tokens = longer[1], int(longer[2])
     # These load Flax.
     from sigmamem_jax.nn import decoder_config, middle_layer, sentence
 

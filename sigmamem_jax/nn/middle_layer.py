@@ -25,7 +25,7 @@ class MiddleLayerEncoder(PretrainedEncoder):
         files = ModelFiles(name)
         self._model = load_decoder(files)
         config = self._model.config
-        super().__init__(files, config.width, min(max_tokens, config.context), cache)
+        super().__init__(files, config.width, max_tokens, config.context, cache)
 
     def _embed(
         self, ids: Int[np.ndarray, "rows tokens"], lengths: Int[np.ndarray, " rows"]

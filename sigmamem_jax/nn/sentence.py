@@ -32,8 +32,8 @@ class SentenceEncoder(PretrainedEncoder):
         config = _config(files)
         self._pooling = _pooling(files)
         self._model = bert.from_checkpoint(config, files)
-        limit = min(max_tokens, config.max_position_embeddings)
-        super().__init__(files, config.hidden_size, limit, cache)
+        context = config.max_position_embeddings
+        super().__init__(files, config.hidden_size, max_tokens, context, cache)
 
     def _embed(
         self, ids: Int[np.ndarray, "rows tokens"], lengths: Int[np.ndarray, " rows"]

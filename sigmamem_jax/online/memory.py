@@ -15,6 +15,7 @@ from sigmamem_jax import checks
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.evaluation import models
 from sigmamem_jax.evaluation.models import HeadLike, JudgeLike, SteeringLike
+from sigmamem_jax.events import times
 from sigmamem_jax.events.readers.reading import Data, as_stream
 from sigmamem_jax.folders import Folder
 from sigmamem_jax.nn import Encoder
@@ -318,10 +319,11 @@ class SigmaMem:
     ) -> None:
         """Learn from a log at replay speed, adding any peer that is new.
 
-        `events` is a `Stream`, or anything that `read_events` takes.
+        `events` is a `Stream`, or anything that `read_events` takes. If they have times, they are
+        learned oldest first.
         """
-        stream = as_stream(events)
-        source = self._parts.embedder.of_stream(stream.tasks, vectors)
+        stream, order = times.in_order(as_stream(events))
+        source = self._parts.embedder.of_stream(stream.tasks, vectors, order)
         with self._lock:
             warm_start.learn(self._parts, stream, source, counter(progress, "replay", len(stream)))
 

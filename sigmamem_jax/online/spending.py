@@ -8,6 +8,7 @@ from sigmamem_jax.online.results import Estimates
 from sigmamem_jax.online.roster import Roster
 from sigmamem_jax.online.window import Event, Marks
 from sigmamem_jax.policies import route
+from sigmamem_jax.texts import money
 
 _BUDGETS = 10 * route.OUTLIER  # a task that costs so many budgets is probably a mistake
 
@@ -53,9 +54,10 @@ def warn_of_absurd(roster: Roster, costs: Marks, budget: float) -> None:
         peer = roster.peers[roster.slot_of[serial]]
         if cost > _BUDGETS * budget and is_absurd(cost, peer.cost, budget):
             warnings.warn(
-                f"peer {excerpt(peer.name)} is reported to have cost {cost:g}, against a budget of "
-                f"{budget:g} a task. It is charged, so routes will be the cheapest until it is "
-                "repaid. If it is a mistake, set the budget again, which clears the account.",
+                f"peer {excerpt(peer.name)} is reported to have cost {money(cost)}, against a "
+                f"budget of {money(budget)} a task. It is charged, so routes will be the cheapest "
+                "until it is repaid. If it is a mistake, set the budget again, which clears "
+                "the account.",
                 stacklevel=4,
             )
 

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from jaxtyping import ArrayLike, Float
@@ -69,12 +69,12 @@ class Embedder:
             self.identity = known or encoders.identify(self._encoder)
         return self._of_our_width(encoders.encode_tasks(self._encoder, texts))
 
-    def of_stream(self, texts: Sequence[str], vectors: ArrayLike | None) -> Vectors:
+    def of_stream(self, texts: Sequence[str], vectors: ArrayLike | None, order: Any) -> Vectors:
         """A source of a whole log's vectors. If it is going to fail, it fails now."""
         if vectors is None:
             self.encode(texts[:1])
             return lambda start, stop: self.encode(texts[start:stop])
-        own = self.accept(vectors, len(texts))
+        own = self.accept(vectors, len(texts))[order]
         return lambda start, stop: own[start:stop]
 
     def accept(self, vectors: ArrayLike, count: int) -> Float[np.ndarray, "tasks width"]:

@@ -39,6 +39,10 @@ class Default(Rule):
         """Exploring and prices both depend on every peer's state."""
         return not self.one_at_a_time and self.allowance is None
 
+    @property
+    def reads_age(self) -> bool:
+        return True
+
     def init(self, peers: int) -> State:
         ballot = self.voter.init(peers) if self.voter else None
         return State(self.forecaster.init(peers), route.init(peers), ballot)

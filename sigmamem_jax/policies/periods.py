@@ -1,6 +1,7 @@
 """Running a rule over a period of events, with every label or with its own choices' alone."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -15,20 +16,20 @@ Step = Callable[[Any, Batch], tuple[Any, Decided]]
 
 def run(rule: Rule, state: Any, period: Batch, chosen: bool) -> tuple[Any, Decided]:
     """With `chosen`, the rule sees the label and the cost of its own choice alone."""
-
-    def one_event(state: Any, event: Batch) -> tuple[Any, Decided]:
-        # XLA drops the first call's writes and the second call's choice.
-        unseen = event.seen_by(jnp.full_like(event.clock, -1))
-        name, routed = next(
-            item for item in rule.step(state, unseen)[1].items() if is_route(item[0])
-        )
-        return rule.step(state, event.seen_by(routed.peer))[0], {name: routed}
-
     if chosen or rule.one_at_a_time:
-        state, decided = over(1, one_event if chosen else rule.step, state, period)
+        state, decided = over(1, partial(one_event, rule, chosen=chosen), state, period)
     else:
         state, decided = rule.step(state, period)
     return rule.refresh(state), {name: made._replace(terms=None) for name, made in decided.items()}
+
+
+def one_event(rule: Rule, state: Any, event: Batch, chosen: bool) -> tuple[Any, Decided]:
+    if not chosen:
+        return rule.step(state, event)
+    # XLA drops the first call's writes and the second call's choice.
+    unseen = event.seen_by(jnp.full_like(event.clock, -1))
+    name, routed = next(item for item in rule.step(state, unseen)[1].items() if is_route(item[0]))
+    return rule.step(state, event.seen_by(routed.peer))[0], {name: routed}
 
 
 def over(size: int, step: Step, state: Any, events: Batch) -> tuple[Any, Decided]:

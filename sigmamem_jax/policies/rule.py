@@ -107,6 +107,11 @@ class Rule:
         """Whether `absent` is all that happens to a peer that takes no part in a period."""
         return False
 
+    @property
+    def reads_age(self) -> bool:
+        """Whether `step` takes a late label by `Batch.live`, apart from its event's own tick."""
+        return False
+
     def init(self, peers: int) -> Any:
         """The state before any event."""
         return ()

@@ -20,6 +20,6 @@ def write_report(
     if isinstance(result, Simulation):
         made = of_simulation.page(result)
     else:
-        made = of_evaluation.page(result, cost_curve)
+        made = of_evaluation.page(result, cost_curve or result.cost_curve)
     with outputs.replacing(path) as draft:
         draft.write_text(page.render(made), "utf-8", errors="backslashreplace")

@@ -12,7 +12,7 @@ from jaxtyping import Float, Real
 from matplotlib.figure import Figure
 
 from sigmamem_jax.report.page import Picture
-from sigmamem_jax.texts import shortened
+from sigmamem_jax.texts import money, shortened
 
 Series = Real[np.ndarray, " points"]
 
@@ -87,6 +87,8 @@ def costs(
         )
     if spent.min() > 0 and spent.max() > 10 * spent.min():
         axes.set_xscale("log")
+        axes.xaxis.set_minor_formatter("")
+    axes.xaxis.set_major_formatter(lambda cost, _: money(round(cost, 15)))
     axes.set(xlabel="mean cost of a task", ylabel="accuracy, %")
     axes.margins(0.1)
     _legend(figure, axes)

@@ -6,11 +6,11 @@ import numpy as np
 
 from sigmamem_jax.evaluation import CostCurve, Evaluation, metrics
 from sigmamem_jax.events.origin import counted
-from sigmamem_jax.report import charts, verdicts
+from sigmamem_jax.report import charts
 from sigmamem_jax.report.page import Answer, Cell, Grid, Page, Section
 from sigmamem_jax.report.peers import Pool
-from sigmamem_jax.rule_names import MEANINGS
-from sigmamem_jax.texts import shortened
+from sigmamem_jax.rule_names import MEANINGS, titled
+from sigmamem_jax.texts import margin, money, points
 
 _POINTS, _FEW_EVENTS = 200, 200
 _CURVES = ("majority", "paper_route", "judge", "steered_with_g", "best_fixed", "vote", "route")
@@ -18,13 +18,8 @@ _CURVES = ("majority", "paper_route", "judge", "steered_with_g", "best_fixed", "
 
 def page(result: Evaluation, curve: CostCurve | None) -> Page:
     stream, summary = result.stream, result.summary()
-    best = shortened(summary.get("best_fixed", {}).get("peer", ""), 60)
-    answers = [_answer(result, *one) for one in verdicts.comparisons(result.accuracy, best)]
+    answers = [_answer(summary, *one) for one in titled(result.verdict).items()]
     cautions = list(summary.get("notes", ()))
-    if not best:
-        cautions.insert(
-            0, "There is no best single peer: none saw half the events, or best_fixed did not run."
-        )
     if len(stream) < _FEW_EVENTS:
         cautions.append(
             "The memory starts empty, and needs some hundreds of events to show its worth."
@@ -43,22 +38,18 @@ def page(result: Evaluation, curve: CostCurve | None) -> Page:
         sections.append(Section("What was read", "", lines=lines))
     return Page(
         f"{counted(len(stream), 'event')}, {counted(len(stream.peers), 'peer')}",
-        verdicts.headline(answers, "your best single model" if best else "the simple rule"),
+        summary["headline"],
         answers,
         cautions,
         [section for section in sections if section],
+        summary.get("cost_to_match", ""),
     )
 
 
-def _answer(result: Evaluation, title: str, rule: str, other: str, rival: str) -> Answer:
-    own, theirs = result.credit(rule), result.credit(other)
-    more = ""
-    if len(own) >= _FEW_EVENTS:
-        late = (own - theirs)[len(own) // 2 :].mean()
-        more = f"In the second half, once it had learned: {verdicts.points(late)}."
-    return verdicts.answer(
-        title, metrics.difference(own, theirs), own.mean(), theirs.mean(), rival, more
-    )
+def _answer(summary: dict[str, Any], title: str, rule: str) -> Answer:
+    found, verdict = summary["comparison"][rule], summary["verdict"][rule]
+    figure = "Unknown" if verdict == "unknown" else f"{points(found['value'])} points"
+    return Answer(title.capitalize(), figure, verdict, found["reason"])
 
 
 def _learning(result: Evaluation) -> Section | None:
@@ -75,30 +66,33 @@ def _learning(result: Evaluation) -> Section | None:
     text += f"Accuracy is over the last {window:,} events."
     if "best_fixed" in totals:
         ours = [name for name in ("best_fixed", "vote", "route") if name in totals]
-        leads = {name: (totals[name] - totals["best_fixed"])[clocks] for name in ours}
-        text += " On the right is the lead so far over the best single peer."
+        best = result.records["best_fixed"]
+        theirs = np.where(best.choice >= 0, best.label, np.nan)
+        for name in ours:
+            judged = result.comparer.judged(result.records[name].label, theirs)
+            gaps = np.where(judged, result.credit(name) - theirs, 0)
+            leads[name] = np.append(0, gaps.cumsum())[clocks]
+        text += " On the right is the lead so far over best_fixed, on the events that can tell."
     return Section("Learning", text, [charts.learning(clocks, recent, leads)])
 
 
 def _rules(summary: dict[str, Any]) -> Section:
-    versus, costs, rows = summary.get("versus_best_fixed", {}), summary.get("cost", {}), []
+    versus, costs, rows = summary.get("comparison", {}), summary.get("cost", {}), []
     for name, value in summary["accuracy"].items():
         low, high = summary["interval"][name].values()
         cells = [f"{value:.1%}", f"{100 * low:.1f} to {100 * high:.1f}"]
         if versus:
-            gap = versus.get(name)
-            cells.append(
-                f"{verdicts.points(gap['value'])} ±{50 * (gap['high'] - gap['low']):.1f}"
-                if gap
-                else ""
-            )
+            cells += [margin(versus.get(name, {})), summary["verdict"].get(name, "")]
         if costs:
-            cells.append(f"{costs[name]:.3g}" if name in costs else "")
+            cells.append(money(costs[name]) if name in costs else "")
         strong = name in ("route", "vote")
         rows.append((name, [*(Cell(text, strong=strong) for text in cells), Cell(MEANINGS[name])]))
     header = ["rule", "accuracy", "95% interval"]
-    header += ["against best_fixed"] * bool(versus) + ["cost a task"] * bool(costs)
-    text = "Differences are paired by event, so they are surer than the two intervals suggest."
+    header += ["against the best peer", "verdict"] * bool(versus) + ["cost a task"] * bool(costs)
+    text = (
+        "Accuracy is over all events. Differences are paired, on the events that can tell: where "
+        "the best peer and another were graded, and the task is new."
+    )
     return Section("Every rule", text, grids=[Grid([*header, ""], rows, explained=True)])
 
 

@@ -3,17 +3,19 @@
 from dataclasses import asdict, replace
 from typing import Any
 
-from sigmamem_jax.evaluation import metrics
+from sigmamem_jax.evaluation import metrics, verdicts
 from sigmamem_jax.events.origin import counted
-from sigmamem_jax.report import charts, verdicts
+from sigmamem_jax.report import charts
 from sigmamem_jax.report.page import Answer, Cell, Grid, Page, Section
 from sigmamem_jax.report.peers import Pool
-from sigmamem_jax.rule_names import MEANINGS
+from sigmamem_jax.rule_names import MEANINGS, is_route, titled
 from sigmamem_jax.simulation import Simulation, World, sample
 from sigmamem_jax.simulation.sweeps import described
 from sigmamem_jax.simulation.world import KNOBS
+from sigmamem_jax.texts import points
 
 _SWEPT_ROWS = 1000
+_SIMPLE = {True: "beta", False: "majority"}
 
 
 def page(result: Simulation) -> Page:
@@ -21,8 +23,13 @@ def page(result: Simulation) -> Page:
     world, summary, groups = result.world, result.summary(), result.groups()
     settings, runs = groups[0]
     accuracy = summary["results"][0]["accuracy"]
-    compared = verdicts.comparisons(accuracy, "the best single peer")
-    answers = [_answer(result, runs, *one) for one in compared]
+    answers = []
+    for title, rule in titled(
+        name for name in accuracy if name in result.right_sums and name != "ideal"
+    ).items():
+        other = next((n for n in ("best_fixed", _SIMPLE[is_route(rule)]) if n in accuracy), rule)
+        if other != rule:
+            answers.append(_answer(result, runs, title, rule, other))
     cautions = ["These peers are simulated. The figures say how the rules behave in this world."]
     if len(groups) > 1:
         cautions.append(f"The answers above are for {described(settings)}. The table has them all.")
@@ -44,19 +51,21 @@ def page(result: Simulation) -> Page:
         counted(len(runs), "seed"),
     )
     rival = "the best single peer" if "best_fixed" in accuracy else "the simple rule"
-    return Page(", ".join(sizes), verdicts.headline(answers, rival), answers, cautions, sections)
+    headline = verdicts.headline({one.title.lower(): one.verdict for one in answers}, rival)
+    return Page(", ".join(sizes), headline, answers, cautions, sections)
 
 
-def _answer(
-    result: Simulation, runs: list[int], title: str, rule: str, other: str, rival: str
-) -> Answer:
+def _answer(result: Simulation, runs: list[int], title: str, rule: str, other: str) -> Answer:
     own, theirs = result.accuracy[rule][runs], result.accuracy[other][runs]
     if len(runs) > 1:
         gap, more = metrics.mean(own - theirs), "The interval is over seeds."
     else:
         gap = metrics.unpaired_difference(own[0], theirs[0], result.world.events)
         more = "The interval is for this one pool; more seeds draw other pools."
-    return verdicts.answer(title, gap, own.mean(), theirs.mean(), rival, more)
+    rival = "the best single peer" if other == "best_fixed" else other
+    found = verdicts.comparison(gap, own.mean(), theirs.mean(), rival, result.world.events)
+    figure = f"{points(gap.value)} points"
+    return Answer(title.capitalize(), figure, found.verdict, f"{found.reason} {more}")
 
 
 def _rules(summary: dict[str, Any]) -> Section:

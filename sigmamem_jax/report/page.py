@@ -15,7 +15,7 @@ class Answer(NamedTuple):
 
     title: str
     figure: str
-    verdict: str  # better, level or worse
+    verdict: str  # better, level, worse or unknown
     detail: str
 
 
@@ -74,6 +74,7 @@ class Page:
     answers: Sequence[Answer]
     cautions: Sequence[str]
     sections: Sequence[Section]
+    cost_to_match: str = ""
 
 
 def render(page: Page) -> str:

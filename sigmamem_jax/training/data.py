@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import ArrayLike, Bool, Float, Int
 
 from sigmamem_jax.errors import InputError
-from sigmamem_jax.events import Stream
+from sigmamem_jax.events import Stream, times
 from sigmamem_jax.training.settings import Settings
 
 Events = Int[np.ndarray, " events"]
@@ -30,7 +30,7 @@ def split(stream: Stream, vectors: Float[np.ndarray, "events width"], settings: 
         for task, vector in zip(stream.tasks, vectors, strict=True)
     ]
     draws = np.array([int.from_bytes(hashlib.sha256(key).digest()[:4]) for key in keys]) / 2**32
-    order = np.arange(len(stream))
+    order = np.arange(len(stream))[times.in_order(stream)[1]]
     if settings.shuffle:
         order = stream.random_order(settings.seed)
     held = draws[order] < settings.validation

@@ -79,6 +79,10 @@ def fill(layout: Layout, into: Gatherer, scale: Scale, joins: bool, notes: Notes
                     f"{table.place(number)}: the row names no task. Fill in its id or its text, "
                     "also where cells were merged."
                 )
+        if "time" in layout.event:
+            for event, time in zip(events.tolist(), batch(layout.event["time"]), strict=True):
+                if event >= 0 and not cells.is_missing(time):
+                    into.times.setdefault(event, time.strip())
         rows = np.broadcast_to(events[:, None], there.shape)[there]
         into.extend(rows, Entries(*(column[there] for column in entries)))
 
@@ -90,7 +94,7 @@ def _is_sparse(layout: Layout) -> bool:
 
 
 def _events(layout: Layout, batch: Batch) -> tuple[Sequence[Any], ...]:
-    ids, tasks, domains, answers = (batch(layout.event.get(role)) for role in EVENT_ROLES)
+    ids, tasks, domains, answers = (batch(layout.event.get(role)) for role in EVENT_ROLES[:4])
     return (
         # A column of whole numbers with a gap in it is saved as 1.0, 2.0.
         [whole[1] if (whole := _WHOLE.fullmatch(id)) else id for id in map(str.strip, ids)],

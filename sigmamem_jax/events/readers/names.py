@@ -27,6 +27,7 @@ BY_ROLE = {
         "cost": "cost total_cost cost_usd price usd",
     }.items()
 }
+TIMES = "timestamp time created_at created start_time started_at datetime date_time date ts".split()
 EITHER = ("answer", "label")
 PERHAPS_PEER = "system method variant approach engine checkpoint model_version".split()
 

@@ -9,7 +9,7 @@ from typing import Any
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.events.origin import Notes
 
-EVENT_ROLES = ("id", "task", "domain", "gold")
+EVENT_ROLES = ("id", "task", "domain", "gold", "time")
 REPLY_ROLES = ("correct", "answer", "response", "cost")
 ROLES = (*EVENT_ROLES, "peer", *REPLY_ROLES)
 

@@ -36,6 +36,7 @@ def read_events(
     metric: str | None = None,
     part: str | None = None,
     peer_from: str | None = None,
+    task_after: str | Sequence[str] = (),
     keep_responses: bool = True,
 ) -> Stream:
     """The events in these logs. `stream.origin` says what was understood, and what was left out.
@@ -44,8 +45,8 @@ def read_events(
         logs: files, folders, "-" for standard input, datasets by their hub name, or objects:
             records, a pandas or Arrow table, or a Hugging Face dataset.
         gold: a table of gold answers, with the same ids or tasks.
-        columns: from a role (id, task, domain, gold, peer, correct, answer, response or cost) to
-            its column, or to "" for none.
+        columns: from a role (id, task, domain, gold, time, peer, correct, answer, response or
+            cost) to its column, or to "" for none.
         peer_columns: those of a wide table that are peers, as names or patterns.
         ignore: columns to leave out, as names or patterns.
         scale: the worst score and the best, for labels that do not run from 0 to 1.
@@ -53,6 +54,7 @@ def read_events(
         metric: of lm-evaluation-harness or promptfoo, or Inspect's scorer.
         part: a workbook's sheet or a dataset's split; by default all.
         peer_from: "file" or "folder": what names the peer of a table that holds one.
+        task_after: the end of a preamble, or several. Only what follows it is kept of a task.
         keep_responses: only a judge reads them, and they may be most of a log.
     """
     peers, ignore = ([one] if isinstance(one, str) else list(one) for one in (peer_columns, ignore))
@@ -74,6 +76,10 @@ def read_events(
         stream = grading.without_gold_as_answers(stream, reading.notes)
         grading.compare(stream, reading.notes)
     stream = joining.without_repeats(grading.graded(stream, reading.notes), reading.notes)
+    for end in [task_after] if isinstance(task_after, str) else task_after:
+        if not (end and any(end in task for task in stream.tasks)):
+            raise InputError(f"no task holds {excerpt(end)}. Give the last words of the preamble.")
+        stream = replace(stream, tasks=[task.rpartition(end)[2].strip() for task in stream.tasks])
     for sentence in (*remarks.repeats(stream), *remarks.twins(stream)):
         reading.notes.add(sentence)
     return replace(gather.numbered(stream), origin=reading.notes.origin())

@@ -1,6 +1,7 @@
 """Which column is the id, the task, the label and so on: as the user says, or else by name."""
 
 import fnmatch
+import re
 from collections.abc import Iterable
 
 from sigmamem_jax.events.readers import names
@@ -37,6 +38,8 @@ class Roles:
         for role in ROLES:
             if role == "correct":
                 self._take_label()
+            elif role == "time":
+                self.take(role, [*filter(self._holds_times, self.named(names.TIMES))])
             elif role != "task":
                 self.take(role, self.named(names.BY_ROLE[role]))
         self._take_task()
@@ -61,6 +64,15 @@ class Roles:
         self.found[role] = candidates[0]
         del self.free[candidates[0]]
         return True
+
+    def _holds_times(self, name: str) -> bool:
+        """Small numbers under a name such as `time` are more likely how long an answer took."""
+        column = self.columns[name]
+        if 2 * column.numbers > column.filled:
+            return column.low > 1e7 or self.free[name] == "timestamp"
+        return any(
+            re.search(r"\d[-/.]\d+[-/.]\d|\d{8}T|\b20\d\d\b", cell) for cell in column.sample
+        )
 
     def _take_label(self) -> None:
         candidates = self.named(names.BY_ROLE["correct"])
