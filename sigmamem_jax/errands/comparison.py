@@ -19,6 +19,7 @@ from sigmamem_jax.errands.scheduled import Scheduled
 from sigmamem_jax.errands.worlds import Draw, World
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.evaluation import metrics
+from sigmamem_jax.kernels.precision import in_32_bits
 from sigmamem_jax.progress import Listener, counter
 from sigmamem_jax.revalidation.wages import WINDOW
 
@@ -72,6 +73,7 @@ class Comparison:
         }
 
 
+@in_32_bits
 def compare(
     world: World | str = "steady",
     *,

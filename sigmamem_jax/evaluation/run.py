@@ -18,6 +18,7 @@ from sigmamem_jax.evaluation.result import Evaluation
 from sigmamem_jax.events import Stream, remarks, times
 from sigmamem_jax.events.readers.reading import Data, as_stream
 from sigmamem_jax.events.times import Delay
+from sigmamem_jax.kernels.precision import in_32_bits
 from sigmamem_jax.nn import Encoder
 from sigmamem_jax.policies.periods import Decided
 from sigmamem_jax.progress import Listener, counter
@@ -27,6 +28,7 @@ from sigmamem_jax.texts import money
 _CURVE_POINTS = 7
 
 
+@in_32_bits
 def evaluate(
     events: Data,
     *,

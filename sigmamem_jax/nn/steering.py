@@ -22,11 +22,15 @@ class Maps(nnx.Module):
     """The gain starts at 0, so that training starts from the judge alone."""
 
     def __init__(self, rank: int, width: int, seed: int = 0) -> None:
-        self.weights = nnx.Param(1e-3 * jax.random.normal(jax.random.key(seed), (rank, width)))
-        self.gain = nnx.Param(jnp.zeros(()))
+        self.weights = nnx.Param(
+            1e-3 * jax.random.normal(jax.random.key(seed), (rank, width), jnp.float32)
+        )
+        self.gain = nnx.Param(jnp.zeros((), jnp.float32))
 
     def __call__(self, readouts: Float[ArrayLike, "peers rank"]) -> Float[Array, "peers width"]:
-        return self.gain[...] * contract("pr,rw->pw", jnp.asarray(readouts), self.weights[...])
+        return self.gain[...] * contract(
+            "pr,rw->pw", jnp.asarray(readouts, jnp.float32), self.weights[...]
+        )
 
 
 @dataclass(frozen=True, eq=False)

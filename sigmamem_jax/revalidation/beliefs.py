@@ -88,13 +88,13 @@ def observe(
     """
     atoms, before, prior = _of_item(beliefs, item)
     there, exact = atoms < len(beliefs.stale), accuracy >= 1
-    if_stale = jnp.where(stale, accuracy, 1 - accuracy)
+    if_stale = jnp.where(stale, accuracy, 1 - accuracy).astype(jnp.float32)
     posterior, chance = chains.bayes(prior, if_stale, 1 - if_stale)
     # A stale atom makes its item stale. If the impossible happens, all share the blame.
     blame = jnp.where(
         chance > 0,
         before * if_stale / jnp.maximum(chance, 1e-30),
-        stale * there / there.sum(dtype=float),
+        stale * there / there.sum(dtype=jnp.float32),
     )
     after = jnp.where(changed.any(), changed, jnp.minimum(blame, 1))
     posterior = jnp.where(exact, stale, posterior)
@@ -142,7 +142,7 @@ def _settle(
     steps = (beliefs.clock - beliefs.settled_at[atoms]).astype(jnp.float32)
     since = jnp.stack([steps, beliefs.worn[atoms]])
     there, record = atoms < len(beliefs.stale), beliefs.record
-    flipped, known = jnp.maximum(after - settled, 0), jnp.where(settled > _SURE, 1.0, 0.0)
+    flipped, known = jnp.maximum(after - settled, 0), (settled > _SURE).astype(after.dtype)
     hazard = pace * jnp.sum(beliefs.rates.pool[:, None] * since, axis=0)
     held = 1 - jnp.maximum(after, settled) + flipped * chains.share_survived(hazard)
     record = Record(

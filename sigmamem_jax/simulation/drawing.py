@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 from sigmamem_jax import checks
 from sigmamem_jax.errors import InputError
 from sigmamem_jax.folders import Folder
+from sigmamem_jax.kernels.precision import in_32_bits
 from sigmamem_jax.policies.rule import MAX_RANK
 from sigmamem_jax.simulation import devices, generate, sizing
 from sigmamem_jax.simulation.world import World
@@ -26,6 +27,7 @@ class Events(NamedTuple):
     domains: Int[Array, " events"]
 
 
+@in_32_bits
 def draw(
     world: World | Folder = "steady",
     *,

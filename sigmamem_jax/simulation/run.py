@@ -12,6 +12,7 @@ from sigmamem_jax import checks, rule_names
 from sigmamem_jax.errors import InputError
 from sigmamem_jax.evaluation import applicable, lineup
 from sigmamem_jax.folders import Folder, local
+from sigmamem_jax.kernels.precision import in_32_bits
 from sigmamem_jax.policies.rule import MAX_RANK, Rule
 from sigmamem_jax.policies.sparse import Sparse
 from sigmamem_jax.progress import Listener, counter
@@ -41,6 +42,7 @@ class _Part(NamedTuple):
     places: list[int]  # for each run of the whole simulation, the one here that stands for it
 
 
+@in_32_bits
 def simulate(
     world: World | Folder = "steady",
     *,

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from sigmamem_jax.events import Stream, from_records
+from sigmamem_jax.kernels.precision import in_32_bits
 from sigmamem_jax.simulation import generate
 from sigmamem_jax.simulation.world import World
 
@@ -14,6 +15,7 @@ PEERS = 20
 _EVENTS, _CELLS, _AT_ONCE = 4096, 1 << 28, 16  # an event is drawn for the whole pool
 
 
+@in_32_bits
 def sample(
     world: World, seed: int
 ) -> tuple[Stream, Float[np.ndarray, "events width"], Int[np.ndarray, " events"]] | None:

@@ -13,6 +13,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, UInt8
 from sigmamem_jax.events import Stream
 from sigmamem_jax.events.readers.reading import Data, as_stream
 from sigmamem_jax.folders import Folder
+from sigmamem_jax.kernels.precision import in_32_bits
 from sigmamem_jax.nn import encoder as encoders
 from sigmamem_jax.nn.encoder import Encoder, Identity
 from sigmamem_jax.nn.head import MAX_HORIZON, Head, Provenance, unit
@@ -31,6 +32,7 @@ _MAX_VALIDATION_WINDOW, _MAX_VALIDATION_WINDOWS = 2048, 16
 _FIRST_HORIZONS, _FIRST_RATES = (16, 128, 1024, MAX_HORIZON), (2, 6, 18, 54)
 
 
+@in_32_bits
 def train_head(
     events: Data,
     out: Folder,

@@ -15,7 +15,7 @@ from sigmamem_jax.evaluation import judging, models
 from sigmamem_jax.events import Stream
 from sigmamem_jax.events.readers.reading import Data, as_stream
 from sigmamem_jax.folders import Folder
-from sigmamem_jax.kernels.precision import contract
+from sigmamem_jax.kernels.precision import contract, in_32_bits
 from sigmamem_jax.nn import judge as judges
 from sigmamem_jax.nn.decoder import Decoder
 from sigmamem_jax.nn.encoder import OWN_VECTORS, Encoder
@@ -38,6 +38,7 @@ _MIDDLE_LAYERS = "sigmamem-middle-layers"
 _FREE_PACE = 0.05
 
 
+@in_32_bits
 def train_steering(
     events: Data,
     out: Folder,
