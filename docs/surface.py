@@ -117,6 +117,9 @@ def current():
         options = [p for p in command.params if p not in arguments]
         found[name] = [f"argument {i} is {p.name}" for i, p in enumerate(arguments)]
         found[name] += [flag for p in options for flag in (*p.opts, *p.secondary_opts)]
+        found[name] += [
+            f"{p.name} is by default {p.default!r}" for p in command.params if p.default
+        ]
         found[name] += [_needs(p.name for p in command.params if p.required)]
     return found
 
@@ -129,6 +132,8 @@ def _facts(path, value):
         facts.append(f"*{p.name}" if p.kind == p.VAR_POSITIONAL else f"{p.name}=")
         if p.kind == p.POSITIONAL_OR_KEYWORD:
             facts.append(f"argument {i} is {p.name}")
+        if p.default is not p.empty:
+            facts.append(f"{p.name} is by default {p.default!r}")
     variable = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
     needed = (p.name for p in parameters if p.default is p.empty and p.kind not in variable)
     return [*facts, _needs(needed)]

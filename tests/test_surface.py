@@ -1,12 +1,14 @@
 """What is released keeps working, and nothing is public by accident."""
 
 import json
+import os
 from pathlib import Path
 
 import pytest
 import surface
 
 RELEASED = json.loads(surface.RELEASED.read_text("utf-8"))
+JSON_KEYS = surface.RELEASED.with_name("released_json_keys.json")
 
 
 def test_no_public_name_argument_or_flag_has_gone():
@@ -25,14 +27,15 @@ def test_all_that_is_public_is_declared_and_in_the_reference():
         (lambda self, task, *, available=None, top=1, more=0: 0, None),
         (lambda self, task="", *, available=None, top=1: 0, None),
         (lambda self, task, *, available=None, k=1: 0, "top="),
+        (lambda self, task, *, available=None, top=2: 0, "top is by default 1"),
         (lambda self, *, task, available=None, top=1: 0, "argument 0 is task"),
         (lambda self, task, *, available, top=1: 0, "needs task"),
     ],
 )
 def test_a_break_in_a_signature_is_noticed_and_an_addition_is_none(route, lost, monkeypatch):
     monkeypatch.setattr("sigmamem_jax.SigmaMem.route", route)
-    expected = [f"sigmamem_jax.SigmaMem.route: {lost}"] if lost else []
-    assert surface.broken(RELEASED, surface.current()) == expected
+    found = surface.broken(RELEASED, surface.current())
+    assert f"sigmamem_jax.SigmaMem.route: {lost}" in found if lost else not found
 
 
 def test_a_lost_name_or_flag_is_noticed():
@@ -43,23 +46,22 @@ def test_a_lost_name_or_flag_is_noticed():
     assert surface.broken(RELEASED, now) == lost
 
 
-def test_no_json_key_has_gone(sigmamem):
-    def require(line, keys):
-        found = json.loads(sigmamem(f"{line} --json")[1])
-        assert set(keys.split()) <= set(found), line
-        return found
+def key_paths(value, path=""):
+    """Such as `results[].accuracy.beta`."""
+    if isinstance(value, dict):
+        return {path}.union(*(key_paths(inner, f"{path}.{key}") for key, inner in value.items()))
+    inner = value if isinstance(value, list) else ()
+    return {path}.union(*(key_paths(one, f"{path}[]") for one in inner))
 
-    require(
-        "evaluate log.jsonl",
-        "events peers accuracy interval by_domain best_fixed versus_best_fixed calibration_error "
-        "cost input",
-    )
-    require("convert log.jsonl --out copy.jsonl", "events peers input")
-    require("learn store log.jsonl", "learned input events peers pending encoder settings by_peer")
-    id = require("route store task", "id peer peers confidence estimates")["id"]
-    require("vote store task a=1", "id answer confidence supporters lineages estimates")
-    require(f"feedback store {id} a=1", "id new_labels")
-    require("inspect store a", "peer accuracy evidence cost lineage strengths weaknesses errs_with")
-    line = "simulate --peers 4 --events 64 --rules beta --seeds 2"
-    [result] = require(line, "events peers world seeds upsets results")["results"]
-    assert {"settings", "accuracy", "interval", "regret"} <= set(result)
+
+def test_no_json_key_has_gone(sigmamem):
+    """The commands run in order. `SIGMAMEM_RECORD=1` adds their new keys to the list."""
+    pinned, id = json.loads(JSON_KEYS.read_text("utf-8")), None
+    for line, keys in pinned.items():
+        printed = json.loads(sigmamem(f"{line.format(id=id)} --json")[1])
+        id, found = id or printed.get("id"), key_paths(printed) - {""}
+        assert set(keys.split()) <= found, line
+        pinned[line] = " ".join(sorted(found))
+    if os.environ.get("SIGMAMEM_RECORD"):
+        JSON_KEYS.write_text(json.dumps(pinned, indent=0) + "\n", "utf-8")
+    assert pinned == json.loads(JSON_KEYS.read_text("utf-8")), "record the new keys"
