@@ -17,7 +17,7 @@ EAGER, ORACLE = NAMES.index("eager"), NAMES.index("oracle")
 NEVER = 1e9
 
 
-class Ledger(NamedTuple):
+class BaselineState(NamedTuple):
     age: Float[Array, " items"]  # steps since its state was known
     uses: Float[Array, " items"]
     known: Bool[Array, " items"]  # to be stale
@@ -38,12 +38,12 @@ class Baseline(Policy):
     on_demand: ArrayLike = False  # check an item only just before it is used
     reserve: ArrayLike = True  # start a retest only if a repair could follow it
 
-    def init(self, drawn: Draw, cap: Float[Array, ""]) -> Ledger:
+    def init(self, drawn: Draw, cap: Float[Array, ""]) -> BaselineState:
         zeros, no = jnp.zeros_like(drawn.usage), jnp.zeros(len(drawn.usage), bool)
         worth = drawn.usage / jnp.maximum(drawn.drift, 1 / len(drawn.steps.need))
-        return Ledger(zeros, zeros, no, no, jnp.float32(0), worth)
+        return BaselineState(zeros, zeros, no, no, jnp.float32(0), worth)
 
-    def order(self, state: Ledger, view: View) -> Order:
+    def order(self, state: BaselineState, view: View) -> Order:
         items, overdue = jnp.arange(len(state.age)), state.age >= self.interval
         doubt = jnp.where(state.known, 1, 1 - 0.5 ** (state.age / jnp.maximum(self.interval, 1)))
         lot = view.die * ROUNDS * self.interval
@@ -69,8 +69,8 @@ class Baseline(Policy):
         )
 
     def told(
-        self, state: Ledger, order: Order, done: Bool[Array, ""], stale: Bool[Array, ""]
-    ) -> Ledger:
+        self, state: BaselineState, order: Order, done: Bool[Array, ""], stale: Bool[Array, ""]
+    ) -> BaselineState:
         its, retest = done & (jnp.arange(len(state.age)) == order.item), order.grade == RETEST
         return state._replace(
             age=jnp.where(its, 0, state.age),
@@ -79,18 +79,18 @@ class Baseline(Policy):
             waited=jnp.where(done & retest, 0, state.waited),
         )
 
-    def serves(self, state: Ledger, view: View) -> Bool[Array, ""]:
+    def serves(self, state: BaselineState, view: View) -> Bool[Array, ""]:
         trusted = ~state.known[view.need] & (state.age[view.need] < self.shelve_after)
         return jnp.where(self.kind == ORACLE, ~view.truth[view.need], trusted)
 
     def tick(
         self,
-        state: Ledger,
+        state: BaselineState,
         need: Int[Array, ""],
         reward: Float[Array, ""],
         receipt: Bool[Array, ""],
         stale: Bool[Array, ""],
-    ) -> Ledger:
+    ) -> BaselineState:
         its = jnp.arange(len(state.age)) == need
         return state._replace(
             # An item known to be stale keeps its place in the queue.

@@ -31,15 +31,15 @@ class Rules(NamedTuple):
     readout: Readout | None  # only to steer a judge
 
 
-class State(NamedTuple):
-    default: default.State
+class EngineState(NamedTuple):
+    default: default.DefaultState
     readout: Tally | None
 
 
 class Engine:
     """The ballot is held apart, so that an event with no answers need not pass it."""
 
-    def __init__(self, rules: Rules, layout: wire.Layout, state: State | None = None) -> None:
+    def __init__(self, rules: Rules, layout: wire.Layout, state: EngineState | None = None) -> None:
         self.rules, self.layout = rules, layout
         self._settings, structure = jax.tree.flatten(jax.device_put(rules))
         self._calls = _calls(structure, layout)
@@ -49,7 +49,7 @@ class Engine:
         self.idle = 0  # ticks that the ballot has missed
 
     @property
-    def state(self) -> State:
+    def state(self) -> EngineState:
         """A copy, which later calls leave alone."""
         return self._calls.state(self._settings, self._routing, self._ballot)  # type: ignore[no-any-return]
 
@@ -104,13 +104,13 @@ class Engine:
         self.idle = 0
 
 
-def template(rules: Rules, slots: int) -> State:
+def template(rules: Rules, slots: int) -> EngineState:
     """The state's shapes."""
     return _init.eval_shape(rules, slots)  # type: ignore[no-any-return, no-untyped-call]
 
 
 Held = tuple[Bundle, Any]  # all but the ballot, and the ballot or None
-Edit = Callable[[Rules, State, Any], State]
+Edit = Callable[[Rules, EngineState, Any], EngineState]
 
 
 class _Calls:
@@ -144,40 +144,40 @@ class _Calls:
             readout, _ = rules.readout.step(readout, written)
         _, decided = rules.default.step(after, read)  # XLA drops this call's writes
         costs = jnp.where(after.ledger.counts > 0, after.ledger.costs, jnp.nan)
-        return self._bundled(State(after, readout)), wire.pack(decided, costs)
+        return self._bundled(EngineState(after, readout)), wire.pack(decided, costs)
 
     def _change(
         self, settings: list[Array], held: Held, idle: Float[Array, ""], argument: Any, how: Edit
     ) -> Held:
         return self._bundled(how(*self._opened(settings, held, idle), argument))
 
-    def _bundled(self, state: State) -> Held:
+    def _bundled(self, state: EngineState) -> Held:
         memory, ledger, ballot = state.default
         return dispatch.bundle((memory, ledger, state.readout)), ballot and dispatch.bundle(ballot)
 
     def _opened(
         self, settings: list[Array], held: Held, idle: Float[Array, ""] | None
-    ) -> tuple[Rules, State]:
+    ) -> tuple[Rules, EngineState]:
         rules = jax.tree.unflatten(self._structure, settings)
         (memory, ledger, ballot), readout = template(rules, self._layout.slots)
         memory, ledger, readout = dispatch.unbundle(held[0], (memory, ledger, readout))
         ballot = held[1] and dispatch.unbundle(held[1], ballot)
         if idle is not None:
             ballot = rules.default.voter.idle(ballot, idle)
-        return rules, State(default.State(memory, ledger, ballot), readout)
+        return rules, EngineState(default.DefaultState(memory, ledger, ballot), readout)
 
 
 _calls = functools.cache(_Calls)
 
 
 @functools.partial(jax.jit, static_argnames="slots")
-def _init(rules: Rules, slots: int) -> State:
+def _init(rules: Rules, slots: int) -> EngineState:
     readout = rules.readout.init(slots) if rules.readout else None
     # The readout's decay is learned, and may be too small to divide by, so it is never lazy.
-    return State(tally.folded(rules.default.init(slots), lazy=True), readout)
+    return EngineState(tally.folded(rules.default.init(slots), lazy=True), readout)
 
 
-def _written(rule: Default, state: default.State, event: Batch) -> default.State:
+def _written(rule: Default, state: default.DefaultState, event: Batch) -> default.DefaultState:
     after, _ = rule.step(state, event)
     if event.live is None or event.live.graded is None:
         return after
@@ -187,33 +187,33 @@ def _written(rule: Default, state: default.State, event: Batch) -> default.State
     return after._replace(memory=after.memory._replace(tasks=again.memory.tasks))
 
 
-def _refreshed(rules: Rules, state: State, _: None) -> State:
+def _refreshed(rules: Rules, state: EngineState, _: None) -> EngineState:
     return state._replace(default=rules.default.refresh(tally.folded(state.default, lazy=True)))
 
 
-def _rebased(rules: Rules, state: State, change: Change) -> State:
+def _rebased(rules: Rules, state: EngineState, change: Change) -> EngineState:
     return state._replace(default=rules.default.rebase(state.default, change))
 
 
-def _repriced(rules: Rules, state: State, price: tuple[Array, Array]) -> State:
+def _repriced(rules: Rules, state: EngineState, price: tuple[Array, Array]) -> EngineState:
     return _with_ledger(state, route.repriced(state.default.ledger, *price))
 
 
-def _amended(rules: Rules, state: State, late: Any) -> State:
+def _amended(rules: Rules, state: EngineState, late: Any) -> EngineState:
     return _with_ledger(state, route.amended(state.default.ledger, *late))
 
 
-def _cleared(rules: Rules, state: State, _: None) -> State:
+def _cleared(rules: Rules, state: EngineState, _: None) -> EngineState:
     return _with_ledger(state, state.default.ledger._replace(balance=jnp.float32(0)))
 
 
-def _with_ledger(state: State, ledger: route.Ledger) -> State:
+def _with_ledger(state: EngineState, ledger: route.CostState) -> EngineState:
     return state._replace(default=state.default._replace(ledger=ledger))
 
 
-def _replayed(rules: Rules, state: State, block: Batch) -> State:
+def _replayed(rules: Rules, state: EngineState, block: Batch) -> EngineState:
     after, _ = scan.run(rules.default, tally.folded(state.default, lazy=False), block, False)
     if rules.default.allowance is None:  # a replay then has no use for costs, and passes them over
         after = after._replace(ledger=route.followed(after.ledger, block.costs))
     readout = scan.run(rules.readout, state.readout, block, False)[0] if rules.readout else None
-    return State(tally.folded(after, lazy=True), readout)
+    return EngineState(tally.folded(after, lazy=True), readout)

@@ -75,7 +75,7 @@ class Parts:
     embedder: Embedder
     timeline: Timeline
     bench: Bench | None
-    purse: priced.Purse = field(default_factory=priced.init)
+    purse: priced.LabelBudgetState = field(default_factory=priced.init)
     budget_since: int = 0  # the clock at which the account was last cleared
 
     @classmethod

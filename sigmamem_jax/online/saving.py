@@ -20,7 +20,7 @@ from sigmamem_jax.online.tasks import Embedder
 from sigmamem_jax.online.timeline import Timeline, Write
 from sigmamem_jax.online.window import Event, Marks, Window
 from sigmamem_jax.policies import priced
-from sigmamem_jax.storage import arrays
+from sigmamem_jax.storage import arrays, keys
 from sigmamem_jax.storage.arrays import Arrays
 from sigmamem_jax.storage.snapshots import Snapshot
 
@@ -129,7 +129,8 @@ def _projector(stored: Snapshot, settings: Settings, head: Any) -> Projector:
     projector = Projector.for_rules(settings.rank, head)
     projector.count, projector.due = stored.details["clock"], stored.details["next_refit"]
     if "basis.mean" in stored.arrays:
-        mean, components, variances, tasks = (stored.arrays[f"basis.{n}"] for n in Basis._fields)
+        names = keys.of_leaves(Basis(0, 0, 0, 0), "basis")  # type: ignore[arg-type]
+        mean, components, variances, tasks = (stored.arrays[name] for name in names)
         projector.fit = Basis(mean, components, variances, int(tasks))
     if "unfitted" in stored.arrays:
         projector.waiting = [stored.arrays["unfitted"]]

@@ -9,15 +9,15 @@ from jaxtyping import Array, Float, Int
 
 from sigmamem_jax.policies import route
 from sigmamem_jax.policies.directions import Change
-from sigmamem_jax.policies.forecast import Forecaster, Memory
+from sigmamem_jax.policies.forecast import Forecaster, ForecastState
 from sigmamem_jax.policies.rule import Batch, Decisions, Rule, Turns
-from sigmamem_jax.policies.vote import Ballot, Voter
+from sigmamem_jax.policies.vote import Voter, VoteState
 
 
-class State(NamedTuple):
-    memory: Memory
-    ledger: route.Ledger
-    ballot: Ballot | None
+class DefaultState(NamedTuple):
+    memory: ForecastState
+    ledger: route.CostState
+    ballot: VoteState | None
 
 
 @jax.tree_util.register_dataclass
@@ -43,33 +43,33 @@ class Default(Rule):
     def reads_age(self) -> bool:
         return True
 
-    def init(self, peers: int) -> State:
+    def init(self, peers: int) -> DefaultState:
         ballot = self.voter.init(peers) if self.voter else None
-        return State(self.forecaster.init(peers), route.init(peers), ballot)
+        return DefaultState(self.forecaster.init(peers), route.init(peers), ballot)
 
-    def step(self, state: State, batch: Batch) -> tuple[State, dict[str, Decisions]]:
+    def step(self, state: DefaultState, batch: Batch) -> tuple[DefaultState, dict[str, Decisions]]:
         memory, forecast = self.forecaster.step(state.memory, batch)
         ledger, routed = route.step(state.ledger, forecast, batch, self.allowance)
         if not (self.voter and state.ballot):
-            return State(memory, ledger, None), {"route": routed}
+            return DefaultState(memory, ledger, None), {"route": routed}
         ballot, voted = self.voter.step(state.ballot, forecast.log_odds, batch, self.lineages)
-        return State(memory, ledger, ballot), {"route": routed, "vote": voted}
+        return DefaultState(memory, ledger, ballot), {"route": routed, "vote": voted}
 
-    def refresh(self, state: State) -> State:
+    def refresh(self, state: DefaultState) -> DefaultState:
         ballot = self.voter.refresh(state.ballot) if self.voter and state.ballot else None
-        return State(self.forecaster.refresh(state.memory), state.ledger, ballot)
+        return DefaultState(self.forecaster.refresh(state.memory), state.ledger, ballot)
 
     def turns(self, change: Change) -> Turns:
         voters = (change.turn(self.voter.rank),) if self.voter else ()
         return self.forecaster.turn(change), *voters
 
-    def turned(self, state: State, turns: Turns) -> State:
+    def turned(self, state: DefaultState, turns: Turns) -> DefaultState:
         ballot = self.voter.turned(state.ballot, turns[1]) if self.voter and state.ballot else None
-        return State(self.forecaster.turned(state.memory, turns[0]), state.ledger, ballot)
+        return DefaultState(self.forecaster.turned(state.memory, turns[0]), state.ledger, ballot)
 
-    def absent(self, state: State, events: Float[Array, ""]) -> State:
+    def absent(self, state: DefaultState, events: Float[Array, ""]) -> DefaultState:
         ballot = self.voter.absent(state.ballot, events) if self.voter and state.ballot else None
-        return State(self.forecaster.absent(state.memory, events), state.ledger, ballot)
+        return DefaultState(self.forecaster.absent(state.memory, events), state.ledger, ballot)
 
     def among(self, peers: Int[Array, " columns"]) -> "Default":
         if self.lineages is None:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from sigmamem_jax.policies import mixture, posterior
-from sigmamem_jax.policies.forecast import Forecast, Forecaster, Memory
+from sigmamem_jax.policies.forecast import Forecast, Forecaster, ForecastState
 from sigmamem_jax.policies.rule import Batch
 
 
@@ -26,11 +26,11 @@ class Explorer(Forecaster):
     level_bonus: float = 0.35
     task_bonus: float = 0.15
 
-    def init(self, peers: int) -> Memory:
+    def init(self, peers: int) -> ForecastState:
         state = super().init(peers)
         return state._replace(posterior=posterior.init(state.tasks, self.ridges))
 
-    def step(self, state: Memory, batch: Batch) -> tuple[Memory, Forecast]:
+    def step(self, state: ForecastState, batch: Batch) -> tuple[ForecastState, Forecast]:
         assert state.posterior is not None
         assert len(batch.clock) == 1, "a choice must see the label before it"
         belief = posterior.read(
@@ -48,16 +48,18 @@ class Explorer(Forecaster):
         fair = belief.labels.sum(where=batch.present[0]) / _pool_size(batch)
         level_doubt = jnp.sqrt(jnp.log1p(fair / belief.labels) / belief.labels)
         bonus = self.level_bonus * level_doubt[None] + self.task_bonus * belief.task_doubt
-        state = Memory(tasks, blind, mixed, state.posterior)
+        state = ForecastState(tasks, blind, mixed, state.posterior)
         return state, Forecast(log_odds, evidence, bonus)
 
-    def refresh(self, state: Memory) -> Memory:
+    def refresh(self, state: ForecastState) -> ForecastState:
         return self._solved(super().refresh(state))
 
-    def turned(self, state: Memory, turn: Float[Array, "anchored anchored"]) -> Memory:
+    def turned(
+        self, state: ForecastState, turn: Float[Array, "anchored anchored"]
+    ) -> ForecastState:
         return self._solved(super().turned(state, turn))
 
-    def _solved(self, state: Memory) -> Memory:
+    def _solved(self, state: ForecastState) -> ForecastState:
         assert state.posterior is not None
         return state._replace(
             posterior=posterior.refresh(state.posterior, state.tasks, self.ridges)

@@ -20,7 +20,7 @@ from sigmamem_jax.policies.rule import Batch
 _RECORD_PRIOR, _TASK_PRIOR, _RECENT_PRIOR = 8.0, 2.0, 16.0
 
 
-class Memory(NamedTuple):
+class ForecastState(NamedTuple):
     tasks: tally.Tally  # conditioned on the task
     blind: tally.Tally  # of rank 1: the long record first, then the recent horizons
     mixture: Mixture
@@ -47,14 +47,14 @@ class Forecaster:
     whitening: float = 0.5
     mixture_ridge: float = 10.0
 
-    def init(self, peers: int) -> Memory:
-        return Memory(
+    def init(self, peers: int) -> ForecastState:
+        return ForecastState(
             tally.init(len(self.task_decays), peers, self.rank + 1),
             tally.init(1 + len(self.recent_decays), peers, 1),
             mixture.init(self._prior()),
         )
 
-    def step(self, state: Memory, batch: Batch) -> tuple[Memory, Forecast]:
+    def step(self, state: ForecastState, batch: Batch) -> tuple[ForecastState, Forecast]:
         tasks, similar, evidence = self._replay_tasks(state, batch)
         blind, record, recent = self._replay_blind(state, batch)
         on_task = _shift(similar.rates(record, _TASK_PRIOR), record)
@@ -62,9 +62,9 @@ class Forecaster:
         mixed, log_odds = mixture.step(
             state.mixture, signals, batch.labels, batch.present, batch.live, batch.weights
         )
-        return Memory(tasks, blind, mixed), Forecast(log_odds, evidence)
+        return ForecastState(tasks, blind, mixed), Forecast(log_odds, evidence)
 
-    def refresh(self, state: Memory) -> Memory:
+    def refresh(self, state: ForecastState) -> ForecastState:
         return state._replace(
             mixture=mixture.refresh(state.mixture, self._prior(), self.mixture_ridge)
         )
@@ -72,10 +72,12 @@ class Forecaster:
     def turn(self, change: Change) -> Float[Array, "anchored anchored"]:
         return change.of_anchored(self.rank, self.anchor, self.whitening)
 
-    def turned(self, state: Memory, turn: Float[Array, "anchored anchored"]) -> Memory:
+    def turned(
+        self, state: ForecastState, turn: Float[Array, "anchored anchored"]
+    ) -> ForecastState:
         return state._replace(tasks=tally.rebase(state.tasks, turn))
 
-    def absent(self, state: Memory, events: Float[Array, ""]) -> Memory:
+    def absent(self, state: ForecastState, events: Float[Array, ""]) -> ForecastState:
         blind_decays = self.task_decays[:1] + self.recent_decays
         return state._replace(
             tasks=tally.decayed(state.tasks, jnp.array(self.task_decays) ** events),
@@ -95,7 +97,7 @@ class Forecaster:
         return jnp.array(self.task_decays, jnp.float32)
 
     def _replay_tasks(
-        self, state: Memory, batch: Batch
+        self, state: ForecastState, batch: Batch
     ) -> tuple[tally.Tally, tally.Sums, Float[Array, "events peers"]]:
         """Also the evidence, scaled so that a fresh label on this very task would count 1."""
         directions, decays = self.directions(batch.tasks), self._decays(batch)
@@ -106,7 +108,7 @@ class Forecaster:
         return tasks, sums, sums.labels[0] / jnp.maximum(likeness_to_itself, 1e-12)
 
     def _replay_blind(
-        self, state: Memory, batch: Batch
+        self, state: ForecastState, batch: Batch
     ) -> tuple[tally.Tally, Float[Array, "events peers"], Float[Array, "recent events peers"]]:
         """Each peer's long record, and how far each recent horizon departs from it."""
         decays = jnp.append(self._decays(batch)[0], jnp.array(self.recent_decays, jnp.float32))

@@ -32,37 +32,37 @@ class LabelBudget(NamedTuple):
     horizon: ArrayLike = 0
 
 
-class Purse(NamedTuple):
+class LabelBudgetState(NamedTuple):
     balance: Float[Array, ""]  # labels allowed so far, less those bought
     total: Float[Array, ""]  # of the recent indices
     recent: Float[Array, ""]  # how many those are
     events: Int[Array, ""]
 
 
-class Verdict(NamedTuple):
+class GradingDecision(NamedTuple):
     worth: Bool[Array, ""]
     doubt: Float[Array, ""]
     chance: Float[Array, ""]  # that it had of being found worth grading
     weight: Float[Array, ""]  # for its labels
 
 
-class State(NamedTuple):
-    rule: default.State
-    purse: Purse
+class PricedState(NamedTuple):
+    rule: default.DefaultState
+    purse: LabelBudgetState
 
 
-def init() -> Purse:
-    return Purse(jnp.float32(0), jnp.float32(0), jnp.float32(0), jnp.int32(0))
+def init() -> LabelBudgetState:
+    return LabelBudgetState(jnp.float32(0), jnp.float32(0), jnp.float32(0), jnp.int32(0))
 
 
 @jax.jit
 def appraise(
-    purse: Purse,
+    purse: LabelBudgetState,
     budget: LabelBudget,
     event: Batch,
     probabilities: Float[Array, " peers"],
     evidence: Float[Array, " peers"],
-) -> tuple[Purse, Verdict]:
+) -> tuple[LabelBudgetState, GradingDecision]:
     """Of one event, whose labels it does not read. It never owes a whole label."""
     assert event.lot is not None
     doubt = _doubt(probabilities, evidence, event.present[0], event.groups[0])
@@ -77,8 +77,8 @@ def appraise(
     bid = jnp.where(balance > 1e-3, bid, 0)
     bought, chance = index.funded(bid, event.lot[0]), jnp.minimum(bid, 1)
     weight = jnp.where(bought & (allowed < 1), jnp.minimum(rate, 1) / chance, 1)
-    after = Purse(balance - bought.astype(jnp.float32), total, recent, purse.events + 1)
-    return after, Verdict(bought, doubt, chance, weight)
+    after = LabelBudgetState(balance - bought.astype(jnp.float32), total, recent, purse.events + 1)
+    return after, GradingDecision(bought, doubt, chance, weight)
 
 
 def _allowed(budget: LabelBudget, events: Float[Array, ""]) -> Float[Array, ""]:
@@ -123,10 +123,10 @@ class Priced(Rule):
     def one_at_a_time(self) -> bool:
         return True
 
-    def init(self, peers: int) -> State:
-        return State(self.rule.init(peers), init())
+    def init(self, peers: int) -> PricedState:
+        return PricedState(self.rule.init(peers), init())
 
-    def step(self, state: State, batch: Batch) -> tuple[State, dict[str, Decisions]]:
+    def step(self, state: PricedState, batch: Batch) -> tuple[PricedState, dict[str, Decisions]]:
         # XLA drops the first call's writes and the second call's choices.
         unseen = batch._replace(labels=jnp.full_like(batch.labels, jnp.nan))
         _, decided = self.rule.step(state.rule, unseen)
@@ -141,13 +141,13 @@ class Priced(Rule):
             state.rule, batch._replace(labels=labels, weights=found.weight[None])
         )
         marked = {name: made._replace(graded=found.worth[None]) for name, made in decided.items()}
-        return State(after, purse), marked
+        return PricedState(after, purse), marked
 
-    def refresh(self, state: State) -> State:
+    def refresh(self, state: PricedState) -> PricedState:
         return state._replace(rule=self.rule.refresh(state.rule))
 
     def turns(self, change: Change) -> Turns:
         return self.rule.turns(change)
 
-    def turned(self, state: State, turns: Turns) -> State:
+    def turned(self, state: PricedState, turns: Turns) -> PricedState:
         return state._replace(rule=self.rule.turned(state.rule, turns))

@@ -40,26 +40,26 @@ class GiveUp(NamedTuple):
 Allowance = Budget | GiveUp
 
 
-class Ledger(NamedTuple):
+class CostState(NamedTuple):
     costs: Float[Array, " peers"]  # expected; 0 until one is seen, so a new peer gets tried
     counts: Float[Array, " peers"]
     balance: Float[Array, ""]
 
 
-def init(peers: int) -> Ledger:
-    return Ledger(jnp.zeros(peers, jnp.float32), jnp.zeros(peers, jnp.float32), jnp.float32(0))
+def init(peers: int) -> CostState:
+    return CostState(jnp.zeros(peers, jnp.float32), jnp.zeros(peers, jnp.float32), jnp.float32(0))
 
 
 def step(
-    ledger: Ledger, forecast: Forecast, batch: Batch, allowance: Allowance | None
-) -> tuple[Ledger, Decisions]:
+    ledger: CostState, forecast: Forecast, batch: Batch, allowance: Allowance | None
+) -> tuple[CostState, Decisions]:
     if allowance is None:
         free = jnp.zeros_like(ledger.costs)
         decisions = _choose(forecast, batch, charges=free, restraint=free)
         # A live memory shows its costs, so it follows them though it has no use for them.
         return ledger if batch.live is None else _follow(ledger, batch.costs[0]), decisions
 
-    def one(ledger: Ledger, event: tuple[Forecast, Batch]) -> tuple[Ledger, Decisions]:
+    def one(ledger: CostState, event: tuple[Forecast, Batch]) -> tuple[CostState, Decisions]:
         forecast, batch = jax.tree.map(lambda x: x[None], event)
         decisions = _choose(forecast, batch, *_charges(ledger, batch, allowance))
         ledger = _settle(ledger, decisions, batch, allowance)
@@ -68,17 +68,17 @@ def step(
     return jax.lax.scan(one, ledger, (forecast, batch))
 
 
-def followed(ledger: Ledger, costs: Float[Array, "events peers"]) -> Ledger:
+def followed(ledger: CostState, costs: Float[Array, "events peers"]) -> CostState:
     """With these costs seen, and nothing spent."""
     return jax.lax.scan(lambda ledger, row: (_follow(ledger, row), None), ledger, costs)[0]
 
 
 def amended(
-    ledger: Ledger,
+    ledger: CostState,
     costs: Float[Array, " peers"],
     stand_ins: Float[Array, " peers"],
     owed: Float[Array, ""],
-) -> Ledger:
+) -> CostState:
     """With costs that came late, and without the listed ones that stood in. NaN is neither."""
     costs, withdrawn = _without_outliers(ledger, costs), ~jnp.isnan(stand_ins) & (ledger.counts > 0)
     counts = ledger.counts - jnp.where(withdrawn, 1.0, 0.0)
@@ -86,14 +86,14 @@ def amended(
         counts, 1
     )
     means = jnp.where(counts > 0, jnp.maximum(means, 0), 0)
-    return _follow(Ledger(means, counts, ledger.balance - owed), costs)
+    return _follow(CostState(means, counts, ledger.balance - owed), costs)
 
 
-def repriced(ledger: Ledger, peer: Int[Array, ""], cost: Float[Array, ""]) -> Ledger:
+def repriced(ledger: CostState, peer: Int[Array, ""], cost: Float[Array, ""]) -> CostState:
     """As if this were its only cost so far, or with NaN none. One never asked is still tried."""
     seen = jnp.where(jnp.isnan(cost), 0, jnp.minimum(ledger.counts[peer], 1))
     costs = ledger.costs.at[peer].set(seen * jnp.nan_to_num(cost))
-    return Ledger(costs, ledger.counts.at[peer].set(seen), ledger.balance)
+    return CostState(costs, ledger.counts.at[peer].set(seen), ledger.balance)
 
 
 def unpriced_cost(dearest: Any, budget: Any) -> Any:
@@ -125,7 +125,7 @@ def _choose(
 
 
 def _charges(
-    ledger: Ledger, event: Batch, allowance: Allowance
+    ledger: CostState, event: Batch, allowance: Allowance
 ) -> tuple[Float[Array, " peers"], Float[Array, " peers"]]:
     """Price × expected cost, and the log of how much less often each peer is tried blindly."""
     present = event.present[0]
@@ -140,26 +140,28 @@ def _charges(
     return relative * jnp.exp(1 - jnp.maximum(saved, -20)), jnp.log(jnp.maximum(excess, 1))
 
 
-def _balance_unit(ledger: Ledger, allowance: Allowance) -> Float[Array, ""]:
+def _balance_unit(ledger: CostState, allowance: Allowance) -> Float[Array, ""]:
     """Spending of mean m, in lumps of up to L, swings by about √(mL) an event."""
     lump = ledger.costs.max() if isinstance(allowance, Budget) else 0.25
     return _PACE * jnp.maximum(jnp.sqrt(allowance.amount) * jnp.sqrt(lump), 1e-30)
 
 
-def _without_outliers(ledger: Ledger, costs: Float[Array, " peers"]) -> Float[Array, " peers"]:
+def _without_outliers(ledger: CostState, costs: Float[Array, " peers"]) -> Float[Array, " peers"]:
     """An outlier counts as twice the expected cost, so that a real jump in price is followed."""
     known = (ledger.counts > 0) & (ledger.costs > 0)
     return jnp.where(known & (costs > OUTLIER * ledger.costs), 2 * ledger.costs, costs)
 
 
-def _follow(ledger: Ledger, costs: Float[Array, " peers"]) -> Ledger:
+def _follow(ledger: CostState, costs: Float[Array, " peers"]) -> CostState:
     seen, costs = ~jnp.isnan(costs), _without_outliers(ledger, costs)
     counts = jnp.minimum(ledger.counts + jnp.where(seen, 1.0, 0.0), _COST_MEMORY)
     steps = jnp.where(seen, costs - ledger.costs, 0) / jnp.maximum(counts, 1)
-    return Ledger(ledger.costs + steps, counts, ledger.balance)
+    return CostState(ledger.costs + steps, counts, ledger.balance)
 
 
-def _settle(ledger: Ledger, decisions: Decisions, event: Batch, allowance: Allowance) -> Ledger:
+def _settle(
+    ledger: CostState, decisions: Decisions, event: Batch, allowance: Allowance
+) -> CostState:
     chosen = jnp.arange(len(ledger.costs)) == decisions.peer[0]
     asked = chosen if event.live is None else event.live.asked[0]
     # A peer that has been asked and has never given a cost must not go on looking free.

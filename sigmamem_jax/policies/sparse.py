@@ -27,14 +27,14 @@ def pays(peers: int, present: float) -> bool:
     return _OVERHEAD * PERIOD * present <= peers
 
 
-class Resting(NamedTuple):
+class IdleRows(NamedTuple):
     rows: Rows
     clocks: Int[Array, " peers"]  # when each row was put back
     bases: Int[Array, " peers"]  # and how many refits there had been
 
 
-class State(NamedTuple):
-    resting: Resting
+class SparseState(NamedTuple):
+    resting: IdleRows
     pool: Any  # the rule's state for one peer: what all share, and the pool's summed records
     clock: Int[Array, ""]
     refits: Int[Array, ""]
@@ -57,13 +57,13 @@ class Sparse(Rule):
     def periodic(self) -> bool:
         return True
 
-    def init(self, peers: int) -> State:
+    def init(self, peers: int) -> SparseState:
         one, zero = self.rule.init(1), jnp.int32(0)
         rows = [jnp.broadcast_to(row, (peers, *row.shape)) for row in self._columns.own(one)]
-        resting = Resting(rows, jnp.zeros(peers, jnp.int32), jnp.zeros(peers, jnp.int32))
-        return State(resting, one, zero, zero, self._no_turns() if self.max_refits else ())
+        resting = IdleRows(rows, jnp.zeros(peers, jnp.int32), jnp.zeros(peers, jnp.int32))
+        return SparseState(resting, one, zero, zero, self._no_turns() if self.max_refits else ())
 
-    def step(self, state: State, batch: Batch) -> tuple[State, dict[str, Decisions]]:
+    def step(self, state: SparseState, batch: Batch) -> tuple[SparseState, dict[str, Decisions]]:
         assert batch.members is not None and len(batch.clock) == PERIOD
         nobody = len(state.resting.clocks)
         members = jnp.where(batch.present, batch.members, nobody)
@@ -83,20 +83,20 @@ class Sparse(Rule):
         resting = jax.tree.map(
             lambda old, new: old.at[places].set(new, mode="drop", indices_are_sorted=True),
             state.resting,
-            Resting(rows, jnp.full_like(peers, clock), jnp.full_like(peers, state.refits)),
+            IdleRows(rows, jnp.full_like(peers, clock), jnp.full_like(peers, state.refits)),
         )
         pool = tally.with_total(self._columns.with_own(small, [row[-1] for row in rows]), small)
         decided = {name: _in_slots(made, columns) for name, made in decided.items()}
-        return State(resting, pool, clock, state.refits, state.turns), decided
+        return SparseState(resting, pool, clock, state.refits, state.turns), decided
 
-    def rebase(self, state: State, change: Change) -> State:
+    def rebase(self, state: SparseState, change: Change) -> SparseState:
         turns = self.rule.turns(change)
         since = (
             contract("ab,ebc->eac", turn, old).at[state.refits + 1].set(jnp.eye(len(turn)))
             for turn, old in zip(turns, state.turns, strict=True)
         )
         pool = self.rule.turned(state.pool, turns)
-        return State(state.resting, pool, state.clock, state.refits + 1, tuple(since))
+        return SparseState(state.resting, pool, state.clock, state.refits + 1, tuple(since))
 
     @property
     def _columns(self) -> Columns:
@@ -107,10 +107,10 @@ class Sparse(Rule):
         turns = jax.eval_shape(self.rule.turns, Change(jnp.diag(vector), vector, vector, vector))
         return tuple(jnp.tile(jnp.eye(len(turn)), (self.max_refits + 1, 1, 1)) for turn in turns)
 
-    def _fetch(self, state: State, peers: Int[Array, " columns"]) -> Rows:
+    def _fetch(self, state: SparseState, peers: Int[Array, " columns"]) -> Rows:
         columns, nobody = self._columns, len(state.resting.clocks)
 
-        def caught_up(peer: Int[Array, ""], resting: Resting) -> list[Array]:
+        def caught_up(peer: Int[Array, ""], resting: IdleRows) -> list[Array]:
             away = (state.clock - resting.clocks).astype(jnp.float32)
             one = self.rule.absent(columns.with_own(state.pool, resting.rows), away)
             if state.turns:

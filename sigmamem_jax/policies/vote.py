@@ -38,7 +38,7 @@ class Adagrad(NamedTuple):
     squares: Float[Array, " rows"]  # one a row, so that a change of basis leaves it valid
 
 
-class Ballot(NamedTuple):
+class VoteState(NamedTuple):
     errors: tally.Tally  # of rank 1: how alone each peer was when it was wrong
     shared: Float[Array, " features"]
     shared_gradient: Float[Array, " features"]
@@ -58,9 +58,9 @@ class Voter:
     kind_rate: float = 0.3
     discount: bool = True
 
-    def init(self, peers: int) -> Ballot:
+    def init(self, peers: int) -> VoteState:
         shared = jnp.array(_FIRST_SHARED, jnp.float32)
-        return Ballot(
+        return VoteState(
             tally.init(1, peers, 1),
             shared,
             jnp.zeros_like(shared),
@@ -72,11 +72,11 @@ class Voter:
 
     def step(
         self,
-        state: Ballot,
+        state: VoteState,
         log_odds: Float[Array, "events peers"],
         batch: Batch,
         lineages: Int[Array, " peers"] | None,
-    ) -> tuple[Ballot, Decisions]:
+    ) -> tuple[VoteState, Decisions]:
         """Gradients are gathered, and take effect at `refresh`."""
         votes = _votes(batch.groups >= 0, lineages)
         errors, originality = _originality(state.errors, votes, batch)
@@ -105,17 +105,17 @@ class Voter:
         )
         gradient = state.shared_gradient + by_event.sum(axis=1)
         squares = state.shared_squares + contract("ft,gt->fg", by_event, by_event)
-        state = Ballot(errors, state.shared, gradient, squares, peers, by_kind, calibration)
+        state = VoteState(errors, state.shared, gradient, squares, peers, by_kind, calibration)
         return state, Decisions(winner, confidence)
 
-    def idle(self, state: Ballot, events: Float[Array, ""]) -> Ballot:
+    def idle(self, state: VoteState, events: Float[Array, ""]) -> VoteState:
         """The ballot after so many events with no answers, at which it need not step."""
         return state._replace(errors=tally.decayed(state.errors, (_SLOW_DECAY**events)[None]))
 
-    def refresh(self, state: Ballot) -> Ballot:
+    def refresh(self, state: VoteState) -> VoteState:
         """An online Newton step for the shared weights, and an AdaGrad step for the rest."""
         ridge = self.shared_ridge * jnp.eye(len(state.shared), dtype=state.shared.dtype)
-        return Ballot(
+        return VoteState(
             state.errors,
             state.shared + jnp.linalg.solve(state.shared_squares + ridge, state.shared_gradient),
             jnp.zeros_like(state.shared),
@@ -125,13 +125,13 @@ class Voter:
             mixture.refresh(state.calibration, jnp.array(_FIRST_CALIBRATION), _CALIBRATION_RIDGE),
         )
 
-    def absent(self, state: Ballot, events: Float[Array, ""]) -> Ballot:
+    def absent(self, state: VoteState, events: Float[Array, ""]) -> VoteState:
         """After whole periods, and their calls of `refresh`, without its peers."""
         fade = _SLOW_DECAY**events
         peers = state.peers._replace(squares=fade * state.peers.squares)
         return state._replace(errors=tally.decayed(state.errors, fade[None]), peers=peers)
 
-    def turned(self, state: Ballot, turn: Float[Array, "rank rank"]) -> Ballot:
+    def turned(self, state: VoteState, turn: Float[Array, "rank rank"]) -> VoteState:
         weights = state.peers.weights
         slopes = contract("ab,pb->pa", turn, weights[:, 1:])
         return state._replace(peers=state.peers._replace(weights=weights.at[:, 1:].set(slopes)))

@@ -12,7 +12,7 @@ import orbax.checkpoint as ocp
 
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.simulation.program import Carry
-from sigmamem_jax.storage import arrays, formats, snapshots
+from sigmamem_jax.storage import arrays, formats, keys, snapshots
 
 
 class Checkpoints:
@@ -98,5 +98,4 @@ class Checkpoints:
 
 
 def _named(carry: Carry) -> dict[str, Any]:
-    leaves = jax.tree.leaves_with_path(carry)
-    return {jax.tree_util.keystr(path, simple=True, separator="-"): leaf for path, leaf in leaves}
+    return dict(zip(keys.of_leaves(carry, separator="-"), jax.tree.leaves(carry), strict=True))

@@ -7,7 +7,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from sigmamem_jax.progress import Advance
-from sigmamem_jax.simulation.program import Program, Runs, Sums
+from sigmamem_jax.simulation.program import Program, Runs, Totals
 
 if TYPE_CHECKING:
     from sigmamem_jax.simulation.checkpoints import Checkpoints
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def run(
     program: Program, runs: Runs, store: "Checkpoints | None", every: int, advance: Advance
-) -> Sums:
+) -> Totals:
     """From the checkpoint, if there is one, to the world's end. The sums are on the host."""
     events = program.plan.world.events
     clock = store.clock if store else 0

@@ -30,7 +30,7 @@ class Runs(NamedTuple):
     rules: list[Rule]
 
 
-class Sums(NamedTuple):
+class Totals(NamedTuple):
     right: dict[str, Float[Array, " points"]]
     regret: dict[str, Float[Array, " points"]]  # of routes: the top chance, less the chosen one's
     by_peer: Int[Array, " peers"]  # right answers
@@ -38,7 +38,7 @@ class Sums(NamedTuple):
 
 class Carry(NamedTuple):
     states: list[Any]
-    sums: Sums
+    sums: Totals
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Program:
 
     def _start(self, run: Runs) -> tuple[Pool, Carry]:
         zeros = jnp.zeros(-(-self.plan.world.events // self.spacing), jnp.float32)
-        sums = Sums(
+        sums = Totals(
             dict.fromkeys((*self.names, "ideal"), zeros),
             dict.fromkeys(filter(is_route, self.names), zeros),
             jnp.zeros(self.plan.padded, jnp.int32),
@@ -95,7 +95,7 @@ class Program:
             return periods.over(PERIOD, partial(periods.run, rule, chosen=chosen), state, batch)
         return rule.step(state, batch)  # one long chunk passes over the state once
 
-    def _counted(self, sums: Sums, decided: Decided, batch: Batch, truth: Truth) -> Sums:
+    def _counted(self, sums: Totals, decided: Decided, batch: Batch, truth: Truth) -> Totals:
         if missing := [name for name in self.names if name not in decided]:
             raise InputError(
                 f"no rule made a decision named {missing[0]!r}. Use the names that each rule's "
@@ -114,7 +114,7 @@ class Program:
             (sums.right, sums.regret),
             (earned | {"ideal": top}, lost),
         )
-        return Sums(counted[0], counted[1], by_peer)
+        return Totals(counted[0], counted[1], by_peer)
 
     def _placed(self, rules: list[Rule], carry: Carry) -> Carry:
         states = []

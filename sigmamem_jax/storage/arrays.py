@@ -89,19 +89,22 @@ def _merged(path: Path) -> Iterator[Path]:
 
 
 def flatten(tree: Any, prefix: str) -> Arrays:
-    """A copy of each leaf of a pytree, named by its path, as in `prefix.field.0`."""
+    """A copy of each leaf of a pytree, under its stored key."""
     import jax
 
-    leaves = jax.tree.leaves_with_path(tree)
-    return {_name(prefix, path): np.array(leaf) for path, leaf in leaves}
+    from sigmamem_jax.storage import keys
+
+    leaves = map(np.array, jax.tree.leaves(tree))
+    return dict(zip(keys.of_leaves(tree, prefix), leaves, strict=True))
 
 
 def restore(template: Tree, arrays: Mapping[str, Shaped[np.ndarray, "..."]], prefix: str) -> Tree:
     """The inverse of `flatten`, for a template whose leaves have the right shapes."""
     import jax
 
-    def leaf(path: Any, expected: Any) -> Any:
-        name = _name(prefix, path)
+    from sigmamem_jax.storage import keys
+
+    def leaf(name: str, expected: Any) -> Any:
         if name not in arrays or arrays[name].shape != expected.shape:
             raise InputError(
                 f"the saved array {name} is missing, or not of shape {expected.shape}. "
@@ -109,10 +112,5 @@ def restore(template: Tree, arrays: Mapping[str, Shaped[np.ndarray, "..."]], pre
             )
         return np.asarray(arrays[name], expected.dtype)
 
-    return jax.tree.map_with_path(leaf, template)  # type: ignore[no-any-return]
-
-
-def _name(prefix: str, path: Any) -> str:
-    import jax
-
-    return f"{prefix}.{jax.tree_util.keystr(path, simple=True, separator='.')}".rstrip(".")
+    leaves, structure = jax.tree.flatten(template)
+    return jax.tree.unflatten(structure, map(leaf, keys.of_leaves(template, prefix), leaves))  # type: ignore[no-any-return]

@@ -39,7 +39,7 @@ class Run(Generic[Model]):
         return steps | _losses(self.history) | {"resumed_from": self.resumed_from}
 
 
-class State(NamedTuple):
+class TrainState(NamedTuple):
     params: Params
     optimiser: optax.OptState
     best: Params
@@ -56,7 +56,7 @@ def fit(
     """Train, or resume. `finish` gets the best model and its losses, to wrap and save it."""
     objective = Objective(problem, settings.batch)
     params = params_of(problem.model)
-    state, history = folder.resume(State(params, _optimiser(settings).init(params), params))
+    state, history = folder.resume(TrainState(params, _optimiser(settings).init(params), params))
     state, resumed_from = objective.replicate(state), max(len(history) - 1, 0)
     tell(progress, Progress(stage, resumed_from, settings.steps))
 
@@ -83,8 +83,8 @@ def fit(
 
 
 def _step(
-    objective: Objective, problem: Problem, state: State, step: int, settings: Settings
-) -> tuple[State, Metrics]:
+    objective: Objective, problem: Problem, state: TrainState, step: int, settings: Settings
+) -> tuple[TrainState, Metrics]:
     """Step 0 only validates the start."""
     metrics: Metrics = {"step": step}
     if step:
@@ -97,12 +97,14 @@ def _step(
 
 
 @partial(jax.jit, static_argnames="settings")
-def _update(state: State, gradient: Params, settings: Settings) -> tuple[State, Float[Array, ""]]:
+def _update(
+    state: TrainState, gradient: Params, settings: Settings
+) -> tuple[TrainState, Float[Array, ""]]:
     updates, optimiser = _optimiser(settings).update(gradient, state.optimiser, state.params)
     params = optax.apply_updates(state.params, updates)
     # Weights that have overflowed must stop the run now, before a checkpoint can hold them.
     norm = optax.tree.norm(gradient) + 0 * optax.tree.norm(params)
-    return State(params, optimiser, state.best), norm
+    return TrainState(params, optimiser, state.best), norm
 
 
 def _optimiser(settings: Settings) -> optax.GradientTransformation:

@@ -1,0 +1,53 @@
+"""The names under which arrays are stored. They are frozen, so a field can be renamed freely."""
+
+from typing import Any
+
+import jax
+
+# For each of our stored classes, the stored name of each field in order. Only ever add to a line.
+_FIELDS = {
+    # A memory, and the rules in a simulation
+    "EngineState": "default readout",
+    "DefaultState": "memory ledger ballot",
+    "ForecastState": "tasks blind mixture posterior",
+    "Tally": "packed scale",
+    "Mixture": "weights curvature moment",
+    "Posterior": "slopes covariance pool_level slope_ridge",
+    "CostState": "costs counts balance",
+    "VoteState": "errors shared shared_gradient shared_squares peers kinds calibration",
+    "Adagrad": "weights gradient squares",
+    "LabelBudgetState": "balance total recent events",
+    "Basis": "mean components variances tasks",
+    "Competence": "packed",
+    "Relations": "matrix",
+    # A simulation
+    "Carry": "states sums",
+    "Totals": "right regret by_peer",
+    "SparseState": "resting pool clock refits turns",
+    "IdleRows": "rows clocks bases",
+    # A briefing
+    "State": "beliefs traffic budget diagnosed guess",
+    "Beliefs": "links stale residual settled settled_at worn clock record rates",
+    "Record": "flips exposure returns stale_steps",
+    "Rates": "pool pace back",
+    "Traffic": "steps uses receipts atom_uses",
+    "Budget": "cap spent place reward pressure",
+    "Terms": "loss gain retest repair proxy proxy_accuracy",
+    # Training
+    "TrainState": "params optimiser best",
+}
+
+
+def of_leaves(tree: Any, prefix: str = "", separator: str = ".") -> list[str]:
+    """The key of each leaf, such as `prefix.field.0`. Other people's classes go by their fields."""
+    children, _ = jax.tree.flatten_with_path(tree, is_leaf=lambda node: node is not tree)
+    if children and not children[0][0]:
+        return [prefix]
+    names = [jax.tree_util.keystr(path, simple=True) for path, _ in children]
+    if hasattr(tree, "_fields") and type(tree).__module__.startswith("sigmamem_jax."):
+        names = _FIELDS[type(tree).__name__].split()
+    return [
+        key
+        for name, (_, child) in zip(names, children, strict=True)
+        for key in of_leaves(child, f"{prefix}{separator}{name}" if prefix else name, separator)
+    ]
