@@ -6,7 +6,7 @@ import torch
 import transformers
 
 from sigmamem_jax import events
-from sigmamem_jax.nn.sentence import SentenceEncoder
+from sigmamem_jax.nn.encoders.sentence import SentenceEncoder
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 

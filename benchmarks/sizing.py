@@ -2,16 +2,16 @@
 
 import measure
 
-from sigmamem_jax.evaluation import lineup
 from sigmamem_jax.kernels import packing
-from sigmamem_jax.policies.columns import Columns
+from sigmamem_jax.policies import registry
+from sigmamem_jax.policies.peer_axes import PeerAxes
 from sigmamem_jax.policies.rule import PERIOD
 from sigmamem_jax.simulation import World, generate, sizing
 
 
 def row(name, peers, rank):
-    [rule] = lineup.rules([name], chosen=False, rank=rank)
-    state = Columns(rule.init).bytes_a_peer * peers
+    [rule] = registry.rules([name], chosen=False, rank=rank)
+    state = PeerAxes(rule.init).bytes_a_peer * peers
     plan = generate.Plan.of([World(peers=peers)], peers, rank)
     block = sizing.block_size(plan, 1)
     if name == "route":

@@ -13,10 +13,10 @@ import torch
 import transformers
 
 from sigmamem_jax import events
-from sigmamem_jax.nn.encoder import OWN_VECTORS
+from sigmamem_jax.nn.encoders.loading import OWN_VECTORS
 from sigmamem_jax.nn.head import GeneralHead, unit
-from sigmamem_jax.nn.judge import Judge
-from sigmamem_jax.nn.prompts import Candidate
+from sigmamem_jax.nn.judge.prompts import Candidate
+from sigmamem_jax.nn.judge.scoring import Judge
 from sigmamem_jax.policies import readout, tally
 from sigmamem_jax.training.head import Regularisation, Window, window_loss
 from sigmamem_jax.training.losses import choice_loss

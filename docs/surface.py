@@ -51,9 +51,9 @@ INTERNAL = {
     "Judge": "utilities middle",
     "Competence": "packed",
     "State": "beliefs traffic budget diagnosed guess",
-    "Rule": "one_at_a_time periodic may_be_sparse reads_age refresh rebase turns turned absent "
-    "among",
-    "Batch": "costs kinds live members lot weights seen_by",
+    "Rule": "one_at_a_time periodic may_be_sparse reads_age refresh rebase basis_maps "
+    "apply_basis_maps decay_idle subset",
+    "Batch": "costs kinds live members grading_draw weights seen_by",
     "Decisions": "confidence propensity probabilities evidence terms graded",
     "Tasks": "variances",
 }

@@ -6,14 +6,13 @@ import numpy as np
 import publish
 
 from sigmamem_jax.evaluation import scoring
-from sigmamem_jax.evaluation.blocks import Blocks, Span
-from sigmamem_jax.evaluation.replay import replay
 from sigmamem_jax.nn import basis
-from sigmamem_jax.policies.default import Default
-from sigmamem_jax.policies.explorer import Explorer
-from sigmamem_jax.policies.forecast import Forecaster
-from sigmamem_jax.policies.posterior import RIDGES
-from sigmamem_jax.policies.vote import Voter
+from sigmamem_jax.policies.default.exploring import RIDGES, Explorer
+from sigmamem_jax.policies.default.forecast import Forecaster
+from sigmamem_jax.policies.default.routing import Default
+from sigmamem_jax.policies.default.voting import Voter
+from sigmamem_jax.runtime.blocks import Blocks, Span
+from sigmamem_jax.runtime.replay import replay
 
 ROUTES = {
     "route": Forecaster(),

@@ -7,16 +7,16 @@ from pathlib import Path
 import numpy as np
 import publish
 
+from sigmamem_jax._base import statistics
 from sigmamem_jax.errands import World, compare
-from sigmamem_jax.errands.comparison import ABLATIONS, BUDGETS, RULES
-from sigmamem_jax.errands.worlds import SCHEDULES
-from sigmamem_jax.evaluation import metrics
+from sigmamem_jax.revalidation.simulated.comparison import ABLATIONS, BUDGETS, RULES
+from sigmamem_jax.revalidation.simulated.worlds import SCHEDULES
 
 RIVALS = [name for name in RULES if name not in ("errand", "oracle")]
 
 
 def cell(runs, scale=100, sign=""):
-    value, low, high = metrics.mean(np.float64(runs))
+    value, low, high = statistics.mean(np.float64(runs))
     return f"{scale * value:{sign}.1f} ±{scale * (high - low) / 2:.1f}"
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import publish
 import streams
 
-from sigmamem_jax.evaluation import metrics
+from sigmamem_jax._base import statistics
 
 STREAMS = {"llmrouter": ["route"], "mmlu_pro": ["route", "vote"], "zeroeval": ["route", "vote"]}
 SHARES = (0.02, 0.05, 0.1)
@@ -36,7 +36,7 @@ def main():
                 random, *others = (
                     100 * np.array([s["accuracy"][rule] for s in way]) for way in found.values()
                 )
-                gaps = [metrics.mean(other - random) for other in others]
+                gaps = [statistics.mean(other - random) for other in others]
                 cells = [f"{gap.value:+.1f} ±{gap.high - gap.value:.1f}" for gap in gaps]
                 rows.append([f"{name}, {rule}", f"{share:.0%}", f"{random.mean():.1f}", *cells])
                 means = [

@@ -13,7 +13,7 @@ import publish
 
 from sigmamem_jax import events
 from sigmamem_jax.evaluation import evaluate
-from sigmamem_jax.nn.judge import Judge
+from sigmamem_jax.nn.judge.scoring import Judge
 from sigmamem_jax.training import SteeringSettings, train_steering
 
 JUDGE = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from sigmamem_jax import events
-from sigmamem_jax.evaluation import evaluate, inputs
+from sigmamem_jax.evaluation import evaluate
 from sigmamem_jax.nn import load_encoder
+from sigmamem_jax.runtime.blocks import stream_blocks
 
 MINILM = "all-MiniLM-L6-v2"
 
@@ -32,7 +33,7 @@ class Case:
         return {name: result.credit(name) for name in result.records}
 
     def blocks(self, **settings):
-        return inputs.blocks(self.stream, vectors=self.vectors, **settings)
+        return stream_blocks(self.stream, vectors=self.vectors, **settings)
 
     def in_file_order(self, values):
         return values[np.argsort(self.source)]

@@ -7,14 +7,14 @@ import jax
 import numpy as np
 
 from sigmamem_jax import competence, relations
-from sigmamem_jax.kernels import agreement, schedule, spectral
+from sigmamem_jax.kernels import agreement, dispatch, spectral
 
 SHAPES = [(65, 3, 16), (300, 29, 16), (130, 7, 64)]  # events, peers, rank
 DECAYS = [0, 0.01, 0.877, 0.999, 1]
 
 
 def replay_checks():
-    for form, shape in itertools.product(schedule.FORMS, SHAPES):
+    for form, shape in itertools.product(dispatch.FORMS, SHAPES):
         found = [agreement.errors(agreement.Case(*shape, decay), form) for decay in DECAYS]
         worst = np.max([list(errors.values()) for errors in found])
         yield "{}: {} events, {} peers, rank {}".format(form, *shape), worst

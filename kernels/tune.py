@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from sigmamem_jax import competence
-from sigmamem_jax.kernels import schedule
+from sigmamem_jax.kernels import dispatch
 
 SIZES = [2**power for power in range(4, 12)]
 MOST_UNPACKED_PEERS = 64
@@ -36,8 +36,8 @@ def tune(events, peers, rank, rounds):
     directions /= np.linalg.norm(directions, axis=1, keepdims=True)
     outcomes = np.sign(rng.standard_normal((events, peers), np.float32))
     inputs = competence.init(peers, rank), *jax.device_put((directions, outcomes))
-    form = schedule.choose_form(events, peers)
-    default = form, schedule.choose_chunk_size(form, events, peers, rank)
+    form = dispatch.choose_form(events, peers)
+    default = form, dispatch.choose_chunk_size(form, events, peers, rank)
     calls = {
         (form, size): partial(competence.replay, *inputs, form=form, chunk_size=size)
         for form, size in sorted({default, *candidates(events, peers)})

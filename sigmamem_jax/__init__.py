@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from sigmamem_jax import lazy
+from sigmamem_jax._base import lazy
+from sigmamem_jax._base.progress import Progress
 from sigmamem_jax.errors import InputError
-from sigmamem_jax.progress import Progress
 
 if TYPE_CHECKING:
     from sigmamem_jax.briefing.revalidator import Revalidator

@@ -16,11 +16,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from sigmamem_jax import checks
+from sigmamem_jax._base import checks
 from sigmamem_jax.errors import InputError, excerpt
-from sigmamem_jax.kernels import packing, recurrent, schedule, spectral
+from sigmamem_jax.kernels import dispatch, packing, spectral
+from sigmamem_jax.kernels.dispatch import Form
 from sigmamem_jax.kernels.precision import contract
-from sigmamem_jax.kernels.schedule import Form
 from sigmamem_jax.kernels.spectral import Spectrum
 
 __all__ = [
@@ -107,13 +107,13 @@ def replay(
     Returns:
         The final state, and the scores. Row t is read before event t is written.
     """
-    if form not in (None, *schedule.FORMS):
-        raise InputError(f"form is {excerpt(form)}. Choose from {', '.join(schedule.FORMS)}.")
+    if form not in (None, *dispatch.FORMS):
+        raise InputError(f"form is {excerpt(form)}. Choose from {', '.join(dispatch.FORMS)}.")
     if chunk_size is not None:
         checks.count("chunk_size", chunk_size)
     directions = _directions(state, directions, events=None)
     outcomes = _outcomes(state, outcomes, events=len(directions))
-    packed, scores = schedule.replay(
+    packed, scores = dispatch.replay(
         state.packed, directions, outcomes, *_decay_and_rate(state, decay, rate), form, chunk_size
     )
     return Competence(packed), scores
@@ -143,8 +143,8 @@ def rebase(state: Competence, transform: Float[ArrayLike, "new_rank rank"]) -> C
     )
 
 
-_read: Callable[..., Array] = jax.jit(recurrent.read)
-_write: Callable[..., Array] = jax.jit(recurrent.write)
+_read: Callable[..., Array] = jax.jit(dispatch.read)
+_write: Callable[..., Array] = jax.jit(dispatch.write)
 _unpack: Callable[..., Array] = jax.jit(packing.unpack)
 
 

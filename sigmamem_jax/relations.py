@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from sigmamem_jax import checks
+from sigmamem_jax._base import checks
 from sigmamem_jax.errors import InputError
 from sigmamem_jax.kernels import chunks, ising
 from sigmamem_jax.kernels.precision import contract

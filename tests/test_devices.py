@@ -92,7 +92,7 @@ def test_eight_devices_equal_one_and_never_gather_the_state(changes, rules, tmp_
 OUT_OF_STEP = """
 import sys, time
 from sigmamem_jax import SigmaMem, report, simulation
-from sigmamem_jax.cli import runtime
+from sigmamem_jax.cli import process
 
 def simulate_and_save(*arguments, simulate=simulation.simulate, **settings):
     if sys.argv[-1] == "1":
@@ -100,10 +100,10 @@ def simulate_and_save(*arguments, simulate=simulation.simulate, **settings):
     return simulate(*arguments, **settings)
 
 def slowly(*arguments, write=report.write_report):
-    time.sleep(runtime._HEARTBEAT_SECONDS + 2)
+    time.sleep(process._HEARTBEAT_SECONDS + 2)
     write(*arguments)
 
-runtime._HEARTBEAT_SECONDS, simulation.simulate, report.write_report = 6, simulate_and_save, slowly
+process._HEARTBEAT_SECONDS, simulation.simulate, report.write_report = 6, simulate_and_save, slowly
 """
 
 

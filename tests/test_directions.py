@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from sigmamem_jax.nn import basis, hashed, load_encoder
+from sigmamem_jax.nn import basis, load_encoder
+from sigmamem_jax.nn.encoders import hashed
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,13 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from sigmamem_jax._base import statistics
 from sigmamem_jax.errors import InputError
-from sigmamem_jax.evaluation import evaluate, inputs, lineup, metrics
+from sigmamem_jax.evaluation import evaluate
 from sigmamem_jax.events import from_records
 from sigmamem_jax.nn import load_encoder
+from sigmamem_jax.policies import registry
+from sigmamem_jax.runtime.blocks import stream_blocks
 from tests import worlds
 
 RECORDS = worlds.records(*worlds.specialists(700), costs=[1, 2, 3, 4])
@@ -62,9 +65,9 @@ def test_domain_gold_and_the_order_of_peers_change_nothing(settings):
 
 
 def test_a_batch_equals_its_events_one_by_one():
-    [rule] = lineup.rules(["route", "vote"], chosen=False)
+    [rule] = registry.rules(["route", "vote"], chosen=False)
     step, state = jax.jit(rule.step), rule.init(4)
-    for block in list(inputs.blocks(STREAM))[:2]:
+    for block in list(stream_blocks(STREAM))[:2]:
         batch = jax.tree.map(lambda x: jax.numpy.asarray(x[:32]), block.batch)
         together, decided = step(state, batch)
         for t in range(32):
@@ -100,8 +103,8 @@ def test_the_summary_matches_counts_made_by_hand():
 
 def test_calibration_error():
     probabilities, labels = np.array([0.95, 0.91, 0.2, 0.5]), np.array([1, 0, 1, np.nan])
-    sums = metrics.calibration_sums(probabilities, labels)
-    assert metrics.calibration_error(sums) == pytest.approx((0.86 + 0.8) / 3)
+    sums = statistics.calibration_sums(probabilities, labels)
+    assert statistics.calibration_error(sums) == pytest.approx((0.86 + 0.8) / 3)
 
 
 def test_rules_that_do_not_apply_are_left_out():

@@ -15,7 +15,7 @@ from sigmamem_jax import SigmaMem, events
 from sigmamem_jax.errors import DivergedError, InputError
 from sigmamem_jax.evaluation import evaluate
 from sigmamem_jax.nn import load_encoder
-from sigmamem_jax.nn.encoder import OWN_VECTORS
+from sigmamem_jax.nn.encoders.loading import OWN_VECTORS
 from sigmamem_jax.nn.head import Head
 from sigmamem_jax.storage import formats, snapshots
 from sigmamem_jax.training import HeadSettings, data, train_head

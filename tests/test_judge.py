@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 
 from sigmamem_jax.errors import InputError
-from sigmamem_jax.nn import judge as judges
 from sigmamem_jax.nn.decoder import Layout
-from sigmamem_jax.nn.judge import Judge
+from sigmamem_jax.nn.judge import scoring as judges
+from sigmamem_jax.nn.judge.prompts import Candidate, Prompter
+from sigmamem_jax.nn.judge.scoring import Judge
+from sigmamem_jax.nn.judge.steering import Maps
 from sigmamem_jax.nn.model_files import ModelFiles
-from sigmamem_jax.nn.prompts import Candidate, Prompter
-from sigmamem_jax.nn.steering import Maps
 
 TINY = str(Path(__file__).parent / "fixtures" / "tiny-qwen3")
 TASK = "What is 17 * 23?"

@@ -7,12 +7,12 @@ import pytest
 
 from sigmamem_jax import competence
 from sigmamem_jax.errors import InputError
-from sigmamem_jax.kernels import agreement, reference, schedule
+from sigmamem_jax.kernels import agreement, dispatch, reference
 from sigmamem_jax.kernels.agreement import Case
 from tests.worlds import unit_rows
 
 pytestmark = pytest.mark.usefixtures("strict")
-every_form = pytest.mark.parametrize("form", schedule.FORMS)
+every_form = pytest.mark.parametrize("form", dispatch.FORMS)
 
 
 def events(count=40, peers=3, rank=4, seed=0):

@@ -11,7 +11,7 @@ from sigmamem_jax import SigmaMem, errors, events, relations
 from sigmamem_jax.errors import InputError
 from sigmamem_jax.evaluation import evaluate
 from sigmamem_jax.online import warm_start
-from sigmamem_jax.policies.forecast import Forecaster
+from sigmamem_jax.policies.default.forecast import Forecaster
 from tests import worlds
 from tests.worlds import PEERS, answers_of, labels_of
 
@@ -194,7 +194,7 @@ def test_a_rare_peer_that_becomes_the_best_is_found():
 
 def test_a_peer_unseen_for_a_million_events_has_a_finite_score():
     memory = taught(count=3)
-    timeline = memory._parts.timeline
+    timeline = memory._state.timeline
     for _ in range(64):
         memory.route("", available=["b"])
     # A million ticks at once: only the lazy scales depend on their number.

@@ -12,9 +12,11 @@ import numpy as np
 import pytest
 
 from sigmamem_jax import competence, relations
-from sigmamem_jax.evaluation import inputs, lineup, scan
-from sigmamem_jax.kernels import schedule, spectral
-from sigmamem_jax.policies.route import Budget
+from sigmamem_jax.kernels import dispatch, spectral
+from sigmamem_jax.policies import registry
+from sigmamem_jax.policies.default.routing import Budget
+from sigmamem_jax.runtime import periods
+from sigmamem_jax.runtime.blocks import stream_blocks
 from tests import worlds
 
 STATE, G = competence.init(4, 8), relations.init(4)
@@ -31,7 +33,7 @@ def replay_gradient(state, directions, outcomes, form):
 
 KERNELS = {
     form: (partial(replay_gradient, form=form), STATE, DIRECTIONS, OUTCOMES)
-    for form in schedule.FORMS
+    for form in dispatch.FORMS
 } | {
     "read": (competence.read, STATE, DIRECTIONS[0]),
     "readouts": (competence.readouts, STATE, DIRECTIONS[0]),
@@ -64,10 +66,10 @@ def test_kernels(name, platform):
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 @pytest.mark.parametrize("chosen", [False, True])
 def test_rules(chosen, platform):
-    block = next(iter(inputs.blocks(worlds.stream(worlds.steady(5, [0.5] * 4)))))
-    [rule] = lineup.rules(["route"] if chosen else ["vote"], chosen=chosen, allowance=Budget(1.0))
+    block = next(iter(stream_blocks(worlds.stream(worlds.steady(5, [0.5] * 4)))))
+    [rule] = registry.rules(["route"] if chosen else ["vote"], chosen=chosen, allowance=Budget(1.0))
     state = jax.eval_shape(lambda: rule.init(4))
-    found = precisions(platform, partial(scan.run, chosen=chosen), rule, state, block.batch)
+    found = precisions(platform, partial(periods.run, chosen=chosen), rule, state, block.batch)
     assert found and all(found)
 
 

@@ -5,8 +5,9 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
-from sigmamem_jax.evaluation import evaluate, inputs
+from sigmamem_jax.evaluation import evaluate
 from sigmamem_jax.events import from_records
+from sigmamem_jax.runtime.blocks import stream_blocks
 from tests import worlds
 
 
@@ -30,7 +31,7 @@ def test_they_match_float64_loops(feedback):
     found = {name: result.choices(name) for name in result.records}
 
     matrices, counts, compared = np.zeros((4, 16, 16)), np.ones((4, 2)), defaultdict(int)
-    for block in inputs.blocks(stream):
+    for block in stream_blocks(stream):
         if block.change is not None:
             turn = block.change.rotation[:16, :16]
             matrices = turn @ matrices @ turn.T

@@ -7,9 +7,10 @@ import pytest
 from scipy import optimize, special
 from scipy.special import logit
 
-from sigmamem_jax.policies import mixture, posterior, tally
+from sigmamem_jax.policies import tally
+from sigmamem_jax.policies.default import exploring, mixture
+from sigmamem_jax.policies.default.forecast import Forecaster
 from sigmamem_jax.policies.directions import Tasks, anchored
-from sigmamem_jax.policies.forecast import Forecaster
 from sigmamem_jax.policies.rule import Batch
 from tests.worlds import unit_rows
 
@@ -27,10 +28,10 @@ def test_the_posterior_is_one_joint_ridge_regression():
     directions, asked = unit_rows(rng, 300, 4), rng.integers(3, size=300)
     y = rng.random(300) < 0.5 + 0.1 * asked + 0.3 * directions[:, 0]
     batch = batch_of(np.where(asked[:, None] == np.arange(4), y[:, None], np.nan))
-    written = anchored(jnp.asarray(directions), posterior.ANCHOR)
+    written = anchored(jnp.asarray(directions), exploring.ANCHOR)
     sums, _ = tally.replay(tally.init(1, 4, 5), written, batch.labels, jnp.ones(1))
-    found = posterior.read(
-        posterior.init(sums, posterior.RIDGES), sums, jnp.asarray(directions[:9])
+    found = exploring.read_posterior(
+        exploring.init_posterior(sums, exploring.RIDGES), sums, jnp.asarray(directions[:9])
     ).outcome
 
     inputs = np.hstack([np.ones((300, 1)), directions])

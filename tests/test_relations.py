@@ -106,11 +106,14 @@ def test_limits_are_named():
 
 def test_a_replayed_selection_sees_earlier_labels_and_never_its_own():
     rng = np.random.default_rng(0)
-    utilities, present = jnp.float32(rng.standard_normal((200, 4))), jnp.ones((200, 4), bool)
+    utilities = jnp.float32(rng.standard_normal((200, 4)))
     labels = jnp.float32(rng.random((200, 4)) < 0.5)
-    _, found = select.replay(relations.init(4), utilities, present, labels)
+    found = [
+        select.select(np.asarray(labels[:t]), np.arange(4), row).peer
+        for t, row in enumerate(utilities)
+    ]
     state, expected = relations.init(4), []
     for row, marks in zip(utilities, labels, strict=True):
         expected.append(int(relations.select(state, row).peer))
         state = relations.write(state, 2 * marks - 1)
-    assert found.tolist() == expected != utilities.argmax(axis=1).tolist()
+    assert found == expected != utilities.argmax(axis=1).tolist()

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from sigmamem_jax.evaluation import evaluate, metrics
+from sigmamem_jax._base import statistics
+from sigmamem_jax.evaluation import evaluate
 from sigmamem_jax.events import from_records, write_events
 from sigmamem_jax.report import of_evaluation, write_report
 from sigmamem_jax.report.peers import Pool
@@ -113,6 +114,6 @@ def test_a_simulation_has_the_same_page(sigmamem, tmp_path):
 
 def test_the_interval_over_seeds_is_students():
     runs = np.array([0.1, 0.4, 0.2])
-    assert metrics.mean(runs)[1:] == pytest.approx(
+    assert statistics.mean(runs)[1:] == pytest.approx(
         scipy.stats.ttest_1samp(runs, 0).confidence_interval()
     )

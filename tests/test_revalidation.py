@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 
 from sigmamem_jax import revalidation as rv
-from sigmamem_jax.errands import World, baselines, compare, episode, worlds
-from sigmamem_jax.errands.scheduled import Scheduled
+from sigmamem_jax.errands import World, compare
 from sigmamem_jax.revalidation import admission, beliefs, chains, index, wages
+from sigmamem_jax.revalidation.simulated import baselines, episode, worlds
+from sigmamem_jax.revalidation.simulated.scheduled import Scheduled
 
 NOTHING = np.array([-1])
 LOSS, GAIN = rv.Terms()[:2]

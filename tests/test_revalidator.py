@@ -37,7 +37,7 @@ def play(agent, start, stop):
 
 
 def contents(agent):
-    return tuple(saving.snapshot(agent._desk))
+    return tuple(saving.snapshot(agent._registry))
 
 
 def test_it_keeps_to_the_cap_and_spends_on_what_is_used():

@@ -8,7 +8,7 @@ from sigmamem_jax.errors import InputError
 from sigmamem_jax.evaluation import cost_curve, evaluate
 from sigmamem_jax.events import from_records
 from sigmamem_jax.policies import choice
-from sigmamem_jax.policies import route as routing
+from sigmamem_jax.policies.default import routing as routing
 from tests import worlds
 
 either_feedback = pytest.mark.parametrize("feedback", ["full", "chosen"])
@@ -224,5 +224,5 @@ def test_routing_by_cost_needs_costs():
 
 def test_an_expected_cost_follows_a_change_of_price():
     costs = jnp.repeat(jnp.array([[1.0, 1.0], [3.0, jnp.nan]]), 2000, axis=0)
-    found = routing.followed(routing.init(2), costs).costs
+    found = routing.followed(routing.init_costs(2), costs).costs
     np.testing.assert_allclose(found, [3 - 2 * (1 - 1 / 500) ** 2000, 1], rtol=1e-3)

@@ -9,8 +9,9 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from sigmamem_jax.errors import InputError
-from sigmamem_jax.nn import load_encoder, sentence
-from sigmamem_jax.nn.vector_cache import VectorCache
+from sigmamem_jax.nn import load_encoder
+from sigmamem_jax.nn.encoders import sentence
+from sigmamem_jax.nn.encoders.vector_cache import VectorCache
 
 FIXTURES = Path(__file__).parent / "fixtures"
 STORED = json.loads((FIXTURES / "sentence_vectors.json").read_text())

@@ -12,7 +12,7 @@ from sigmamem_jax import competence
 from sigmamem_jax.errors import InputError
 from sigmamem_jax.policies.rule import Decisions, Rule
 from sigmamem_jax.simulation import Simulation, World, draw, generate, run, simulate, sizing
-from sigmamem_jax.simulation.world import KNOBS
+from sigmamem_jax.simulation.world import FLOATS
 
 SMALL = World(peers=7, events=700, domains=3, shifts=[400], churn=0.3, graded=0.8, noise=0.05)
 PAPER = {"rules": "paper_route,beta", "rank": 4}
@@ -23,11 +23,11 @@ def drawn(world, seed=0):
     plan = generate.Plan.of([world], world.peers, 32)
 
     @jax.jit
-    def draw(knobs, seed):
-        pool = generate.pool(plan, knobs, seed)
-        return generate.events(plan, knobs, seed, pool, jnp.arange(world.events))
+    def draw(floats, seed):
+        pool = generate.pool(plan, floats, seed)
+        return generate.events(plan, floats, seed, pool, jnp.arange(world.events))
 
-    return jax.device_get(draw({name: float(getattr(world, name)) for name in KNOBS}, seed))
+    return jax.device_get(draw({name: float(getattr(world, name)) for name in FLOATS}, seed))
 
 
 def test_a_world_has_the_accuracies_it_was_asked_for():

@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 
 from sigmamem_jax import events
-from sigmamem_jax.evaluation import evaluate, inputs, scan
-from sigmamem_jax.policies import sparse
-from sigmamem_jax.policies.default import Default
-from sigmamem_jax.policies.sparse import Sparse
+from sigmamem_jax.evaluation import evaluate
+from sigmamem_jax.policies.default.routing import Default
+from sigmamem_jax.runtime import periods, sparse
+from sigmamem_jax.runtime.blocks import stream_blocks
+from sigmamem_jax.runtime.sparse import Sparse
 from tests import worlds
 
 
@@ -54,13 +55,13 @@ def test_it_decides_as_the_dense_rules_do(settings, monkeypatch):
 
 def test_a_sparse_file_is_replayed_in_slots_and_in_place():
     stream, rule = crowd(600, 5000), Default()
-    blocks = inputs.blocks(stream).for_rules([rule])
+    blocks = stream_blocks(stream).for_rules([rule])
     block = next(iter(blocks)).batch
     assert len(stream.peers) > 1000 and block.labels.shape == (512, 4)
 
     def scratch_bytes(peers):
         state = jax.eval_shape(lambda: Sparse(rule).init(peers))
-        compiled = scan.run.lower(Sparse(rule), state, block, False).compile()
+        compiled = periods.run_block.lower(Sparse(rule), state, block, False).compile()
         return compiled.memory_analysis().temp_size_in_bytes
 
     # Any copy of the pool's rows, or any array of events × peers, would show here.

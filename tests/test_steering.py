@@ -12,10 +12,10 @@ from sigmamem_jax import SigmaMem, events, relations
 from sigmamem_jax.cli.app import app
 from sigmamem_jax.errors import InputError
 from sigmamem_jax.evaluation import evaluate, judging
-from sigmamem_jax.nn.encoder import identify
-from sigmamem_jax.nn.judge import Judge
-from sigmamem_jax.nn.prompts import Candidate
-from sigmamem_jax.nn.steering import Steering
+from sigmamem_jax.nn.encoders.loading import identify
+from sigmamem_jax.nn.judge.prompts import Candidate
+from sigmamem_jax.nn.judge.scoring import Judge
+from sigmamem_jax.nn.judge.steering import Steering
 from sigmamem_jax.training import SteeringSettings, train_steering
 from tests import worlds
 

@@ -43,7 +43,7 @@ def play(memory, records):
 
 
 def contents(memory):
-    return saving.snapshot(memory._parts)
+    return saving.snapshot(memory._state)
 
 
 @pytest.fixture(scope="module")

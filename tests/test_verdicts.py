@@ -11,9 +11,9 @@ import pytest
 from scipy import stats
 
 from sigmamem_jax import InputError, SigmaMem
+from sigmamem_jax._base.texts import money
 from sigmamem_jax.evaluation import evaluate
 from sigmamem_jax.events import from_records, read_events, times, to_records, write_events
-from sigmamem_jax.texts import money
 from tests import worlds
 from tests.worlds import PEERS, answers_of, labels_of
 

@@ -53,7 +53,7 @@ def one_hot_head():
     """For vectors that name one of four domains: its directions keep the domains apart."""
     import jax.numpy as jnp
 
-    from sigmamem_jax.nn.encoder import OWN_VECTORS
+    from sigmamem_jax.nn.encoders.loading import OWN_VECTORS
     from sigmamem_jax.nn.head import CentroidHead
 
     head = CentroidHead(OWN_VECTORS, width=4, groups=4, rank=4)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from sigmamem_jax import checks
+from sigmamem_jax._base import checks
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.online import Vote
 from sigmamem_jax.revalidation import admission

@@ -4,7 +4,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from sigmamem_jax import checks
+from sigmamem_jax._base import checks
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.revalidation import Errand, Terms
 

@@ -6,18 +6,18 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
-from sigmamem_jax import checks
+from sigmamem_jax._base import checks
+from sigmamem_jax._base.folders import Folder
 from sigmamem_jax.briefing import claims, items, saving
-from sigmamem_jax.briefing.board import Board
 from sigmamem_jax.briefing.claims import Admission, Source
-from sigmamem_jax.briefing.desk import Desk, Settings, names
 from sigmamem_jax.briefing.items import Check, Entry, Status
+from sigmamem_jax.briefing.registry import ItemRegistry, Settings, names
+from sigmamem_jax.briefing.scheduler_arrays import SchedulerArrays
 from sigmamem_jax.errors import InputError, excerpt
-from sigmamem_jax.folders import Folder
 from sigmamem_jax.online import Vote
 from sigmamem_jax.revalidation import Terms, admission, scheduler
-from sigmamem_jax.storage import formats, keeper, snapshots
-from sigmamem_jax.storage.keeper import Keeper
+from sigmamem_jax.storage import formats, snapshots
+from sigmamem_jax.storage.checkpointer import Checkpointer, warn_of_differences
 from sigmamem_jax.storage.snapshots import Snapshot
 
 _USUAL = Terms()
@@ -37,7 +37,7 @@ class Revalidator:
         min_confidence: that `admit` asks of any other claim.
     """
 
-    __slots__ = ("__weakref__", "_desk", "_keeper", "_lock")
+    __slots__ = ("__weakref__", "_checkpointer", "_lock", "_registry")
 
     def __init__(
         self,
@@ -51,34 +51,35 @@ class Revalidator:
         cap = None if budget is None else float(budget)
         settings = Settings(cap, float(drift), names("trusted", trusted), float(min_confidence))
         self._start(
-            Desk(settings, Board.empty(settings.cap, settings.drift)), Keeper(formats.BRIEFING)
+            ItemRegistry(settings, SchedulerArrays.empty(settings.cap, settings.drift)),
+            Checkpointer(formats.BRIEFING),
         )
 
-    def _start(self, desk: Desk, keeper: Keeper) -> None:
-        self._desk, self._keeper, self._lock = desk, keeper, threading.RLock()
+    def _start(self, registry: ItemRegistry, checkpointer: Checkpointer) -> None:
+        self._registry, self._checkpointer, self._lock = registry, checkpointer, threading.RLock()
 
     def __repr__(self) -> str:
-        budget = self._desk.settings.budget
-        return (
-            f"Revalidator({len(self._desk.by_name):,} items, budget={budget}, {self.steps:,} steps)"
-        )
+        budget, count = self._registry.settings.budget, len(self._registry.by_name)
+        return f"Revalidator({count:,} items, budget={budget}, {self.steps:,} steps)"
 
     @property
     def items(self) -> tuple[str, ...]:
         """Every name, oldest first, abeyant and retired ones too."""
         with self._lock:
-            return tuple(self._desk.by_name)
+            return tuple(self._registry.by_name)
 
     @property
     def steps(self) -> int:
         """How many there have been."""
-        return self._desk.clock
+        return self._registry.clock
 
     @property
     def pending(self) -> list[Check]:
         """The checks that were sent and not yet reported."""
         with self._lock:
-            return [check for c in sorted(self._desk.out) if (check := self._desk.items[c].out)]
+            return [
+                check for c in sorted(self._registry.out) if (check := self._registry.items[c].out)
+            ]
 
     # Items
 
@@ -109,9 +110,9 @@ class Revalidator:
             repair_cost: of finding out what is true instead.
             proxy: the cost and the accuracy of a cheap noisy check, if there is one.
         """
-        terms = items.terms(loss, gain, cost, repair_cost, proxy, self._desk.settings.cap)
+        terms = items.terms(loss, gain, cost, repair_cost, proxy, self._registry.settings.cap)
         with self._lock:
-            self._desk.add(name, text, atoms, confidence, terms)
+            self._registry.add(name, text, atoms, confidence, terms)
 
     def admit(
         self, name: str, text: str, support: Vote | Iterable[Source], **settings: Any
@@ -125,11 +126,11 @@ class Revalidator:
             raise InputError(
                 "a claim's confidence comes from its support. Leave it out, or use add."
             )
-        trusted, bar = self._desk.settings.trusted, self._desk.settings.min_confidence
+        trusted, bar = self._registry.settings.trusted, self._registry.settings.min_confidence
         if found := claims.judged(support, trusted, bar):
             with self._lock:
-                if name in self._desk.by_name:
-                    self._desk.current(name)  # which refuses one that is retired
+                if name in self._registry.by_name:
+                    self._registry.current(name)  # which refuses one that is retired
                     self.repair(
                         name, text, atoms=settings.get("atoms", ()), confidence=found.confidence
                     )
@@ -142,37 +143,37 @@ class Revalidator:
     ) -> int:
         """Write a version that supersedes the last, and return its number. Nothing is deleted."""
         with self._lock:
-            found = self._desk.current(item, retired=isinstance(item, str))
-            self._desk.write(found, "repaired", text, atoms, confidence)
+            found = self._registry.current(item, retired=isinstance(item, str))
+            self._registry.write(found, "repaired", text, atoms, confidence)
             return found.version
 
     def retire(self, item: str | Check) -> None:
         """Stop serving and checking it. Its history stays, and `repair` brings it back."""
         with self._lock:
-            self._desk.retire(self._desk.current(item))
+            self._registry.retire(self._registry.current(item))
 
     # Each step
 
     def use(self, name: str) -> str | None:
         """Note that this step needs the item. Its text, or None if it is not in service."""
         with self._lock:
-            item = self._desk.current(name, retired=True)
-            self._desk.used.append(item.column)
-            return item.text if self._desk.served()[item.column] else None
+            item = self._registry.current(name, retired=True)
+            self._registry.used.append(item.column)
+            return item.text if self._registry.served()[item.column] else None
 
     def receipt(
         self, name: str, *, stale: bool, changed: Iterable[str] = (), version: int | None = None
     ) -> None:
         """Ordinary work showed whether the item holds, and perhaps which atoms `changed`."""
         with self._lock:
-            self._desk.observe(self._desk.current(name, version), "receipt", stale, changed)
+            self._registry.observe(self._registry.current(name, version), "receipt", stale, changed)
 
     def step(self, reward: float | None = None) -> None:
         """End a step. If it was a task, give its reward from 0 to 1, which sets the wage."""
         if reward is not None:
             checks.number("reward", reward, 0, 1)
         with self._lock:
-            self._desk.tick(math.nan if reward is None else float(reward))
+            self._registry.tick(math.nan if reward is None else float(reward))
 
     def next_check(
         self, before: Iterable[str] | None = None, *, steps_left: float = math.inf
@@ -186,7 +187,7 @@ class Revalidator:
             checks.number("steps_left", steps_left, 0, math.inf)
         needed = None if before is None else names("before", before)
         with self._lock:
-            return self._desk.send_check(needed, float(steps_left))
+            return self._registry.send_check(needed, float(steps_left))
 
     def report(self, check: Check, *, stale: bool, changed: Iterable[str] = ()) -> None:
         """The result of a proxy or a retest. The same one twice counts once."""
@@ -195,35 +196,35 @@ class Revalidator:
                 f"the check is {excerpt(check)}. Give what next_check returned, or use receipt."
             )
         with self._lock:
-            item = self._desk.current(check)
+            item = self._registry.current(check)
             if check.grade == "repair" and stale:
                 raise InputError(
                     f"{excerpt(item.name)} is already known to be stale, and this check is its "
                     "repair. Give repair the check and what is true now, or retire it."
                 )
             if item.out and item.out.number == check.number:
-                self._desk.observe(
+                self._registry.observe(
                     item, "proxy" if check.grade == "proxy" else "retest", stale, changed
                 )
-                self._desk.close(item)
+                self._registry.close(item)
 
     # Looking, which changes nothing
 
     def briefing(self) -> dict[str, str]:
         """The text of each item in service."""
         with self._lock:
-            served = self._desk.served()
-            return {item.name: item.text for item in self._desk.items if served[item.column]}
+            served = self._registry.served()
+            return {item.name: item.text for item in self._registry.items if served[item.column]}
 
     def status(self, name: str) -> Status:
         """The item now, with the terms behind its priority."""
         with self._lock:
-            return self._desk.status(self._desk.current(name, retired=True))
+            return self._registry.status(self._registry.current(name, retired=True))
 
     def history(self, name: str) -> list[Entry]:
         """Every version, with the last 200 observations and changes of state."""
         with self._lock:
-            return self._desk.current(name, retired=True).history()
+            return self._registry.current(name, retired=True).history()
 
     # Storage
 
@@ -232,15 +233,15 @@ class Revalidator:
 
         def snapshot() -> Snapshot:
             with self._lock:
-                return saving.snapshot(self._desk)
+                return saving.snapshot(self._registry)
 
-        self._keeper.save(path, snapshot, overwrite)
+        self._checkpointer.save(path, snapshot, overwrite)
 
     @classmethod
     def load(cls, path: Folder) -> Self:
         """The briefing saved there."""
-        loaded, keeper = cls.__new__(cls), Keeper(formats.BRIEFING)
-        loaded._start(saving.restore(keeper.load(path)), keeper)
+        loaded, checkpointer = cls.__new__(cls), Checkpointer(formats.BRIEFING)
+        loaded._start(saving.restore(checkpointer.load(path)), checkpointer)
         return loaded
 
     @classmethod
@@ -256,8 +257,8 @@ class Revalidator:
                 new.save(path)
                 return new
             loaded = cls.load(path)
-        given = {name: getattr(new._desk.settings, name) for name in ("budget", *settings)}
-        keeper.warn_of_differences(path, vars(loaded._desk.settings), given)
+        given = {name: getattr(new._registry.settings, name) for name in ("budget", *settings)}
+        warn_of_differences(path, vars(loaded._registry.settings), given)
         return loaded
 
     @classmethod

@@ -3,35 +3,41 @@
 from dataclasses import asdict
 from typing import Any
 
-from sigmamem_jax.briefing import board
-from sigmamem_jax.briefing.board import Board
-from sigmamem_jax.briefing.desk import Desk, Settings
+from sigmamem_jax.briefing import scheduler_arrays
 from sigmamem_jax.briefing.items import Check, Entry, Item
+from sigmamem_jax.briefing.registry import ItemRegistry, Settings
+from sigmamem_jax.briefing.scheduler_arrays import SchedulerArrays
 from sigmamem_jax.revalidation import Terms
 from sigmamem_jax.storage import arrays
 from sigmamem_jax.storage.snapshots import Snapshot
 
 
-def snapshot(desk: Desk) -> Snapshot:
-    state = desk.board.state
+def snapshot(registry: ItemRegistry) -> Snapshot:
+    state = registry.arrays.state
     details: dict[str, Any] = {
-        "settings": asdict(desk.settings),
+        "settings": asdict(registry.settings),
         "sizes": [*state.beliefs.links.shape, len(state.beliefs.stale)],
-        "atoms": list(desk.board.atoms),
+        "atoms": list(registry.arrays.atoms),
         "items": [
             [i.name, i.atoms, i.terms, list(i.versions), list(i.observations), i.out, i.sent_at]
-            for i in desk.items
+            for i in registry.items
         ],
-        "step": [desk.clock, desk.checks, list(desk.used), desk.wanting, list(desk.shelved)],
+        "step": [
+            registry.clock,
+            registry.checks,
+            list(registry.used),
+            registry.wanting,
+            list(registry.shelved),
+        ],
     }
-    stored = arrays.flatten(state, "state") | arrays.flatten(desk.board.terms, "terms")
+    stored = arrays.flatten(state, "state") | arrays.flatten(registry.arrays.terms, "terms")
     return Snapshot(details, stored)
 
 
-def restore(stored: Snapshot) -> Desk:
-    details, like = stored.details, board.template(*stored.details["sizes"])
+def restore(stored: Snapshot) -> ItemRegistry:
+    details, like = stored.details, scheduler_arrays.template(*stored.details["sizes"])
     terms = arrays.restore(Terms(*[like.beliefs.residual] * len(Terms())), stored.arrays, "terms")
-    made = Board(arrays.restore(like, stored.arrays, "state"), terms)
+    made = SchedulerArrays(arrays.restore(like, stored.arrays, "state"), terms)
     made.restore_atoms(details["atoms"])
     items = []
     for column, (name, atoms, own, versions, seen, out, sent_at) in enumerate(details["items"]):
@@ -39,4 +45,4 @@ def restore(stored: Snapshot) -> Desk:
         item.observations.extend(Entry(*entry) for entry in seen)
         item.out, item.sent_at = out and Check(*out), sent_at
         items.append(item)
-    return Desk(Settings(**details["settings"]), made, items, *details["step"])
+    return ItemRegistry(Settings(**details["settings"]), made, items, *details["step"])

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from sigmamem_jax import __version__
+from sigmamem_jax._base.texts import printable
 from sigmamem_jax.cli import (
     convert,
     decide,
@@ -20,7 +21,6 @@ from sigmamem_jax.cli import (
     train,
 )
 from sigmamem_jax.errors import InputError
-from sigmamem_jax.texts import printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(demo.demo)

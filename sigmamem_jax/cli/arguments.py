@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-from sigmamem_jax import folders
+from sigmamem_jax._base import folders
 from sigmamem_jax.errors import InputError, excerpt
 
 

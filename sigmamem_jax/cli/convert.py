@@ -7,11 +7,11 @@ from typing import Annotated
 
 from typer import Option
 
+from sigmamem_jax._base.texts import printable
 from sigmamem_jax.cli import arguments
 from sigmamem_jax.cli.logs import Logs, arranged, takes_logs, tell
 from sigmamem_jax.cli.options import AsJson, Shuffle
 from sigmamem_jax.errors import InputError
-from sigmamem_jax.texts import printable
 
 
 @takes_logs

@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from sigmamem_jax.cli import arguments, requests, runtime
+from sigmamem_jax._base.texts import printable
+from sigmamem_jax.cli import arguments, process, requests
 from sigmamem_jax.cli.options import AsJson, Encoder, Store
 from sigmamem_jax.cli.requests import Request, field
 from sigmamem_jax.errors import InputError, excerpt
-from sigmamem_jax.texts import printable
 
 if TYPE_CHECKING:
     from sigmamem_jax import SigmaMem
@@ -113,7 +113,7 @@ def feedback(
         raise InputError(
             "give a decision's id and its labels, as in: feedback STORE ID small=true."
         )
-    runtime.prepare()
+    process.prepare()
     given = {
         peer: _label(peer, text)
         for peer, text in arguments.plain_pairs("a label", labels or []).items()

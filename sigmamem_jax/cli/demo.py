@@ -8,7 +8,7 @@ from typing import Annotated
 from rich.table import Table
 from typer import Option
 
-from sigmamem_jax.cli import arguments, runtime, tables, terminal
+from sigmamem_jax.cli import arguments, process, tables, terminal
 from sigmamem_jax.cli.options import AsJson
 
 
@@ -20,7 +20,7 @@ def demo(
 ) -> None:
     """Replay a small bundled stream of real models' answers. Needs no network."""
     arguments.check_outputs([out], [])
-    runtime.prepare()
+    process.prepare()
     from sigmamem_jax import evaluation, events
 
     stream = events.demo_stream()

@@ -9,10 +9,10 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from sigmamem_jax.cli import arguments, runtime, tables, terminal
+from sigmamem_jax._base.texts import printable
+from sigmamem_jax.cli import arguments, process, tables, terminal
 from sigmamem_jax.cli.options import AsJson
 from sigmamem_jax.errors import InputError
-from sigmamem_jax.texts import printable
 
 app = typer.Typer(no_args_is_help=True, help="Decide which remembered facts to check again.")
 
@@ -42,9 +42,9 @@ def simulate(
     limits = [arguments.limit("a budget", text) for text in arguments.names([budgets])]
     amounts = [math.inf if limit is None else limit for limit in limits]
     sizes = {name: size for name, size in (("items", items), ("steps", steps)) if size is not None}
-    runtime.prepare()
+    process.prepare()
     from sigmamem_jax import errands
-    from sigmamem_jax.errands.worlds import SCHEDULES
+    from sigmamem_jax.revalidation.simulated.worlds import SCHEDULES
 
     if world in SCHEDULES or not (Path(world).suffix or Path(world).exists()):
         made = errands.World(world, gap=gap, **sizes)  # type: ignore[arg-type]

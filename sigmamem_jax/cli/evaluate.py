@@ -6,11 +6,11 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from sigmamem_jax.cli import arguments, runtime, tables, terminal
+from sigmamem_jax._base.texts import printable
+from sigmamem_jax.cli import arguments, process, tables, terminal
 from sigmamem_jax.cli.logs import Logs, arranged, takes_logs, tell
 from sigmamem_jax.cli.options import LINEAGE
 from sigmamem_jax.errors import InputError
-from sigmamem_jax.texts import printable
 
 _MEMORY, _TRAINED, _COST, _OUTPUT = "Memory", "Trained parts", "Cost and confidence", "Output"
 _MOST_ENTRIES_FOR_A_FREE_CURVE = 2_000_000  # in a report, without --cost-curve
@@ -105,12 +105,12 @@ def evaluate(
     if cost_curve and label_budget is not None:
         raise InputError("--cost-curve does not take --label-budget. Use --feedback FRACTION.")
     arguments.check_outputs([report, decisions, estimates], [*logs.paths, vectors])
-    runtime.prepare()
+    process.prepare()
     stream = logs.read(keep_responses=bool(judge or steering))
     stream, own = arranged(stream, vectors, seed if shuffle else None)
     from sigmamem_jax import evaluation
     from sigmamem_jax.cli import sheets
-    from sigmamem_jax.evaluation import models
+    from sigmamem_jax.nn import models
 
     means = stream.mean_costs()
     priced = bool((means >= 0).all()) and len(set(means)) > 1 and label_budget is None

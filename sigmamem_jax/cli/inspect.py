@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from sigmamem_jax.cli import portraits, runtime
+from sigmamem_jax.cli import process, profiles
 from sigmamem_jax.cli.options import AsJson, Encoder
 from sigmamem_jax.errors import InputError
 
@@ -28,20 +28,20 @@ def inspect(
     """Show a store, a peer's profile, a task's estimates, a head or a steering. Changes nothing."""
     if (asked := (peer is not None) + (task is not None) + pending) > 1:
         raise InputError("a peer, --task and --pending each show something else. Give one.")
-    runtime.prepare()
+    process.prepare()
     from sigmamem_jax import SigmaMem, nn
     from sigmamem_jax.storage import formats, snapshots
 
     for kind, name in ((formats.HEAD, "Head"), (formats.STEERING, "Steering")):
         if snapshots.holds(store, kind) and not asked:
-            portraits.print_trained(kind.name, getattr(nn, name).load(store).summary(), as_json)
+            profiles.print_trained(kind.name, getattr(nn, name).load(store).summary(), as_json)
             return
     memory = SigmaMem.load(store, encoder=encoder)
     if peer is not None:
-        portraits.print_profile(memory.profile(peer), memory.settings.keep_text, as_json)
+        profiles.print_profile(memory.profile(peer), memory.settings.keep_text, as_json)
     elif task is not None:
-        portraits.print_estimates(memory.explain(task), as_json)
+        profiles.print_estimates(memory.explain(task), as_json)
     elif pending:
         print(json.dumps({"ids": memory.pending}) if as_json else "\n".join(memory.pending))
     else:
-        portraits.print_store(memory, as_json)
+        profiles.print_store(memory, as_json)

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 from typer import Argument, Option
 
+from sigmamem_jax._base.texts import printable
 from sigmamem_jax.cli import arguments
 from sigmamem_jax.errors import InputError, excerpt
-from sigmamem_jax.texts import printable
 
 if TYPE_CHECKING:
     from sigmamem_jax.events import Stream
@@ -34,7 +34,7 @@ class Logs:
     peer_columns: Annotated[
         str | None, _option("NAMES", "A wide table's peers, as in 'a,gpt-*'.")
     ] = None
-    ignore: Annotated[str | None, _option("NAMES", "Columns to leave out.")] = None
+    ignore: Annotated[str | None, _option("NAMES", "PeerAxes to leave out.")] = None
     scale: Annotated[str | None, _option("WORST:BEST", "Of scores, such as 0:10.")] = None
     cells: Annotated[str | None, _option("KIND", "Of a wide table: labels or answers.")] = None
     metric: Annotated[str | None, _option("NAME", "Another tool's metric or scorer.")] = None

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sigmamem_jax.cli import runtime
+from sigmamem_jax._base.texts import printable
+from sigmamem_jax.cli import process
 from sigmamem_jax.errors import InputError, excerpt
-from sigmamem_jax.texts import printable
 
 if TYPE_CHECKING:
     from sigmamem_jax import SigmaMem
@@ -39,7 +39,7 @@ def serve(
         raise InputError(
             "there is nothing to do. Give arguments, or pipe in JSON lines; see --help."
         )
-    runtime.prepare()
+    process.prepare()
     from sigmamem_jax import SigmaMem
     from sigmamem_jax.storage import formats, snapshots
 

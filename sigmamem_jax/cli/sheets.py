@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from sigmamem_jax import outputs
+from sigmamem_jax._base import outputs
 from sigmamem_jax.evaluation import Evaluation
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")

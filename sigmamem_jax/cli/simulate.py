@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from sigmamem_jax import folders
-from sigmamem_jax.cli import arguments, runtime, tables, terminal
+from sigmamem_jax._base import folders
+from sigmamem_jax._base.texts import printable
+from sigmamem_jax.cli import arguments, process, tables, terminal
 from sigmamem_jax.cli.options import AsJson, Rank, Settings
 from sigmamem_jax.errors import InputError
-from sigmamem_jax.texts import printable
 
 if TYPE_CHECKING:
     from sigmamem_jax.simulation import Simulation
@@ -69,12 +69,12 @@ def simulate(
     }
     out = out and folders.local(out)
     arguments.check_outputs([report], [Path(world)])
-    runtime.prepare()
+    process.prepare()
     from sigmamem_jax import simulation
 
     made = simulation.World.load(world).changed(**changes)
     if (coordinator, processes, process_id) != (None, None, None):
-        runtime.join(coordinator, processes, process_id, devices)
+        process.join(coordinator, processes, process_id, devices)
     if out and not (out / "checkpoints").exists():
         for taken in (out / "result.json", out / "curves.png"):
             if taken.exists():
@@ -94,7 +94,7 @@ def simulate(
             progress=progress,
         )
     if coordinator:
-        runtime.leave()
+        process.leave()
     if not process_id:
         _deliver(result, out, report, as_json)
 

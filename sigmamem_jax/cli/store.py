@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from sigmamem_jax.cli import arguments, portraits, runtime, terminal
+from sigmamem_jax._base.texts import printable
+from sigmamem_jax.cli import arguments, process, profiles, terminal
 from sigmamem_jax.cli.logs import Logs, arranged, takes_logs, tell
 from sigmamem_jax.cli.options import LINEAGE, AsJson, Encoder, Head, Rank, Shuffle, Store, Vectors
 from sigmamem_jax.errors import InputError
-from sigmamem_jax.texts import printable
 
 if TYPE_CHECKING:
     from sigmamem_jax import SigmaMem
@@ -62,7 +62,7 @@ def init(
     with _opened(store, peers=peers or [], **settings) as (memory, created):
         if not created:
             raise InputError(f"{store}: there is a store there already. Name another folder.")
-    portraits.print_store(memory, as_json)
+    profiles.print_store(memory, as_json)
 
 
 @takes_logs
@@ -80,7 +80,7 @@ def learn(
     as_json: AsJson = False,
 ) -> None:
     """Learn from logs of graded events, adding any peer that is new."""
-    runtime.prepare()
+    process.prepare()
     stream, own = arranged(logs.read(), vectors, seed if shuffle else None)
     settings: dict[str, Any] = {"feedback": feedback or "chosen", "encoder": encoder, "head": head}
     with _opened(store, seed=seed, **settings) as (memory, created):
@@ -97,7 +97,7 @@ def learn(
     else:
         tell(stream)
         print(f"Learned {len(stream):,} events.")
-        portraits.print_store(memory, as_json)
+        profiles.print_store(memory, as_json)
 
 
 def peers(
@@ -121,7 +121,7 @@ def peers(
         lineages = arguments.lineages(lineage or [], memory.peers)
         for name in costs | lineages:
             memory.update_peer(name, cost=costs.get(name), lineage=lineages.get(name))
-    portraits.print_store(memory, as_json)
+    profiles.print_store(memory, as_json)
 
 
 def budget(
@@ -138,7 +138,7 @@ def budget(
     with _existing(store, changes) as memory:
         if changes:
             memory.set_budget(amount, give_up=give_up)
-    portraits.print_store(memory, as_json)
+    profiles.print_store(memory, as_json)
 
 
 def recover(
@@ -149,7 +149,7 @@ def recover(
     as_json: AsJson = False,
 ) -> None:
     """Mend a store whose sigmamem.json is lost or damaged, or bring back one that was set aside."""
-    runtime.prepare()
+    process.prepare()
     from sigmamem_jax.storage import formats, snapshots
 
     kind = snapshots.recover(source or store, formats.SNAPSHOTS)
@@ -160,7 +160,7 @@ def recover(
 
 
 def _existing(store: Path, changes: bool) -> AbstractContextManager["SigmaMem"]:
-    runtime.prepare()
+    process.prepare()
     from sigmamem_jax import SigmaMem
 
     return SigmaMem.open(store) if changes else nullcontext(SigmaMem.load(store))
@@ -169,7 +169,7 @@ def _existing(store: Path, changes: bool) -> AbstractContextManager["SigmaMem"]:
 @contextmanager
 def _opened(store: Path, **settings: Any) -> Iterator[tuple["SigmaMem", bool]]:
     """The store's memory, or else a new one with these settings; and whether it is new."""
-    runtime.prepare()
+    process.prepare()
     from sigmamem_jax import SigmaMem
     from sigmamem_jax.storage import snapshots
 

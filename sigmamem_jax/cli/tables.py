@@ -6,8 +6,8 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
+from sigmamem_jax._base.texts import margin, money, printable
 from sigmamem_jax.rule_names import HINDSIGHT, JUDGED, LEARNED, is_route, titled
-from sigmamem_jax.texts import margin, money, printable
 
 _MAX_DOMAINS = 40
 _ROUTES = tuple(filter(is_route, LEARNED))

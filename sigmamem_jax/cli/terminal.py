@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, TaskID, TextColumn
 from rich.progress import Progress as Bars
 
-from sigmamem_jax.progress import Listener, Progress
+from sigmamem_jax._base.progress import Listener, Progress
 
 _SECONDS_A_LINE = 30
 

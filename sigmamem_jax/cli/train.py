@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
-from sigmamem_jax import config_files
-from sigmamem_jax.cli import arguments, runtime, terminal
+from sigmamem_jax._base import config_files
+from sigmamem_jax._base.texts import printable
+from sigmamem_jax.cli import arguments, process, terminal
 from sigmamem_jax.cli.logs import Logs, arranged, takes_logs, tell
 from sigmamem_jax.cli.options import AsJson, Encoder, Settings, Shuffle, Vectors
-from sigmamem_jax.texts import printable
 
 if TYPE_CHECKING:
     from sigmamem_jax.events import Stream
@@ -55,7 +55,7 @@ def head(
     as_json: AsJson = False,
 ) -> None:
     """Learn each task's direction, the decay and the rate from graded events."""
-    runtime.prepare()
+    process.prepare()
     from sigmamem_jax import training
 
     flags = {"steps": steps, "batch": batch, "learning_rate": learning_rate, "seed": seed}
@@ -100,7 +100,7 @@ def steering(
     as_json: AsJson = False,
 ) -> None:
     """Learn to steer a frozen judge with the memory's readouts."""
-    runtime.prepare()
+    process.prepare()
     from sigmamem_jax import training
 
     flags = {"steps": steps, "batch": batch, "learning_rate": learning_rate, "seed": seed}

@@ -1,33 +1,21 @@
 """Which rules can run on a stream, and whether each setting has a rule to apply to."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 
 import numpy as np
 
 from sigmamem_jax import rule_names
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.evaluation import scoring
-from sigmamem_jax.evaluation.models import Models
 from sigmamem_jax.events import Stream
+from sigmamem_jax.nn.models import Models
 from sigmamem_jax.rule_names import (
     CONTROL,
-    DEFAULTS,
     HINDSIGHT,
     JUDGED,
     LEARNED,
-    PUBLISHED,
     is_route,
 )
-
-_USED_BY = {
-    "budget": ("route",),
-    "give_up": ("route",),
-    "keep_estimates": ("route",),
-    "lineages": ("vote",),
-    "abstain_below": DEFAULTS,
-    "label_budget": DEFAULTS,
-    "decay": PUBLISHED,
-}
 
 
 def names(stream: Stream, asked: str | Iterable[str], chosen: bool, models: Models) -> list[str]:
@@ -51,18 +39,6 @@ def names(stream: Stream, asked: str | Iterable[str], chosen: bool, models: Mode
             "best_fixed needs a peer that saw half the events. Ask for other rules."
         )
     return wanted
-
-
-def require_used(running: Collection[str], **settings: object) -> None:
-    """A setting that is not None, and that no running rule reads, would be silently lost."""
-    for setting, value in settings.items():
-        users = _USED_BY[setting]
-        if value is not None and not set(users) & set(running):
-            needs = " A vote needs answers, and feedback on all peers." * (users == ("vote",))
-            raise InputError(
-                f"{setting} is for {' or '.join(users)}, which is not running.{needs} Add "
-                f"{users[0]} to the rules, or leave {setting} out."
-            )
 
 
 def require_labels(stream: Stream) -> None:

@@ -8,16 +8,16 @@ import numpy as np
 from jaxtyping import Float
 
 from sigmamem_jax import relations
+from sigmamem_jax._base.progress import Advance
 from sigmamem_jax.errors import InputError, excerpt
-from sigmamem_jax.evaluation.blocks import Block
 from sigmamem_jax.events import Stream
 from sigmamem_jax.nn.head import Head
-from sigmamem_jax.nn.judge import Judge, Shifts
-from sigmamem_jax.nn.prompts import Candidate, Prompt
-from sigmamem_jax.nn.steering import Steering
+from sigmamem_jax.nn.judge.prompts import Candidate, Prompt
+from sigmamem_jax.nn.judge.scoring import Judge, Shifts
+from sigmamem_jax.nn.judge.steering import Steering
 from sigmamem_jax.policies import readout, select
 from sigmamem_jax.policies.rule import Decisions
-from sigmamem_jax.progress import Advance
+from sigmamem_jax.runtime.blocks import Block
 
 _READOUT_CELLS = 1 << 22
 
@@ -39,7 +39,9 @@ class Judging:
         wanted = {name.removesuffix("_with_g") for name in names}
         self._variants = [name for name in ("judge", "steered", "shuffled") if name in wanted]
         peers = len(stream.peers)
-        self._relations = relations.init(peers) if "steered_with_g" in names else None
+        self._labels = np.empty((0, peers)) if "steered_with_g" in names else None  # for G
+        if self._labels is not None:
+            relations.init(peers)  # which refuses too many
         self._memory = readout.init(peers, steering.head.rank) if steering else None
         for event in range(len(stream)):  # refuse a prompt that is too long now, not an hour in
             prompt(judge, stream, event)
@@ -54,11 +56,13 @@ class Judging:
             self._advance(1)
         found = dict(zip(self._variants, utilities, strict=True))
         decided = {name: Decisions(values.argmax(axis=1)) for name, values in found.items()}
-        if self._relations is not None:
-            self._relations, peer = select.replay(
-                self._relations, found["steered"], present, labels
-            )
-            decided["steered_with_g"] = Decisions(peer)
+        if self._labels is not None:
+            peers = []
+            for there, row, graded in zip(present, found["steered"], labels, strict=True):
+                candidates = np.flatnonzero(there)
+                peers.append(candidates[select.select(self._labels, candidates, row[there]).peer])
+                self._labels = np.vstack([self._labels[-select.EVENTS :], graded])
+            decided["steered_with_g"] = Decisions(jax.numpy.array(peers))
         return decided
 
     def _shifts(self, block: Block) -> Iterator[Shifts | None]:

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from sigmamem_jax.evaluation import metrics, verdicts
-from sigmamem_jax.evaluation.blocks import Vectors
+from sigmamem_jax._base import statistics
+from sigmamem_jax._base.texts import money, shortened
+from sigmamem_jax.evaluation import verdicts
 from sigmamem_jax.evaluation.scoring import Record
 from sigmamem_jax.evaluation.verdicts import Comparer, Comparison
 from sigmamem_jax.events import Stream, remarks
 from sigmamem_jax.rule_names import HINDSIGHT, is_route, titled
-from sigmamem_jax.texts import money, shortened
+from sigmamem_jax.runtime.blocks import Vectors
 
 
 class CostCurve(NamedTuple):
@@ -137,7 +138,7 @@ class Evaluation:
         for name in (name for name in self.records if name != "best_fixed"):
             gap = self.comparer.against_peer(self._known_credit(name), peer).gap
             pair = self.credit(name)[there], self.credit("best_fixed")[there]
-            found[name] = (gap or metrics.difference(*pair))._asdict()
+            found[name] = (gap or statistics.difference(*pair))._asdict()
         return found
 
     def _cost_to_match(self) -> str | None:
@@ -186,7 +187,7 @@ class Evaluation:
 
     def _calibration(self) -> dict[str, float]:
         errors = {
-            name: metrics.calibration_error(metrics.calibration_sums(r.confidence, r.label))
+            name: statistics.calibration_error(statistics.calibration_sums(r.confidence, r.label))
             for name, r in self.records.items()
             if r.confidence is not None
         }
@@ -233,7 +234,7 @@ class Evaluation:
 
 
 def _accuracies(credit: dict[str, Float[np.ndarray, " events"]]) -> dict[str, Any]:
-    estimates = {name: metrics.accuracy(earned) for name, earned in credit.items()}
+    estimates = {name: statistics.accuracy(earned) for name, earned in credit.items()}
     return {
         "accuracy": {name: estimate.value for name, estimate in estimates.items()},
         "interval": {name: estimate.bounds() for name, estimate in estimates.items()},

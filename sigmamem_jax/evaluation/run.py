@@ -7,23 +7,23 @@ from typing import Any
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
-from sigmamem_jax import checks
+from sigmamem_jax._base import checks
+from sigmamem_jax._base.progress import Listener, counter
+from sigmamem_jax._base.texts import money
 from sigmamem_jax.errors import InputError
-from sigmamem_jax.evaluation import applicable, inputs, lineup, models, scoring, verdicts
-from sigmamem_jax.evaluation.blocks import Block, Blocks
-from sigmamem_jax.evaluation.inputs import Feedback
-from sigmamem_jax.evaluation.models import HeadLike, JudgeLike, Models, SteeringLike
-from sigmamem_jax.evaluation.replay import replay
-from sigmamem_jax.evaluation.result import Evaluation
+from sigmamem_jax.evaluation import applicable, scoring, verdicts
+from sigmamem_jax.evaluation.result import CostCurve, Evaluation
 from sigmamem_jax.events import Stream, remarks, times
 from sigmamem_jax.events.readers.reading import Data, as_stream
 from sigmamem_jax.events.times import Delay
 from sigmamem_jax.kernels.precision import in_32_bits
-from sigmamem_jax.nn import Encoder
-from sigmamem_jax.policies.periods import Decided
-from sigmamem_jax.progress import Listener, counter
+from sigmamem_jax.nn import Encoder, models
+from sigmamem_jax.nn.models import HeadLike, JudgeLike, Models, SteeringLike
+from sigmamem_jax.policies import registry
 from sigmamem_jax.rule_names import JUDGED
-from sigmamem_jax.texts import money
+from sigmamem_jax.runtime.blocks import Block, Blocks, Feedback, stream_blocks
+from sigmamem_jax.runtime.periods import Decided
+from sigmamem_jax.runtime.replay import replay
 
 _CURVE_POINTS = 7
 
@@ -92,7 +92,7 @@ def evaluate(
         checks.number("abstain_below", abstain_below, 0, 1, ", such as 0.7 for 70%")
     trained = models.load(head, judge, steering)
     names = applicable.names(stream, rules, chosen, trained)
-    applicable.require_used(
+    registry.require_used(
         names,
         budget=budget,
         give_up=give_up,
@@ -102,28 +102,28 @@ def evaluate(
         label_budget=label_budget,
         decay=decay,
     )
-    labels = lineup.label_budget(label_budget, label_horizon)
+    labels = registry.label_budget(label_budget, label_horizon)
     if labels and (feedback not in ("full", "chosen") or trained.judge):
         raise InputError(
             "a label budget needs full or chosen feedback, and no judge. Change those, or leave "
             "the budget out."
         )
-    if (allowance := lineup.allowance(budget, give_up)) is not None:
+    if (allowance := registry.allowance(budget, give_up)) is not None:
         applicable.require_costs(stream)
-    running = lineup.rules(
+    running = registry.rules(
         names,
         chosen=chosen,
         decay=decay,
         rank=rank,
         allowance=allowance,
-        lineages=lineup.lineages(stream.peers, lineages),
+        lineages=registry.lineages(stream.peers, lineages),
         head=trained.head,
         labels=labels,
     )
     budgets = _budgets(stream, cost_curve)
-    allowances = [lineup.allowance(amount, None) for amount in budgets]
+    allowances = [registry.allowance(amount, None) for amount in budgets]
     budgeted = [
-        lineup.rules(["route"], chosen=chosen, rank=rank, allowance=one, head=trained.head)[0]
+        registry.rules(["route"], chosen=chosen, rank=rank, allowance=one, head=trained.head)[0]
         for one in allowances
     ]
     arrivals = None if delay is None else times.arrivals(stream, delay)
@@ -131,7 +131,7 @@ def evaluate(
         arrivals = None
     if arrivals is not None and (labels or trained.judge):
         raise InputError("a delay does not go with a label budget or a judge. Leave one out.")
-    blocks = inputs.blocks(
+    blocks = stream_blocks(
         stream, encoder, vectors, feedback, seed, rank, progress, trained.head, bool(labels), order
     )
     judged = _judged(stream, names, trained, seed, progress)
@@ -280,3 +280,34 @@ def _warnings(
     if unpriced.any() and not unpriced.all():
         warnings.append(f"Answers with no cost, left out of the mean costs: {unpriced.sum():,}.")
     return tuple(warnings)
+
+
+def cost_curve(
+    events: Data,
+    budgets: Sequence[float] | None = None,
+    *,
+    encoder: str | Encoder | None = None,
+    vectors: Float[ArrayLike, "events width"] | None = None,
+    head: HeadLike = None,
+    feedback: Feedback = "full",
+    seed: int = 0,
+    rank: int | None = None,
+    progress: Listener | None = None,
+) -> CostCurve:
+    """Accuracy against cost. The budgets run from the cheapest peer's mean cost to the dearest's
+    unless given. Each point is what `evaluate` gives with that budget and these other arguments.
+    """
+    curve = evaluate(
+        events,
+        rules="oracle",
+        cost_curve=True if budgets is None else budgets,
+        encoder=encoder,
+        vectors=vectors,
+        head=head,
+        feedback=feedback,
+        seed=seed,
+        rank=rank,
+        progress=progress,
+    ).cost_curve
+    assert curve is not None
+    return curve

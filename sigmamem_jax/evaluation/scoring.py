@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from sigmamem_jax.evaluation import metrics
+from sigmamem_jax._base import statistics
 from sigmamem_jax.events import Stream
 from sigmamem_jax.events.stream import Table
 from sigmamem_jax.policies.rule import Decisions
@@ -44,7 +44,7 @@ class Scorecard:
                 parts.append(score(name, decisions[name], table))
         if routed := decisions.get("route"):
             probabilities, evidence = np.asarray(routed.probabilities), np.asarray(routed.evidence)
-            self._calibration.append(metrics.calibration_sums(probabilities, table.labels))
+            self._calibration.append(statistics.calibration_sums(probabilities, table.labels))
             if self._keep_estimates:
                 self._estimates.append(np.where(table.present, [probabilities, evidence], np.nan))
 
@@ -55,7 +55,7 @@ class Scorecard:
     def calibration_error(self) -> float | None:
         """Of every peer's probability on every task."""
         sums = self._calibration
-        return metrics.calibration_error(np.sum(sums, axis=0)) if sums else None
+        return statistics.calibration_error(np.sum(sums, axis=0)) if sums else None
 
     def estimates(self) -> tuple[Any, Any]:
         """Each peer's probability and evidence on each task, if they were kept."""

@@ -10,11 +10,12 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from sigmamem_jax.evaluation import metrics, scoring
-from sigmamem_jax.evaluation.metrics import Interval
+from sigmamem_jax._base import statistics
+from sigmamem_jax._base.statistics import Interval
+from sigmamem_jax._base.texts import points, shortened
+from sigmamem_jax.evaluation import scoring
 from sigmamem_jax.events import Stream
 from sigmamem_jax.events.origin import counted
-from sigmamem_jax.texts import points, shortened
 
 _MIN_EVENTS = 20
 _MIN_SHARE = 0.1  # of the events, that a peer must have seen, or that must be first appearances
@@ -147,7 +148,7 @@ class Comparer:
         which = (
             f", on the {len(own):,} of {total:,} events where {' and '.join(filter(None, kinds))}"
         )
-        gap, means = metrics.difference(own, other), (float(own.mean()), float(other.mean()))
+        gap, means = statistics.difference(own, other), (float(own.mean()), float(other.mean()))
         return comparison(gap, *means, rival, len(own), which * (len(own) < total))
 
     @cached_property

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from jaxtyping import Int
 
-from sigmamem_jax import checks
+from sigmamem_jax._base import checks
 from sigmamem_jax.errors import InputError
 from sigmamem_jax.events.stream import Stream
 

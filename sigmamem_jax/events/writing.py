@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from sigmamem_jax import outputs
+from sigmamem_jax._base import outputs
 from sigmamem_jax.events.records import to_records
 from sigmamem_jax.events.stream import Stream
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from sigmamem_jax.kernels import packing, reference, schedule
+from sigmamem_jax.kernels import dispatch, packing, reference
 
 TOLERANCE = 1e-4
 
@@ -23,7 +23,7 @@ class Case(NamedTuple):
 
 
 def errors(
-    case: Case, form: schedule.Form | None, chunk_size: int | None = None
+    case: Case, form: dispatch.Form | None, chunk_size: int | None = None
 ) -> dict[str, float]:
     """The largest error in the scores, the state and each gradient, over its largest entry."""
     inputs, weights = _draw(case)
@@ -56,11 +56,11 @@ def _draw(case: Case) -> tuple[tuple[Any, ...], tuple[Any, Any]]:
 def _run(
     inputs: tuple[Array, ...],
     weights: tuple[Array, Array],
-    form: schedule.Form | None,
+    form: dispatch.Form | None,
     chunk_size: int | None,
 ) -> tuple[Array, ...]:
     def replay(matrices: Float[Array, "peers rank rank"], *rest: Array) -> tuple[Array, Array]:
-        state, scores = schedule.replay(packing.pack(matrices), *rest, form, chunk_size)
+        state, scores = dispatch.replay(packing.pack(matrices), *rest, form, chunk_size)
         return packing.unpack(state), scores
 
     outputs, pull_back = jax.vjp(replay, *map(jnp.asarray, inputs))

@@ -1,7 +1,7 @@
 """The competence rule one event at a time. The only form in which a label may follow a choice."""
 
 import jax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from sigmamem_jax.kernels import packing
 from sigmamem_jax.kernels.precision import contract
@@ -15,14 +15,47 @@ def read(
 
 
 def write(
-    state: Float[Array, "packed peers"],
+    state: Float[Array, "*horizons packed peers"],
     direction: Float[Array, " rank"],
     outcomes: Float[Array, " peers"],
-    decay: Float[Array, ""],
-    rate: Float[Array, ""],
-) -> Float[Array, "packed peers"]:
+    decay: Float[Array, "*horizons"] | None,
+    rate: Float[Array, "*horizons"],
+) -> Float[Array, "*horizons packed peers"]:
     """M ← γM + ηcφφᵀ."""
-    return decay * state + packing.outer(direction[None]) * (rate * outcomes[None])
+    return _added(_decayed(state, decay), _written(direction, rate), outcomes)
+
+
+def write_indexed(
+    state: Float[Array, "*horizons packed peers"],
+    direction: Float[Array, " rank"],
+    outcomes: Float[Array, " peers"],
+    decay: Float[Array, "*horizons"] | None,
+    rate: Float[Array, "*horizons"],
+    groups: Int[Array, " few"],
+    size: int,
+) -> Float[Array, "*horizons packed peers"]:
+    """By slices, since a scatter along the last axis would copy the whole state, twice."""
+    written = _written(direction, rate)
+
+    def one(place: Array, state: Array) -> Array:
+        first = size * groups[place]
+        old, new = (jax.lax.dynamic_slice_in_dim(x, first, size, -1) for x in (state, outcomes))
+        return jax.lax.dynamic_update_slice_in_dim(state, _added(old, written, new), first, -1)
+
+    return jax.lax.fori_loop(0, (groups >= 0).sum(), one, _decayed(state, decay))  # type: ignore[no-any-return]
+
+
+def _decayed(state: Array, decay: Array | None) -> Array:
+    return state if decay is None else decay[..., None, None] * state
+
+
+def _written(direction: Array, rate: Array) -> Array:
+    outer = packing.outer(direction[None])
+    return rate[..., None, None] * jax.lax.broadcast_to_rank(outer, rate.ndim + 2)
+
+
+def _added(state: Array, written: Array, outcomes: Array) -> Array:
+    return state + written * jax.lax.broadcast_to_rank(outcomes, state.ndim)
 
 
 def replay(

@@ -9,10 +9,10 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
-from sigmamem_jax import checks
-from sigmamem_jax.folders import Folder
+from sigmamem_jax._base import checks
+from sigmamem_jax._base.folders import Folder
 from sigmamem_jax.kernels.precision import PRECISION, contract
-from sigmamem_jax.nn.encoder import Identity
+from sigmamem_jax.nn.encoders.loading import Identity
 from sigmamem_jax.storage import arrays, formats, snapshots
 from sigmamem_jax.storage.snapshots import Snapshot
 

@@ -10,17 +10,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from sigmamem_jax.evaluation import scan
 from sigmamem_jax.kernels import ordering
-from sigmamem_jax.online import dispatch, wire
-from sigmamem_jax.online.dispatch import Bundle
-from sigmamem_jax.policies import default, route, tally
-from sigmamem_jax.policies.columns import Columns
-from sigmamem_jax.policies.default import Default
+from sigmamem_jax.online import event_rows, small_calls
+from sigmamem_jax.online.small_calls import Bundle
+from sigmamem_jax.policies import tally
+from sigmamem_jax.policies.default import routing
+from sigmamem_jax.policies.default.routing import Default, DefaultState
 from sigmamem_jax.policies.directions import Change
+from sigmamem_jax.policies.peer_axes import PeerAxes
 from sigmamem_jax.policies.readout import Readout
 from sigmamem_jax.policies.rule import Batch
 from sigmamem_jax.policies.tally import Tally
+from sigmamem_jax.runtime import periods
 
 _FEW_SLOTS = 64  # up to this, a write covers every column, and overhead is most of a call
 _ONE_CORE_SLOTS = 4096  # up to this, waking other cores costs more than they give
@@ -32,33 +33,35 @@ class Rules(NamedTuple):
 
 
 class EngineState(NamedTuple):
-    default: default.DefaultState
+    default: DefaultState
     readout: Tally | None
 
 
 class Engine:
-    """The ballot is held apart, so that an event with no answers need not pass it."""
+    """The vote's state is held apart, so that an event with no answers need not pass it."""
 
-    def __init__(self, rules: Rules, layout: wire.Layout, state: EngineState | None = None) -> None:
+    def __init__(
+        self, rules: Rules, layout: event_rows.Layout, state: EngineState | None = None
+    ) -> None:
         self.rules, self.layout = rules, layout
         self._settings, structure = jax.tree.flatten(jax.device_put(rules))
         self._calls = _calls(structure, layout)
         # Through the host, so that a new state and a restored one have the very same types.
         on_host = jax.tree.map(np.array, state or _init(rules, layout.slots))
-        self._routing, self._ballot = self._calls.bundled(on_host)
-        self.idle = 0  # ticks that the ballot has missed
+        self._routing, self._vote_state = self._calls.bundled(on_host)
+        self.idle = 0  # ticks that the vote's state has missed
 
     @property
     def state(self) -> EngineState:
         """A copy, which later calls leave alone."""
-        return self._calls.state(self._settings, self._routing, self._ballot)  # type: ignore[no-any-return]
+        return self._calls.state(self._settings, self._routing, self._vote_state)  # type: ignore[no-any-return]
 
-    def advance(self, rows: wire.Row, voting: bool, labels: int, ticks: bool) -> Array:
+    def advance(self, rows: event_rows.Row, voting: bool, labels: int, ticks: bool) -> Array:
         """Write the first of two rows, which has so many labels, and then read the second."""
-        step = self._calls.step(self.layout.slots > _FEW_SLOTS and labels <= wire.FEW, voting)
+        step = self._calls.step(self.layout.slots > _FEW_SLOTS and labels <= event_rows.FEW, voting)
         if voting:
-            held, idle = (self._routing, self._ballot), np.float32(self.idle)
-            (self._routing, self._ballot), packed = step(self._settings, held, rows, idle)
+            held, idle = (self._routing, self._vote_state), np.float32(self.idle)
+            (self._routing, self._vote_state), packed = step(self._settings, held, rows, idle)
             self.idle = 0
         else:
             (self._routing, _), packed = step(self._settings, (self._routing, None), rows, None)
@@ -87,20 +90,22 @@ class Engine:
 
     def regrouped(self, rules: Rules, sources: Int[np.ndarray, " slots"]) -> "Engine":
         """An engine whose slot i has this one's column `sources[i]`."""
-        state = Columns(functools.partial(_init, rules)).take(self.state, sources)
-        engine = Engine(rules, wire.layout(len(sources), self.layout.rank), state)
+        state = PeerAxes(functools.partial(_init, rules)).take(self.state, sources)
+        engine = Engine(rules, event_rows.layout(len(sources), self.layout.rank), state)
         engine.idle = self.idle
         return engine
 
     def copy(self) -> Self:
         """With buffers of its own, since each call consumes those it is given."""
         twin = copy.copy(self)
-        twin._routing, twin._ballot = jax.tree.map(jnp.copy, (self._routing, self._ballot))
+        twin._routing, twin._vote_state = jax.tree.map(jnp.copy, (self._routing, self._vote_state))
         return twin
 
     def _change(self, how: "Edit", argument: Any) -> None:
-        held, idle = (self._routing, self._ballot), np.float32(self.idle)
-        self._routing, self._ballot = self._calls.change(self._settings, held, idle, argument, how)
+        held, idle = (self._routing, self._vote_state), np.float32(self.idle)
+        self._routing, self._vote_state = self._calls.change(
+            self._settings, held, idle, argument, how
+        )
         self.idle = 0
 
 
@@ -109,14 +114,14 @@ def template(rules: Rules, slots: int) -> EngineState:
     return _init.eval_shape(rules, slots)  # type: ignore[no-any-return, no-untyped-call]
 
 
-Held = tuple[Bundle, Any]  # all but the ballot, and the ballot or None
+Held = tuple[Bundle, Any]  # all but the vote's state, and that or None
 Edit = Callable[[Rules, EngineState, Any], EngineState]
 
 
 class _Calls:
     """For rules of one structure and one size. `settings` are the rules' array leaves."""
 
-    def __init__(self, structure: Any, layout: wire.Layout) -> None:
+    def __init__(self, structure: Any, layout: event_rows.Layout) -> None:
         self._structure, self._layout = structure, layout
         self.bundled = jax.jit(self._bundled)
         self.state = jax.jit(lambda settings, *held: self._opened(settings, held, None)[1])
@@ -127,7 +132,7 @@ class _Calls:
         step = functools.partial(self._step, sparse)
         if voting or self._layout.slots > _ONE_CORE_SLOTS:
             return jax.jit(step, donate_argnums=1)
-        return dispatch.as_one_kernel(step, donated=1)
+        return small_calls.as_one_kernel(step, donated=1)
 
     def _step(
         self,
@@ -143,8 +148,8 @@ class _Calls:
         if rules.readout and readout:
             readout, _ = rules.readout.step(readout, written)
         _, decided = rules.default.step(after, read)  # XLA drops this call's writes
-        costs = jnp.where(after.ledger.counts > 0, after.ledger.costs, jnp.nan)
-        return self._bundled(EngineState(after, readout)), wire.pack(decided, costs)
+        costs = jnp.where(after.cost_state.counts > 0, after.cost_state.costs, jnp.nan)
+        return self._bundled(EngineState(after, readout)), event_rows.pack(decided, costs)
 
     def _change(
         self, settings: list[Array], held: Held, idle: Float[Array, ""], argument: Any, how: Edit
@@ -152,19 +157,21 @@ class _Calls:
         return self._bundled(how(*self._opened(settings, held, idle), argument))
 
     def _bundled(self, state: EngineState) -> Held:
-        memory, ledger, ballot = state.default
-        return dispatch.bundle((memory, ledger, state.readout)), ballot and dispatch.bundle(ballot)
+        memory, cost_state, vote_state = state.default
+        return small_calls.bundle(
+            (memory, cost_state, state.readout)
+        ), vote_state and small_calls.bundle(vote_state)
 
     def _opened(
         self, settings: list[Array], held: Held, idle: Float[Array, ""] | None
     ) -> tuple[Rules, EngineState]:
         rules = jax.tree.unflatten(self._structure, settings)
-        (memory, ledger, ballot), readout = template(rules, self._layout.slots)
-        memory, ledger, readout = dispatch.unbundle(held[0], (memory, ledger, readout))
-        ballot = held[1] and dispatch.unbundle(held[1], ballot)
+        (memory, cost_state, vote_state), readout = template(rules, self._layout.slots)
+        memory, cost_state, readout = small_calls.unbundle(held[0], (memory, cost_state, readout))
+        vote_state = held[1] and small_calls.unbundle(held[1], vote_state)
         if idle is not None:
-            ballot = rules.default.voter.idle(ballot, idle)
-        return rules, EngineState(default.DefaultState(memory, ledger, ballot), readout)
+            vote_state = rules.default.voter.idle(vote_state, idle)
+        return rules, EngineState(DefaultState(memory, cost_state, vote_state), readout)
 
 
 _calls = functools.cache(_Calls)
@@ -177,14 +184,14 @@ def _init(rules: Rules, slots: int) -> EngineState:
     return EngineState(tally.folded(rules.default.init(slots), lazy=True), readout)
 
 
-def _written(rule: Default, state: default.DefaultState, event: Batch) -> default.DefaultState:
+def _written(rule: Default, state: DefaultState, event: Batch) -> DefaultState:
     after, _ = rule.step(state, event)
     if event.live is None or event.live.graded is None:
         return after
     # The tally is taken from a second call, which can write in place.
-    graded = ordering.after((after.memory.mixture, after.ledger), event.live.graded)
+    graded = ordering.after((after.forecast.mixture, after.cost_state), event.live.graded)
     again, _ = rule.step(state, event._replace(live=event.live._replace(graded=graded)))
-    return after._replace(memory=after.memory._replace(tasks=again.memory.tasks))
+    return after._replace(forecast=after.forecast._replace(tasks=again.forecast.tasks))
 
 
 def _refreshed(rules: Rules, state: EngineState, _: None) -> EngineState:
@@ -196,24 +203,28 @@ def _rebased(rules: Rules, state: EngineState, change: Change) -> EngineState:
 
 
 def _repriced(rules: Rules, state: EngineState, price: tuple[Array, Array]) -> EngineState:
-    return _with_ledger(state, route.repriced(state.default.ledger, *price))
+    return _with_costs(state, routing.repriced(state.default.cost_state, *price))
 
 
 def _amended(rules: Rules, state: EngineState, late: Any) -> EngineState:
-    return _with_ledger(state, route.amended(state.default.ledger, *late))
+    return _with_costs(state, routing.amended(state.default.cost_state, *late))
 
 
 def _cleared(rules: Rules, state: EngineState, _: None) -> EngineState:
-    return _with_ledger(state, state.default.ledger._replace(balance=jnp.float32(0)))
+    return _with_costs(state, state.default.cost_state._replace(balance=jnp.float32(0)))
 
 
-def _with_ledger(state: EngineState, ledger: route.CostState) -> EngineState:
-    return state._replace(default=state.default._replace(ledger=ledger))
+def _with_costs(state: EngineState, cost_state: routing.CostState) -> EngineState:
+    return state._replace(default=state.default._replace(cost_state=cost_state))
 
 
 def _replayed(rules: Rules, state: EngineState, block: Batch) -> EngineState:
-    after, _ = scan.run(rules.default, tally.folded(state.default, lazy=False), block, False)
+    after, _ = periods.run_block(
+        rules.default, tally.folded(state.default, lazy=False), block, False
+    )
     if rules.default.allowance is None:  # a replay then has no use for costs, and passes them over
-        after = after._replace(ledger=route.followed(after.ledger, block.costs))
-    readout = scan.run(rules.readout, state.readout, block, False)[0] if rules.readout else None
+        after = after._replace(cost_state=routing.followed(after.cost_state, block.costs))
+    readout = (
+        periods.run_block(rules.readout, state.readout, block, False)[0] if rules.readout else None
+    )
     return EngineState(tally.folded(after, lazy=True), readout)

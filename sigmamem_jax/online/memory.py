@@ -11,25 +11,24 @@ from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar
 
 from jaxtyping import ArrayLike, Float
 
-from sigmamem_jax import checks
+from sigmamem_jax._base import checks
+from sigmamem_jax._base.folders import Folder
+from sigmamem_jax._base.progress import Listener, counter
 from sigmamem_jax.errors import InputError, excerpt
-from sigmamem_jax.evaluation import models
-from sigmamem_jax.evaluation.models import HeadLike, JudgeLike, SteeringLike
 from sigmamem_jax.events import times
 from sigmamem_jax.events.readers.reading import Data, as_stream
-from sigmamem_jax.folders import Folder
-from sigmamem_jax.nn import Encoder
-from sigmamem_jax.online import deciding, marks, profile, saving, selection, warm_start
-from sigmamem_jax.online.marks import Ballots, Costs, Labels
-from sigmamem_jax.online.parts import Parts, Settings
+from sigmamem_jax.nn import Encoder, models
+from sigmamem_jax.nn.models import HeadLike, JudgeLike, SteeringLike
+from sigmamem_jax.online import deciding, profile, saving, selection, validation, warm_start
 from sigmamem_jax.online.profile import Profile, Standing
 from sigmamem_jax.online.results import Appraisal, Decision, Estimate, Estimates, Selection, Vote
 from sigmamem_jax.online.roster import listed
-from sigmamem_jax.online.selection import Bench
+from sigmamem_jax.online.selection import LazyJudge
+from sigmamem_jax.online.state import MemoryState, Settings
 from sigmamem_jax.online.tasks import Embedded, Embedder, Task
-from sigmamem_jax.progress import Listener, counter
-from sigmamem_jax.storage import formats, keeper, snapshots
-from sigmamem_jax.storage.keeper import Keeper
+from sigmamem_jax.online.validation import Costs, GroupedAnswers, Labels
+from sigmamem_jax.storage import formats, snapshots
+from sigmamem_jax.storage.checkpointer import Checkpointer, warn_of_differences
 from sigmamem_jax.storage.snapshots import Snapshot
 
 Arguments = ParamSpec("Arguments")
@@ -46,12 +45,12 @@ def _takes_tasks(
         if self.events:
             return method(self, *args, **kwargs)
         with self._lock:
-            undecided = copy.copy(self._parts.embedder)
+            undecided = copy.copy(self._state.embedder)
             try:
                 return method(self, *args, **kwargs)
             finally:
                 if not self.events:
-                    self._parts.embedder = undecided
+                    self._state.embedder = undecided
 
     return call
 
@@ -83,7 +82,7 @@ class SigmaMem:
     """
 
     # So that assigning to `budget`, say, is an error and not silently lost.
-    __slots__ = ("__weakref__", "_keeper", "_lock", "_parts")
+    __slots__ = ("__weakref__", "_checkpointer", "_lock", "_state")
 
     def __init__(
         self,
@@ -116,17 +115,18 @@ class SigmaMem:
             label_budget,
             label_horizon,
         )
-        roster = marks.first_roster(listed(peers), costs or {}, lineages or {})
+        roster = validation.first_roster(listed(peers), costs or {}, lineages or {})
         trained = models.load(head, judge, steering, cache=False)
-        bench = Bench.of(trained.judge, trained.steering) if trained.judge else None
+        lazy_judge = LazyJudge.of(trained.judge, trained.steering) if trained.judge else None
         embedder = Embedder.of(encoder, trained.head)
         self._start(
-            Parts.empty(settings, roster, embedder, trained.head, bench), Keeper(formats.MEMORY)
+            MemoryState.empty(settings, roster, embedder, trained.head, lazy_judge),
+            Checkpointer(formats.MEMORY),
         )
-        self._parts.warn_of_unpriced()
+        self._state.warn_of_unpriced()
 
-    def _start(self, parts: Parts, keeper: Keeper) -> None:
-        self._parts, self._keeper, self._lock = parts, keeper, threading.RLock()
+    def _start(self, state: MemoryState, checkpointer: Checkpointer) -> None:
+        self._state, self._checkpointer, self._lock = state, checkpointer, threading.RLock()
 
     def __repr__(self) -> str:
         peers = excerpt(list(self.peers), 200)
@@ -135,29 +135,29 @@ class SigmaMem:
     @property
     def peers(self) -> tuple[str, ...]:
         """Their names, in order."""
-        return self._parts.timeline.roster.names
+        return self._state.timeline.roster.names
 
     @property
     def settings(self) -> Settings:
         """As it was made with, and with any budget that was set since."""
-        return self._parts.settings
+        return self._state.settings
 
     @property
     def encoder(self) -> str | None:
         """Its name, or None while no encoder was named and no task has come."""
-        identity = self._parts.embedder.identity
+        identity = self._state.embedder.identity
         return identity.name if identity else None
 
     @property
     def events(self) -> int:
         """How many there have been."""
-        return self._parts.timeline.clock
+        return self._state.timeline.clock
 
     @property
     def pending(self) -> list[str]:
         """The decisions that have no label yet and can still take one, oldest first."""
         with self._lock:
-            return [event.id for event in self._parts.timeline.window if not event.labels]
+            return [event.id for event in self._state.timeline.window if not event.labels]
 
     # Deciding
 
@@ -168,10 +168,10 @@ class SigmaMem:
         """Choose whom to ask: the `top` so many of the peers `available`, by default of all."""
         if top != 1:
             checks.count("top", top)
-        embedded = self._parts.embedder.one(task)
+        embedded = self._state.embedder.one(task)
         with self._lock:
-            present = self._parts.timeline.roster.serials(available)
-            return deciding.route(self._parts, embedded, present, top)
+            present = self._state.timeline.roster.serials(available)
+            return deciding.route(self._state, embedded, present, top)
 
     @_takes_tasks
     def route_many(
@@ -179,29 +179,29 @@ class SigmaMem:
     ) -> list[Decision]:
         """`route` for each task, with the texts encoded together."""
         checks.count("top", top)
-        embedded = self._parts.embedder(_listed("tasks", tasks))
+        embedded = self._state.embedder(_listed("tasks", tasks))
         with self._lock:
-            present = self._parts.timeline.roster.serials(available)
-            return [deciding.route(self._parts, task, present, top) for task in embedded]
+            present = self._state.timeline.roster.serials(available)
+            return [deciding.route(self._state, task, present, top) for task in embedded]
 
     @_takes_tasks
     def vote(self, task: Task, answers: Mapping[str, Any], *, join: str | None = None) -> Vote:
         """Choose among the peers' answers. To `join` an open event, give its id."""
-        embedded = self._parts.embedder.one(task)
+        embedded = self._state.embedder.one(task)
         with self._lock:
-            ballots = Ballots.of(answers, self._parts.timeline.roster)
-            return deciding.vote(self._parts, embedded, list(answers), ballots, join)
+            grouped = GroupedAnswers.of(answers, self._state.timeline.roster)
+            return deciding.vote(self._state, embedded, list(answers), grouped, join)
 
     @_takes_tasks
     def vote_many(self, tasks: Iterable[Task], answers: Iterable[Mapping[str, Any]]) -> list[Vote]:
         """`vote` for each task, with the texts encoded together."""
-        embedded = self._parts.embedder(_listed("tasks", tasks))
+        embedded = self._state.embedder(_listed("tasks", tasks))
         given = _listed("answers", answers, len(embedded))
         with self._lock:
-            ballots = [Ballots.of(one, self._parts.timeline.roster) for one in given]
+            grouped = [GroupedAnswers.of(one, self._state.timeline.roster) for one in given]
             return [
-                deciding.vote(self._parts, task, list(one), grouped, None)
-                for task, one, grouped in zip(embedded, given, ballots, strict=True)
+                deciding.vote(self._state, task, list(one), grouped, None)
+                for task, one, grouped in zip(embedded, given, grouped, strict=True)
             ]
 
     @_takes_tasks
@@ -219,8 +219,8 @@ class SigmaMem:
         Give your own judge's `scores`, or `responses` and perhaps their final `answers` for this
         memory's judge to read. To `join` an open event, give its id.
         """
-        embedded = self._parts.embedder.one(task)
-        request = selection.Request.of(self._parts.bench, embedded, responses, answers, scores)
+        embedded = self._state.embedder.one(task)
+        request = selection.Request.of(self._state.lazy_judge, embedded, responses, answers, scores)
         return self._select(embedded, request, join)
 
     @_takes_tasks
@@ -233,22 +233,22 @@ class SigmaMem:
         scores: Iterable[Mapping[str, float]] | None = None,
     ) -> list[Selection]:
         """`select` for each task, with the texts encoded together."""
-        embedded = self._parts.embedder(_listed("tasks", tasks))
+        embedded = self._state.embedder(_listed("tasks", tasks))
         columns = [
             [None] * len(embedded) if column is None else _listed(name, column, len(embedded))
             for name, column in (("responses", responses), ("answers", answers), ("scores", scores))
         ]
         requests = [
-            selection.Request.of(self._parts.bench, *row)
+            selection.Request.of(self._state.lazy_judge, *row)
             for row in zip(embedded, *columns, strict=True)
         ]
         for request in requests:
-            self._parts.timeline.roster.serials(request.peers)
+            self._state.timeline.roster.serials(request.peers)
         return [self._select(*pair, None) for pair in zip(embedded, requests, strict=True)]
 
     def _select(self, task: Embedded, request: selection.Request, id: str | None) -> Selection:
         with self._lock:
-            finish = deciding.start_selection(self._parts, task, request, id)
+            finish = deciding.start_selection(self._state, task, request, id)
         return finish()  # a judge is slow, so other threads go on meanwhile
 
     # Learning
@@ -259,7 +259,7 @@ class SigmaMem:
         Each decision that is asked about adds its share to the budget. Asking twice counts once.
         """
         with self._lock:
-            return deciding.appraise(self._parts, id)
+            return deciding.appraise(self._state, id)
 
     def feedback(
         self,
@@ -278,21 +278,21 @@ class SigmaMem:
         never called: they are not paid for, and their expected costs do not change.
         """
         with self._lock:
-            write = deciding.checked_feedback(self._parts, id, labels, costs, release)
-            deciding.grade(self._parts, write)
+            write = deciding.checked_feedback(self._state, id, labels, costs, release)
+            deciding.grade(self._state, write)
             return len(write.labels)
 
     def feedback_many(
         self, labels: Mapping[str, Labels], *, costs: Mapping[str, Costs] | None = None
     ) -> int:
         """`feedback` for each decision's id. If any is wrong, none is learned."""
-        given = marks.by_decision(labels, costs)
+        given = validation.by_decision(labels, costs)
         with self._lock:
             checked = [
-                deciding.checked_feedback(self._parts, id, *both) for id, both in given.items()
+                deciding.checked_feedback(self._state, id, *both) for id, both in given.items()
             ]
             for write in checked:
-                deciding.grade(self._parts, write)
+                deciding.grade(self._state, write)
             return sum(len(write.labels) for write in checked)
 
     @_takes_tasks
@@ -305,9 +305,9 @@ class SigmaMem:
         costs: Costs | None = None,
     ) -> str:
         """Learn from an event that is already graded, and return its id."""
-        embedded = self._parts.embedder.one(task)
+        embedded = self._state.embedder.one(task)
         with self._lock:
-            return deciding.record(self._parts, embedded, labels, answers, costs)
+            return deciding.record(self._state, embedded, labels, answers, costs)
 
     @_takes_tasks
     def learn(
@@ -323,48 +323,48 @@ class SigmaMem:
         learned oldest first.
         """
         stream, order = times.in_order(as_stream(events))
-        source = self._parts.embedder.of_stream(stream.tasks, vectors, order)
+        source = self._state.embedder.of_stream(stream.tasks, vectors, order)
         with self._lock:
-            warm_start.learn(self._parts, stream, source, counter(progress, "replay", len(stream)))
+            warm_start.learn(self._state, stream, source, counter(progress, "replay", len(stream)))
 
     # The pool
 
     def add_peer(self, name: str, *, cost: float | None = None, lineage: str | None = None) -> None:
         """Add a peer with no record, even under the name of a peer that was removed."""
-        peer = name, marks.listed_cost(name, cost), lineage
+        peer = name, validation.listed_cost(name, cost), lineage
         with self._lock:
-            self._parts.regroup(self._parts.timeline.roster.adding([peer], self.events))
+            self._state.regroup(self._state.timeline.roster.adding([peer], self.events))
 
     def remove_peer(self, name: str) -> None:
         """Forget a peer. Feedback for it on earlier decisions is then passed over."""
         with self._lock:
-            self._parts.remove_peer(name)
+            self._state.remove_peer(name)
 
     def rename_peer(self, name: str, new_name: str) -> None:
         """The peer keeps its record, and its pending decisions take feedback under the new name."""
         with self._lock:
-            self._parts.regroup(self._parts.timeline.roster.renaming(name, new_name))
+            self._state.regroup(self._state.timeline.roster.renaming(name, new_name))
 
     def update_peer(
         self, name: str, *, cost: float | None = None, lineage: str | None = None
     ) -> None:
         """Give a peer a new usual cost, which counts at once, or a new lineage. None keeps one."""
-        usual = marks.listed_cost(name, cost)
+        usual = validation.listed_cost(name, cost)
         with self._lock:
-            self._parts.update_peer(name, usual, lineage)
+            self._state.update_peer(name, usual, lineage)
 
     def set_budget(self, budget: float | None, *, give_up: float | None = None) -> None:
         """Replace the allowance for cost, and start its account afresh. None is no budget."""
         with self._lock:
-            self._parts.set_budget(budget, give_up)
-            self._parts.warn_of_unpriced()
+            self._state.set_budget(budget, give_up)
+            self._state.warn_of_unpriced()
 
     # Looking, which changes nothing
 
     def summary(self) -> dict[str, Any]:
         """Its counts, settings and standings, as plain data."""
         with self._lock:
-            settled, settings = self._parts.timeline.settled(), self.settings
+            settled, settings = self._state.timeline.settled(), self.settings
             found: dict[str, Any] = {
                 "events": self.events,
                 "peers": len(self.peers),
@@ -376,29 +376,29 @@ class SigmaMem:
             if head := settled.projector.head:
                 found["head"] = head.summary()
             if settings.weighs_costs:
-                found["balance"] = float(settled.engine.state.default.ledger.balance)
+                found["balance"] = float(settled.engine.state.default.cost_state.balance)
             return found
 
     def explain(
         self, task: Task, *, available: Iterable[str] | None = None
     ) -> Mapping[str, Estimate]:
         """The estimates that `route` would now have for this task, top score first."""
-        embedded = self._parts.embedder.copy().one(task)
+        embedded = self._state.embedder.copy().one(task)
         with self._lock:
-            timeline = self._parts.timeline
+            timeline = self._state.timeline
             present = timeline.roster.serials(available)
-            reading = timeline.preview(deciding.new_event(self._parts, embedded, present))
+            reading = timeline.preview(deciding.new_event(self._state, embedded, present))
             return Estimates(timeline.roster, present, reading.terms)
 
     def standings(self) -> dict[str, Standing]:
         """Each peer's accuracy, evidence and cost over all tasks."""
         with self._lock:
-            return profile.standings(self._parts.timeline.settled())
+            return profile.standings(self._state.timeline.settled())
 
     def profile(self, peer: str) -> Profile:
         """What the peer is strong and weak at, with example tasks, and whom it errs with."""
         with self._lock:
-            timeline = self._parts.timeline
+            timeline = self._state.timeline
             return profile.profile(timeline.settled(), timeline.roster[peer])
 
     # Storage
@@ -413,18 +413,18 @@ class SigmaMem:
 
         def snapshot() -> Snapshot:
             with self._lock:
-                return saving.snapshot(self._parts)
+                return saving.snapshot(self._state)
 
-        self._keeper.save(path, snapshot, overwrite)
+        self._checkpointer.save(path, snapshot, overwrite)
 
     @classmethod
     def load(
         cls, path: Folder, *, encoder: str | Encoder | None = None, judge: str | None = None
     ) -> Self:
         """The memory saved there. Name the `encoder` or `judge` if it is your own or has moved."""
-        memory, keeper = cls.__new__(cls), Keeper(formats.MEMORY)
-        parts = saving.restore(keeper.load(path), f"the memory in {path}", encoder, judge)
-        memory._start(parts, keeper)
+        memory, checkpointer = cls.__new__(cls), Checkpointer(formats.MEMORY)
+        state = saving.restore(checkpointer.load(path), f"the memory in {path}", encoder, judge)
+        memory._start(state, checkpointer)
         return memory
 
     @classmethod
@@ -443,13 +443,13 @@ class SigmaMem:
                 return memory
             judge = settings.get("judge") if isinstance(settings.get("judge"), str) else None
             memory = cls.load(path, encoder=settings.get("encoder"), judge=judge)
-        roster = memory._parts.timeline.roster
+        roster = memory._state.timeline.roster
         stored = asdict(memory.settings) | {
             "peers": set(memory.peers),
             "costs": {peer.name: peer.cost for peer in roster.peers if peer.cost is not None},
             "lineages": {peer.name: peer.lineage for peer in roster.peers if peer.lineage},
         }
-        keeper.warn_of_differences(path, stored, settings | {"peers": set(peers) or None})
+        warn_of_differences(path, stored, settings | {"peers": set(peers) or None})
         return memory
 
     @classmethod

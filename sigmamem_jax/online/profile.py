@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from sigmamem_jax.evaluation import metrics
-from sigmamem_jax.evaluation.portraits import SHOWN, Portrait, Trait, portrait
+from sigmamem_jax._base import statistics
 from sigmamem_jax.online import window
 from sigmamem_jax.online.roster import Peer
 from sigmamem_jax.online.timeline import Timeline
 from sigmamem_jax.online.window import Event
 from sigmamem_jax.policies import tally
 from sigmamem_jax.policies.directions import Tasks
+from sigmamem_jax.runtime.profiles import SHOWN, Trait, Traits, traits
 
 RECENT_EVENTS = 1024  # from which examples are taken, and shared errors counted
 
@@ -52,9 +52,9 @@ class Profile:
 def standings(settled: Timeline) -> dict[str, Standing]:
     state = settled.engine.state.default
     outcomes, labels = (
-        np.asarray(rows)[0].tolist() for rows in tally.first_rows(state.memory.blind)
+        np.asarray(rows)[0].tolist() for rows in tally.first_rows(state.forecast.blind)
     )
-    costs, counts, _ = jax.device_get(state.ledger)
+    costs, counts, _ = jax.device_get(state.cost_state)
     return {
         peer.name: Standing(
             (1 + outcomes[slot] / labels[slot]) / 2 if labels[slot] > 1e-6 else None,
@@ -68,13 +68,13 @@ def standings(settled: Timeline) -> dict[str, Standing]:
 
 def profile(settled: Timeline, peer: Peer) -> Profile:
     recent = list(islice(reversed(settled.window), RECENT_EVENTS))
-    found = _portrait(settled, peer, [event for event in recent if event.text])
+    found = _traits(settled, peer, [event for event in recent if event.text])
     standing, errs_with = standings(settled)[peer.name], _errs_with(settled, peer, recent)
     return Profile(peer.name, standing, found.strengths, found.weaknesses, errs_with)
 
 
-def _portrait(settled: Timeline, peer: Peer, events: list[Event]) -> Portrait:
-    tasks = settled.engine.state.default.memory.tasks
+def _traits(settled: Timeline, peer: Peer, events: list[Event]) -> Traits:
+    tasks = settled.engine.state.default.forecast.tasks
     directions = np.zeros((0, tasks.rank))
     if events:
         coordinates = np.zeros((RECENT_EVENTS, settled.projector.rank), np.float32)
@@ -82,7 +82,7 @@ def _portrait(settled: Timeline, peer: Peer, events: list[Event]) -> Portrait:
         seen = Tasks(*jax.device_put((coordinates, settled.projector.variances[None])))
         directions = np.asarray(settled.engine.rules.default.forecaster.directions(seen))
     texts = [str(event.text) for event in events]
-    return portrait(tasks, settled.roster.slot_of[peer.serial], directions[: len(events)], texts)
+    return traits(tasks, settled.roster.slot_of[peer.serial], directions[: len(events)], texts)
 
 
 def _errs_with(settled: Timeline, peer: Peer, events: list[Event]) -> dict[str, float]:
@@ -92,7 +92,7 @@ def _errs_with(settled: Timeline, peer: Peer, events: list[Event]) -> dict[str, 
     others = sorted({serial for labels in shared for serial in labels} - {peer.serial})
     others = [serial for serial in others if roster.slot_of[serial] != roster.spare]
     labels = window.labels_of(shared, [peer.serial, *others])
-    [correlations], [counts] = metrics.correlations(labels[:, :1], labels[:, 1:])
+    [correlations], [counts] = statistics.correlations(labels[:, :1], labels[:, 1:])
     clear = np.flatnonzero(correlations * np.sqrt(counts) > 2)
     closest = clear[np.argsort(-correlations[clear], kind="stable")[: 2 * SHOWN]]
     return {roster.names[roster.slot_of[others[p]]]: float(correlations[p]) for p in closest}

@@ -7,36 +7,40 @@ from typing import Any
 import numpy as np
 from jaxtyping import Shaped
 
-from sigmamem_jax.evaluation.projector import Projector
 from sigmamem_jax.nn.basis import Basis
-from sigmamem_jax.nn.encoder import Encoder, Identity
-from sigmamem_jax.online import engine, wire
+from sigmamem_jax.nn.encoders.loading import Encoder, Identity
+from sigmamem_jax.online import engine, event_rows
 from sigmamem_jax.online.engine import Engine
-from sigmamem_jax.online.parts import Parts, Settings
 from sigmamem_jax.online.results import Appraisal
 from sigmamem_jax.online.roster import Peer, Roster
-from sigmamem_jax.online.selection import Bench
+from sigmamem_jax.online.selection import LazyJudge
+from sigmamem_jax.online.state import MemoryState, Settings
 from sigmamem_jax.online.tasks import Embedder
 from sigmamem_jax.online.timeline import Timeline, Write
-from sigmamem_jax.online.window import Event, Marks, Window
-from sigmamem_jax.policies import priced
+from sigmamem_jax.online.window import Event, PeerValues, Window
+from sigmamem_jax.policies.default import priced
+from sigmamem_jax.runtime.projector import Projector
 from sigmamem_jax.storage import arrays, keys
 from sigmamem_jax.storage.arrays import Arrays
 from sigmamem_jax.storage.snapshots import Snapshot
 
 
-def snapshot(parts: Parts) -> Snapshot:
-    timeline, embedder, bench = parts.timeline, parts.embedder, parts.bench
+def snapshot(memory: MemoryState) -> Snapshot:
+    timeline, embedder, lazy_judge = memory.timeline, memory.embedder, memory.lazy_judge
     projector, roster, events = timeline.projector, timeline.roster, list(timeline.window)
-    trained = (bench and bench.steering) or projector.head
+    trained = (lazy_judge and lazy_judge.steering) or projector.head
     model = trained.snapshot() if trained else Snapshot({}, {})
     details = {
-        "settings": asdict(parts.settings),
+        "settings": asdict(memory.settings),
         "encoder": embedder.identity and embedder.identity._asdict(),
         "width": embedder.width,
         "trained": model.details,
-        "judge": bench
-        and {"name": bench.name, "max_tokens": bench.max_tokens, "dtype": bench.dtype},
+        "judge": lazy_judge
+        and {
+            "name": lazy_judge.name,
+            "max_tokens": lazy_judge.max_tokens,
+            "dtype": lazy_judge.dtype,
+        },
         "peers": [peer._asdict() for peer in roster.peers],
         "next_serial": roster.next_serial,
         "left": dict(roster.left),
@@ -49,11 +53,11 @@ def snapshot(parts: Parts) -> Snapshot:
         "open": timeline.open is not None,
         "late": [[w.event.id, list(w.labels), list(w.costs)] for w in timeline.late.values()],
         "owed": {id: [w.released, w.owed] for id, w in timeline.late.items()},
-        "budget_since": parts.budget_since,
+        "budget_since": memory.budget_since,
     }
     stored = model.arrays | arrays.flatten(timeline.engine.state, "state")
     stored |= arrays.flatten(projector.fit, "basis") | _event_arrays(events)
-    stored |= arrays.flatten(parts.purse, "purse")
+    stored |= arrays.flatten(memory.label_state, "purse")
     stored |= _mark_arrays("expired.labels", timeline.window.expired)
     if projector.waiting:
         stored["unfitted"] = np.concatenate(projector.waiting)
@@ -62,20 +66,22 @@ def snapshot(parts: Parts) -> Snapshot:
 
 def restore(
     stored: Snapshot, holder: str, encoder: str | Encoder | None, judge: str | None
-) -> Parts:
+) -> MemoryState:
     details = stored.details
     settings = Settings(**details["settings"])
     peers = (Peer(**peer) for peer in details["peers"])
     roster = Roster(peers, details["next_serial"], details.get("left"))
     head, steering = _trained(stored)
-    bench = None
+    lazy_judge = None
     if details["judge"]:
-        bench = Bench(**details["judge"] | ({"name": judge} if judge else {}), steering=steering)
+        lazy_judge = LazyJudge(
+            **details["judge"] | ({"name": judge} if judge else {}), steering=steering
+        )
 
     rules = settings.rules(roster, head, bool(steering))
     projector = _projector(stored, settings, head)
     state = arrays.restore(engine.template(rules, details["slots"]), stored.arrays, "state")
-    running = Engine(rules, wire.layout(details["slots"], projector.rank), state)
+    running = Engine(rules, event_rows.layout(details["slots"], projector.rank), state)
     running.idle = details["idle"]
 
     window, events = Window(settings.max_pending), _events(stored)
@@ -96,9 +102,9 @@ def restore(
     since = min((event.clock for event in events if event.charged), default=details["clock"])
     newest, full = events[-1] if details["open"] else None, settings.feedback == "full"
     timeline = Timeline(running, projector, roster, window, settings.seed, full, newest, late)
-    purse = arrays.restore(priced.init(), stored.arrays, "purse")
+    label_state = arrays.restore(priced.init(), stored.arrays, "purse")
     embedder, since = _embedder(details, encoder, holder), details.get("budget_since", since)
-    return Parts(settings, embedder, timeline, bench, purse, since)
+    return MemoryState(settings, embedder, timeline, lazy_judge, label_state, since)
 
 
 def _embedder(details: dict[str, Any], given: str | Encoder | None, holder: str) -> Embedder:
@@ -117,7 +123,8 @@ def _trained(stored: Snapshot) -> tuple[Any, Any]:
     """The head and the steering, where there are any."""
     if not (details := stored.details["trained"]):
         return None, None
-    from sigmamem_jax.nn import head, steering  # these load Flax
+    from sigmamem_jax.nn import head  # these load Flax
+    from sigmamem_jax.nn.judge import steering  # these load Flax
 
     if "head" not in details:
         return head.from_snapshot(Snapshot(details, stored.arrays)), None
@@ -153,7 +160,7 @@ def _event_arrays(events: list[Event]) -> Arrays:
     return stored
 
 
-def _mark_arrays(name: str, marks: Sequence[Marks]) -> Arrays:
+def _mark_arrays(name: str, marks: Sequence[PeerValues]) -> Arrays:
     peers = _joined(f"{name}.peers", [list(m) for m in marks], np.int32)
     return peers | _joined(f"{name}.values", [list(m.values()) for m in marks], np.float64)
 
@@ -180,7 +187,7 @@ def _events(stored: Snapshot) -> list[Event]:
     ]
 
 
-def _marks(stored: Arrays, name: str) -> list[Marks]:
+def _marks(stored: Arrays, name: str) -> list[PeerValues]:
     pairs = zip(_parted(stored, f"{name}.peers"), _parted(stored, f"{name}.values"), strict=True)
     return [dict(zip(peers.tolist(), values.tolist(), strict=True)) for peers, values in pairs]
 

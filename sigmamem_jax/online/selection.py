@@ -6,33 +6,30 @@ from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from sigmamem_jax import relations
 from sigmamem_jax.errors import InputError, excerpt
-from sigmamem_jax.evaluation import models
 from sigmamem_jax.events import records
-from sigmamem_jax.online import marks, window
+from sigmamem_jax.nn import models
+from sigmamem_jax.online import validation, window
 from sigmamem_jax.online.results import Estimates, Selection
 from sigmamem_jax.online.roster import Roster
 from sigmamem_jax.online.tasks import Embedded
 from sigmamem_jax.online.timeline import Timeline
 from sigmamem_jax.online.window import Event
-from sigmamem_jax.policies import readout
-from sigmamem_jax.policies.rule import outcomes_of
-from sigmamem_jax.relations import Relations
+from sigmamem_jax.policies import readout, select
 
 if TYPE_CHECKING:
-    from sigmamem_jax.nn.judge import Judge, Shifts
-    from sigmamem_jax.nn.steering import Steering
+    from sigmamem_jax.nn.judge.scoring import Judge, Shifts
+    from sigmamem_jax.nn.judge.steering import Steering
 
 Slots = Int[np.ndarray, " candidates"]
 
 
 @dataclass
-class Bench:
+class LazyJudge:
     """The judge, which a restored memory loads only when it is first needed."""
 
     name: str
@@ -42,7 +39,7 @@ class Bench:
     loaded: "Judge | None" = None
 
     @classmethod
-    def of(cls, judge: "Judge", steering: "Steering | None") -> "Bench":
+    def of(cls, judge: "Judge", steering: "Steering | None") -> "LazyJudge":
         return cls(judge.identity.name, judge.max_tokens, judge.dtype, steering, judge)
 
     @property
@@ -66,42 +63,47 @@ class Request(NamedTuple):
 
     peers: list[str]
     utilities: Callable[["Shifts | None"], list[float]]
-    bench: Bench | None  # None if the scores are the user's
+    lazy_judge: LazyJudge | None  # None if the scores are the user's
 
     @classmethod
     def of(
         cls,
-        bench: Bench | None,
+        lazy_judge: LazyJudge | None,
         task: Embedded,
         responses: Mapping[str, Any] | None,
         answers: Mapping[str, Any] | None,
         scores: Mapping[str, float] | None,
     ) -> "Request":
         if scores is not None:
-            peers = sorted(marks.by_peer("score", scores), key=str)
+            peers = sorted(validation.by_peer("score", scores), key=str)
             values = [_score(name, scores[name]) for name in peers]
             return cls(peers, lambda _: values, None)
-        if bench is None or task.text is None or not (responses or answers):
+        if lazy_judge is None or task.text is None or not (responses or answers):
             raise InputError(
                 "select needs your own scores, or else a memory with a judge, the task as text, "
                 "and the responses. Give one or the other."
             )
-        from sigmamem_jax.nn.prompts import Candidate
+        from sigmamem_jax.nn.judge.prompts import Candidate
 
         said = (
-            marks.by_peer("response", responses or {}),
-            marks.by_peer("answer", answers or {}),
+            validation.by_peer("response", responses or {}),
+            validation.by_peer("answer", answers or {}),
         )
-        peers, judge, text = sorted({*said[0], *said[1]}, key=str), bench.judge, task.text
+        peers, judge, text = sorted({*said[0], *said[1]}, key=str), lazy_judge.judge, task.text
         candidates = [Candidate(*(records.answer_of(s.get(name)) for s in said)) for name in peers]
         judge.prompt(text, candidates)  # which refuses what is too long, before an event opens
-        return cls(peers, lambda s: judge.utilities(text, candidates, [s])[0].tolist(), bench)
+        return cls(peers, lambda s: judge.utilities(text, candidates, [s])[0].tolist(), lazy_judge)
 
     def decide(
-        self, id: str, state: Relations, shifts: "Shifts | None", estimates: Estimates
+        self,
+        id: str,
+        earlier: Float[np.ndarray, "events slots"],
+        slots: Slots,
+        shifts: "Shifts | None",
+        estimates: Estimates,
     ) -> Selection:
         utilities = self.utilities(shifts)
-        chosen = relations.select(state, np.array(utilities))
+        chosen = select.select(earlier, slots, np.array(utilities))
         return Selection(
             id,
             self.peers[int(chosen.peer)],
@@ -119,16 +121,12 @@ def require_room(roster: Roster) -> None:
         )
 
 
-def recent_relations(timeline: Timeline, slots: Slots) -> Relations:
-    """G among these peers, from the events before the newest, with each late label in its place."""
+def earlier_labels(timeline: Timeline) -> Float[np.ndarray, "events slots"]:
+    """Of the events before the newest, with each late label in its place."""
     roster = timeline.roster
-    earlier = timeline.window.earlier_labels()
-    # Padded to one shape, which compiles once.
-    padding = (window.RELATIONS_EVENTS - len(earlier), 0), (0, roster.capacity - len(roster.peers))
-    labels = window.labels_of(earlier, roster.everyone.tolist())
-    labels = np.pad(labels, padding, constant_values=np.nan)
-    whole = relations.replay(relations.init(roster.capacity), outcomes_of(jnp.asarray(labels)))
-    return Relations(jnp.asarray(np.asarray(whole.matrix)[np.ix_(slots, slots)]))
+    labels = window.labels_of(timeline.window.earlier_labels(), roster.everyone.tolist())
+    spare = roster.capacity - len(roster.peers)  # so that adding a peer compiles nothing
+    return np.pad(labels, ((0, 0), (0, spare)), constant_values=np.nan)
 
 
 def _score(name: str, score: Any) -> float:

@@ -3,29 +3,29 @@
 import warnings
 from collections.abc import Collection, Sequence
 
+from sigmamem_jax._base.texts import money
 from sigmamem_jax.errors import excerpt
 from sigmamem_jax.online.results import Estimates
 from sigmamem_jax.online.roster import Roster
-from sigmamem_jax.online.window import Event, Marks
-from sigmamem_jax.policies import route
-from sigmamem_jax.texts import money
+from sigmamem_jax.online.window import Event, PeerValues
+from sigmamem_jax.policies.default import routing
 
-_BUDGETS = 10 * route.OUTLIER  # a task that costs so many budgets is probably a mistake
+_BUDGETS = 10 * routing.OUTLIER  # a task that costs so many budgets is probably a mistake
 
 
 def first_charges(
     roster: Roster, names: Sequence[str], estimates: Estimates, budget: float
-) -> Marks:
+) -> PeerValues:
     """Until the real costs are reported: the listed ones, or else the expected."""
 
     def charge(name: str) -> float:
         cost = roster[name].cost if roster[name].cost is not None else estimates[name].cost
-        return route.unpriced_cost(estimates.dearest(), budget) if cost is None else cost
+        return routing.unpriced_cost(estimates.dearest(), budget) if cost is None else cost
 
     return {roster[name].serial: charge(name) for name in names}
 
 
-def replaced(event: Event, costs: Marks) -> list[int]:
+def replaced(event: Event, costs: PeerValues) -> list[int]:
     """If another peer was paid for, the routed peers of which nothing is known were not called."""
     if costs.keys() <= set(event.asked):
         return []
@@ -33,7 +33,7 @@ def replaced(event: Event, costs: Marks) -> list[int]:
     return [p for p in event.asked if p not in {*event.labels, *event.costs, *answered}]
 
 
-def recharge(event: Event, costs: Marks, released: Collection[int], budget: float) -> float:
+def recharge(event: Event, costs: PeerValues, released: Collection[int], budget: float) -> float:
     """Update the event's charges, and return how much more it owes. Any charge earns one budget."""
 
     def owed() -> float:
@@ -45,11 +45,11 @@ def recharge(event: Event, costs: Marks, released: Collection[int], budget: floa
 
 
 def is_absurd(cost: float, listed: float | None, budget: float | None) -> bool:
-    usual = route.OUTLIER * listed if listed else _BUDGETS * (budget or 0)
+    usual = routing.OUTLIER * listed if listed else _BUDGETS * (budget or 0)
     return 0 < usual < cost
 
 
-def warn_of_absurd(roster: Roster, costs: Marks, budget: float) -> None:
+def warn_of_absurd(roster: Roster, costs: PeerValues, budget: float) -> None:
     for serial, cost in costs.items():
         peer = roster.peers[roster.slot_of[serial]]
         if cost > _BUDGETS * budget and is_absurd(cost, peer.cost, budget):

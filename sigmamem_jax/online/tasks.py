@@ -8,9 +8,9 @@ import numpy as np
 from jaxtyping import ArrayLike, Float
 
 from sigmamem_jax.errors import InputError, excerpt
-from sigmamem_jax.evaluation.blocks import Vectors
-from sigmamem_jax.nn import encoder as encoders
-from sigmamem_jax.nn.encoder import OWN_VECTORS, Encoder, Identity
+from sigmamem_jax.nn.encoders import loading as encoders
+from sigmamem_jax.nn.encoders.loading import OWN_VECTORS, Encoder, Identity
+from sigmamem_jax.runtime.blocks import Vectors
 
 if TYPE_CHECKING:
     from sigmamem_jax.nn.head import Head

@@ -11,22 +11,22 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Array, Float
 
-from sigmamem_jax.evaluation import inputs
-from sigmamem_jax.evaluation.projector import Projector
-from sigmamem_jax.online import rows, wire
+from sigmamem_jax.online import event_rows
 from sigmamem_jax.online.engine import Engine
+from sigmamem_jax.online.event_rows import Row
 from sigmamem_jax.online.roster import Roster
-from sigmamem_jax.online.window import Event, Marks, Window
-from sigmamem_jax.online.wire import Row
+from sigmamem_jax.online.window import Event, PeerValues, Window
 from sigmamem_jax.policies.rule import PERIOD, Batch
+from sigmamem_jax.runtime.blocks import DRAWS, event_draws
+from sigmamem_jax.runtime.projector import Projector
 
 
 class Write(NamedTuple):
     """Labels and costs that the state does not hold yet."""
 
     event: Event
-    labels: Marks
-    costs: Marks
+    labels: PeerValues
+    costs: PeerValues
     released: tuple[int, ...] = ()  # peers that were routed to, and never called
     owed: float = 0.0  # to the budget
 
@@ -52,32 +52,32 @@ class Timeline:
         return self.projector.count
 
     def rewind_chance(self) -> None:
-        self._generator = inputs.generator(self.seed, self.clock)
+        self._generator = event_draws(self.seed, self.clock)
 
-    def begin(self, event: Event) -> wire.Reading:
+    def begin(self, event: Event) -> event_rows.Reading:
         """Close the open event, and open this one."""
         packed = self._begin(event)
         self.window.keep(event)
         self.window.trim()
-        return wire.unpack(packed)
+        return event_rows.unpack(packed)
 
-    def preview(self, event: Event) -> wire.Reading:
+    def preview(self, event: Event) -> event_rows.Reading:
         """What `begin` would give."""
-        return wire.unpack(self.settled()._begin(event))
+        return event_rows.unpack(self.settled()._begin(event))
 
-    def reread(self, event: Event) -> wire.Reading:
+    def reread(self, event: Event) -> event_rows.Reading:
         """An earlier task, from the state as the open event found it."""
         self.window.keep(event)
         row = self._row(event)
         if event is self.open:
             self._open_row = row
-        return wire.unpack(self._advance(None, row, event.answers is not None))
+        return event_rows.unpack(self._advance(None, row, event.answers is not None))
 
     def as_batch(self, event: Event) -> Batch:
-        """With the lot that a replay would have drawn for it."""
+        """With the draw for grading that a replay would have made."""
         row = np.nan_to_num(self._row(event))  # its labels and costs are not read
-        lot = np.float32(inputs.generator(self.seed, event.clock).random(1))
-        return self.engine.layout.batch(row, False)._replace(lot=lot)  # type: ignore[arg-type]
+        grading_draw = np.float32(event_draws(self.seed, event.clock).random(1))
+        return self.engine.layout.batch(row, False)._replace(grading_draw=grading_draw)  # type: ignore[arg-type]
 
     def enter(self, write: Write) -> None:
         """What the event has gained. The open one is written whole when it closes."""
@@ -102,7 +102,9 @@ class Timeline:
             if labels:
                 self._advance(Write(event, labels, {}))
             if costs or released:
-                late = rows.late_costs(self.roster, event, costs, released, self.sees_every_cost)
+                late = event_rows.late_costs(
+                    self.roster, event, costs, released, self.sees_every_cost
+                )
                 self.engine.amend((*late, np.float32(owed)))
             del self.late[id]
 
@@ -123,7 +125,7 @@ class Timeline:
         if self.late or self.clock % PERIOD == 0:
             self.settle()
         row = self._row(event)
-        row[wire.CHANCE] = self._generator.random(inputs.DRAWS).item(-1)
+        row[event_rows.CHANCE] = self._generator.random(DRAWS).item(-1)
         packed = self._advance(self._closing(), row, event.answers is not None)
         self.open, self._open_row = event, row
         self.projector.observe(event.vector[None])
@@ -142,14 +144,14 @@ class Timeline:
         described = self._open_row if ticks and self._open_row is not None else self._row(event)
         both = np.concatenate((described, read))
         if ticks:
-            rows.close(both, at, self.roster, event, self.sees_every_cost)
+            event_rows.close(both, at, self.roster, event, self.sees_every_cost)
         else:
-            both[wire.AGE] = self.clock - 1 - event.clock
+            both[event_rows.AGE] = self.clock - 1 - event.clock
         if event.appraisal is not None:
-            both[wire.WEIGHT] = event.appraisal.weight
-        rows.mark(both, at, self.roster, labels, costs)
+            both[event_rows.WEIGHT] = event.appraisal.weight
+        event_rows.mark(both, at, self.roster, labels, costs)
         return self.engine.advance(both, voting or event.answers is not None, len(labels), ticks)
 
     def _row(self, event: Event) -> Row:
         tasks = self.coordinates(event), self.projector.variances
-        return rows.describe(self.engine.layout, self.roster, event, *tasks)
+        return event_rows.describe(self.engine.layout, self.roster, event, *tasks)

@@ -6,25 +6,24 @@ from dataclasses import dataclass, replace
 import jax
 import numpy as np
 
-from sigmamem_jax.evaluation import inputs
-from sigmamem_jax.evaluation.blocks import Blocks, Vectors
+from sigmamem_jax._base.progress import Advance
 from sigmamem_jax.events import Stream
-from sigmamem_jax.online.marks import Ballots
-from sigmamem_jax.online.parts import Parts
 from sigmamem_jax.online.profile import RECENT_EVENTS
+from sigmamem_jax.online.state import MemoryState
 from sigmamem_jax.online.timeline import Timeline
+from sigmamem_jax.online.validation import GroupedAnswers
 from sigmamem_jax.online.window import TEXT_CHARACTERS, Event
 from sigmamem_jax.policies.rule import PERIOD
-from sigmamem_jax.progress import Advance
+from sigmamem_jax.runtime.blocks import DRAWS, Blocks, Vectors, event_draws
 
 MIN_REPLAYED = 1024  # fewer events are learned one by one sooner than the replay compiles
 
 
-def learn(parts: Parts, stream: Stream, vectors: Vectors, advance: Advance) -> None:
-    timeline = parts.timeline
+def learn(memory: MemoryState, stream: Stream, vectors: Vectors, advance: Advance) -> None:
+    timeline = memory.timeline
     if new := [(name, None, None) for name in stream.peers if name not in timeline.roster.by_name]:
-        parts.regroup(timeline.roster.adding(new, timeline.clock))
-    WarmStart(timeline, stream, vectors, parts.settings.keep_text, advance).run()
+        memory.regroup(timeline.roster.adding(new, timeline.clock))
+    WarmStart(timeline, stream, vectors, memory.settings.keep_text, advance).run()
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,7 @@ class WarmStart:
     def _replay(self, start: int, stop: int) -> None:
         timeline, count = self.timeline, stop - start
         timeline.settle()
-        chance = inputs.generator(timeline.seed, timeline.clock).random((count, inputs.DRAWS))
+        chance = event_draws(timeline.seed, timeline.clock).random((count, DRAWS))
         blocks = Blocks(
             self._in_slots().take(np.arange(start, stop)),
             lambda first, last: self.vectors(start + first, start + last),
@@ -98,6 +97,6 @@ class WarmStart:
                 for c in (one.entries.label, one.entries.cost)
             )
             if (one.entries.answer >= 0).any():
-                event.answers = Ballots.in_stream(one, roster).coded
+                event.answers = GroupedAnswers.in_stream(one, roster).coded
             events.append(event)
         return events

@@ -12,14 +12,14 @@ from jaxtyping import Float, Int
 from sigmamem_jax.errors import UnknownDecisionError, excerpt
 from sigmamem_jax.online.results import Appraisal
 from sigmamem_jax.online.roster import Serials
+from sigmamem_jax.policies import select
 from sigmamem_jax.relations import MAX_PEERS
 
 MAX_BYTES = 256 << 20
 TEXT_CHARACTERS = 200
-RELATIONS_EVENTS = 160  # at G's decay of 0.9, anything older is below float32's rounding
 _EVENT_BYTES, _MARK_BYTES = 1000, 80  # about what Python takes for an event, and a label or cost
 
-Marks = dict[int, float]  # by serial
+PeerValues = dict[int, float]  # by serial
 Answers = Int[np.ndarray, "3 answered"]  # the peer's serial, its speaker's, and the answer's kind
 
 
@@ -32,10 +32,12 @@ class Event:
     shares_present: bool  # with other events, as the list of all peers
     asked: tuple[int, ...] = ()
     answers: Answers | None = None
-    labels: Marks = field(default_factory=dict)
-    costs: Marks = field(default_factory=dict)
+    labels: PeerValues = field(default_factory=dict)
+    costs: PeerValues = field(default_factory=dict)
     appraisal: Appraisal | None = None
-    charged: Marks = field(default_factory=dict)  # to a budget: stand-ins, until costs are reported
+    charged: PeerValues = field(
+        default_factory=dict
+    )  # to a budget: stand-ins, until costs are reported
     id: str = field(init=False)
 
     def __post_init__(self) -> None:
@@ -49,7 +51,9 @@ class Event:
         return _EVENT_BYTES + arrays + _MARK_BYTES * (len(self.labels) + len(self.costs))
 
 
-def labels_of(events: Sequence[Marks], serials: Sequence[int]) -> Float[np.ndarray, "events peers"]:
+def labels_of(
+    events: Sequence[PeerValues], serials: Sequence[int]
+) -> Float[np.ndarray, "events peers"]:
     """NaN where a peer was not graded."""
     column = {serial: p for p, serial in enumerate(serials)}
     labels = np.full((len(events), len(serials)), np.nan, np.float32)
@@ -66,7 +70,7 @@ class Window:
         self._limit, self._bytes = limit, 0
         self._events: OrderedDict[str, Event] = OrderedDict()
         self._sizes: dict[str, int] = {}
-        self.expired: deque[Marks] = deque(maxlen=RELATIONS_EVENTS)  # their labels, for G
+        self.expired: deque[PeerValues] = deque(maxlen=select.EVENTS)  # their labels, for G
 
     def __iter__(self) -> Iterator[Event]:
         return iter(self._events.values())
@@ -106,7 +110,7 @@ class Window:
             self._bytes -= self._sizes.pop(id)
             self.expired.append(event.labels if len(event.labels) <= MAX_PEERS else {})
 
-    def earlier_labels(self) -> list[Marks]:
+    def earlier_labels(self) -> list[PeerValues]:
         """Of the events before the newest that G still feels, oldest first."""
         newest_first = chain((event.labels for event in reversed(self)), reversed(self.expired))
-        return [*islice(newest_first, 1, 1 + RELATIONS_EVENTS)][::-1]
+        return [*islice(newest_first, 1, 1 + select.EVENTS)][::-1]

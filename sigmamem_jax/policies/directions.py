@@ -35,7 +35,7 @@ class Change(NamedTuple):
     old_variances: Float[ArrayLike, " components"]
     new_variances: Float[ArrayLike, " components"]
 
-    def turn(self, rank: int) -> Float[Array, "rank rank"]:
+    def leading(self, rank: int) -> Float[Array, "rank rank"]:
         return jnp.asarray(self.rotation)[:rank, :rank]
 
     def of_anchored(
@@ -48,12 +48,12 @@ class Change(NamedTuple):
         """
         shift, old, new = (jnp.asarray(vector)[:rank] for vector in self[1:])
         before, after = scales(old, whitening), scales(new, whitening)
-        turn, shift = after[:, None] * self.turn(rank), after * shift
-        squared = jnp.sum(turn**2 * old[None]) + jnp.sum(shift**2)
+        linear, shift = after[:, None] * self.leading(rank), after * shift
+        squared = jnp.sum(linear**2 * old[None]) + jnp.sum(shift**2)
         to_unit = jnp.where((old[0] > 0) & (squared > 0), jax.lax.rsqrt(squared), 0)
         from_unit = jnp.sqrt(jnp.sum(before**2 * old)) / before
-        transform = jnp.eye(rank + 1, dtype=turn.dtype)
-        transform = transform.at[1:, 1:].set(to_unit * turn * from_unit[None])
+        transform = jnp.eye(rank + 1, dtype=linear.dtype)
+        transform = transform.at[1:, 1:].set(to_unit * linear * from_unit[None])
         return transform.at[1:, 0].set(to_unit * shift / anchor) if anchor else transform
 
 

@@ -10,7 +10,7 @@ from sigmamem_jax import competence
 from sigmamem_jax.competence import Competence
 from sigmamem_jax.policies import choice
 from sigmamem_jax.policies.directions import Change
-from sigmamem_jax.policies.rule import Batch, Decisions, Rule, Turns
+from sigmamem_jax.policies.rule import BasisMaps, Batch, Decisions, Rule
 
 
 @jax.tree_util.register_dataclass
@@ -39,11 +39,11 @@ class Paper(Rule):
             "paper_vote": Decisions(choice.weighted_vote(scores, batch.groups, batch.clock)),
         }
 
-    def turns(self, change: Change) -> Turns:
-        return (change.turn(self.rank),)
+    def basis_maps(self, change: Change) -> BasisMaps:
+        return (change.leading(self.rank),)
 
-    def turned(self, state: Competence, turns: Turns) -> Competence:
-        return competence.rebase(state, turns[0])
+    def apply_basis_maps(self, state: Competence, basis_maps: BasisMaps) -> Competence:
+        return competence.rebase(state, basis_maps[0])
 
-    def absent(self, state: Competence, events: Float[Array, ""]) -> Competence:
+    def decay_idle(self, state: Competence, events: Float[Array, ""]) -> Competence:
         return Competence(jnp.power(self.decay, events) * state.packed)

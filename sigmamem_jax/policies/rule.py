@@ -10,7 +10,7 @@ from sigmamem_jax.policies.directions import Change, Tasks
 MAX_RANK = 256
 PERIOD = 32  # events between two calls of `Rule.refresh`
 
-Turns = tuple[Float[Array, "..."], ...]  # square matrices, which compose by their product
+BasisMaps = tuple[Float[Array, "..."], ...]  # square matrices, which compose by their product
 
 
 def outcomes_of(labels: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
@@ -44,7 +44,9 @@ class Batch(NamedTuple):
     chance: Float[Array, " events"]  # uniform on [0, 1), for rules that explore
     live: Live | None = None
     members: Int[Array, "events peers"] | None = None  # if columns are slots: who is in each
-    lot: Float[Array, " events"] | None = None  # like `chance`, for a rule that buys labels
+    grading_draw: Float[Array, " events"] | None = (
+        None  # like `chance`, for a rule that buys labels
+    )
     weights: Float[Array, " events"] | None = None  # of labels that were chosen for grading
 
     @property
@@ -104,7 +106,7 @@ class Rule:
 
     @property
     def may_be_sparse(self) -> bool:
-        """Whether `absent` is all that happens to a peer that takes no part in a period."""
+        """Whether `decay_idle` is all that happens to a peer that takes no part in a period."""
         return False
 
     @property
@@ -129,19 +131,19 @@ class Rule:
 
     def rebase(self, state: Any, change: Change) -> Any:
         """Carry the state into new coordinates."""
-        return self.turned(state, self.turns(change))
+        return self.apply_basis_maps(state, self.basis_maps(change))
 
-    def turns(self, change: Change) -> Turns:
-        """The linear maps that `turned` needs for this change."""
+    def basis_maps(self, change: Change) -> BasisMaps:
+        """The linear maps that `apply_basis_maps` needs for this change."""
         return ()
 
-    def turned(self, state: Any, turns: Turns) -> Any:
+    def apply_basis_maps(self, state: Any, basis_maps: BasisMaps) -> Any:
         return state
 
-    def absent(self, state: Any, events: Float[Array, ""]) -> Any:
+    def decay_idle(self, state: Any, events: Float[Array, ""]) -> Any:
         """What whole periods of so many events, without its peers, do to their part of a state."""
         return state
 
-    def among(self, peers: Int[Array, " columns"]) -> "Rule":
+    def subset(self, peers: Int[Array, " columns"]) -> "Rule":
         """The rule for a pool of these peers."""
         return self

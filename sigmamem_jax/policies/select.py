@@ -1,25 +1,26 @@
-"""Selecting among responses by a judge's utilities, with the relations G learned on the way."""
+"""Selecting among responses by a judge's utilities, with who errs with whom (G) as published."""
 
-import jax
-from jaxtyping import Array, Bool, Float, Int
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import ArrayLike, Float, Int
 
 from sigmamem_jax import relations
 from sigmamem_jax.policies.rule import outcomes_of
-from sigmamem_jax.relations import Relations
+from sigmamem_jax.relations import Relations, Selection
+
+EVENTS = 160  # at G's decay of 0.9, anything older is below float32's rounding
 
 
-@jax.jit
-def replay(
-    state: Relations,
-    utilities: Float[Array, "events peers"],
-    present: Bool[Array, "events peers"],
-    labels: Float[Array, "events peers"],
-) -> tuple[Relations, Int[Array, " events"]]:
-    """The published selection. Event t is decided before it is written."""
-
-    def step(state: Relations, event: tuple[Array, Array, Array]) -> tuple[Relations, Array]:
-        utilities, present, labels = event
-        peer = relations.select(state, utilities, present).peer
-        return relations.write(state, outcomes_of(labels)), peer
-
-    return jax.lax.scan(step, state, (utilities, present, labels))
+def select(
+    earlier: Float[np.ndarray, "events peers"],
+    candidates: Int[np.ndarray, " candidates"],
+    utilities: Float[ArrayLike, " candidates"],
+) -> Selection:
+    """Among the candidates, with G read from the labels of earlier events, oldest first."""
+    recent = earlier[-EVENTS:].astype(np.float32)
+    recent = np.pad(
+        recent, ((EVENTS - len(recent), 0), (0, 0)), constant_values=np.nan
+    )  # one shape
+    whole = relations.replay(relations.init(recent.shape[1]), outcomes_of(jnp.asarray(recent)))
+    among = np.asarray(whole.matrix)[np.ix_(candidates, candidates)]
+    return relations.select(Relations(jnp.asarray(among)), utilities)

@@ -5,7 +5,6 @@ divided by it. So writing to k peers touches k columns. `folded` multiplies the 
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -14,8 +13,8 @@ from jaxtyping import Array, Float
 
 from sigmamem_jax import competence
 from sigmamem_jax.competence import Competence
-from sigmamem_jax.kernels import packing, recurrent
-from sigmamem_jax.kernels.schedule import Form
+from sigmamem_jax.kernels import dispatch, packing
+from sigmamem_jax.kernels.dispatch import Form
 from sigmamem_jax.policies.rule import Live, outcomes_of
 
 
@@ -66,7 +65,7 @@ def replay(
         )(Competence(_fold(tally)), decays)
         after = Tally(state.packed)
     else:
-        scores = jnp.stack([recurrent.read(packed, directions[0]) for packed in tally.packed])
+        scores = jnp.stack([dispatch.read(packed, directions[0]) for packed in tally.packed])
         scores = _fold(Tally(scores[:, None], tally.scale))
         after = _write_live(tally, directions[0], columns, decays, live)
     outcomes, counts = _parted(scores)
@@ -80,8 +79,8 @@ def decayed(tally: Tally, factors: Float[Array, " horizons"]) -> Tally:
 
 
 def rebase(tally: Tally, transform: Float[Array, "rank rank"]) -> Tally:
-    turned = jax.vmap(lambda state: competence.rebase(state, transform))(Competence(tally.packed))
-    return tally._replace(packed=turned.packed)
+    rebased = jax.vmap(lambda state: competence.rebase(state, transform))(Competence(tally.packed))
+    return tally._replace(packed=rebased.packed)
 
 
 def matrices(
@@ -167,20 +166,7 @@ def _write_live(
     live: Live,
 ) -> Tally:
     tick, weights = jnp.where(live.late, 1, decays), live.weight(decays)
-    if tally.scale is None:
-        packed, scale = tick[:, None, None] * tally.packed, None
-    else:
-        packed, scale = tally.packed, tick * tally.scale
-        weights /= scale
-    written = weights[:, None, None] * packing.outer(direction[None])[None]
-    if live.graded is None:
-        return Tally(packed + written * columns[None], scale)
-    peers = live.graded[0]
-
-    # A scatter along the last axis would copy the whole tally, twice.
-    def write(place: Array, packed: Array) -> Array:
-        pair = partial(jax.lax.dynamic_slice_in_dim, start_index=2 * peers[place], slice_size=2)
-        updated = pair(packed, axis=2) + written * pair(columns, axis=1)[None]
-        return jax.lax.dynamic_update_slice_in_dim(packed, updated, 2 * peers[place], axis=2)
-
-    return Tally(jax.lax.fori_loop(0, jnp.sum(peers >= 0), write, packed), scale)
+    scale = None if tally.scale is None else tick * tally.scale
+    decay, rate = (tick, weights) if scale is None else (None, weights / scale)
+    peers = None if live.graded is None else live.graded[0]
+    return Tally(dispatch.write(tally.packed, direction, columns[0], decay, rate, peers, 2), scale)

@@ -2,7 +2,7 @@
 
 import os
 
-from sigmamem_jax import outputs
+from sigmamem_jax._base import outputs
 from sigmamem_jax.evaluation import CostCurve, Evaluation
 from sigmamem_jax.report import of_evaluation, of_simulation, page
 from sigmamem_jax.simulation import Simulation

@@ -11,8 +11,8 @@ import numpy as np
 from jaxtyping import Float, Real
 from matplotlib.figure import Figure
 
+from sigmamem_jax._base.texts import money, shortened
 from sigmamem_jax.report.page import Picture
-from sigmamem_jax.texts import money, shortened
 
 Series = Real[np.ndarray, " points"]
 

@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from sigmamem_jax.evaluation import CostCurve, Evaluation, metrics
+from sigmamem_jax._base import statistics
+from sigmamem_jax._base.texts import margin, money, points
+from sigmamem_jax.evaluation import CostCurve, Evaluation
 from sigmamem_jax.events.origin import counted
 from sigmamem_jax.report import charts
 from sigmamem_jax.report.page import Answer, Cell, Grid, Page, Section
 from sigmamem_jax.report.peers import Pool
 from sigmamem_jax.rule_names import MEANINGS, titled
-from sigmamem_jax.texts import margin, money, points
 
 _POINTS, _FEW_EVENTS = 200, 200
 _CURVES = ("majority", "paper_route", "judge", "steered_with_g", "best_fixed", "vote", "route")
@@ -98,7 +99,7 @@ def _rules(summary: dict[str, Any]) -> Section:
 
 def _calibration(result: Evaluation, summary: dict[str, Any]) -> Section | None:
     curves = {
-        name: metrics.calibration_curve(record.confidence, record.label)
+        name: statistics.calibration_curve(record.confidence, record.label)
         for name, record in result.records.items()
         if record.confidence is not None and not np.isnan(record.label).all()
     }

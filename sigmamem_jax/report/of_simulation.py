@@ -3,7 +3,9 @@
 from dataclasses import asdict, replace
 from typing import Any
 
-from sigmamem_jax.evaluation import metrics, verdicts
+from sigmamem_jax._base import statistics
+from sigmamem_jax._base.texts import points
+from sigmamem_jax.evaluation import verdicts
 from sigmamem_jax.events.origin import counted
 from sigmamem_jax.report import charts
 from sigmamem_jax.report.page import Answer, Cell, Grid, Page, Section
@@ -11,8 +13,7 @@ from sigmamem_jax.report.peers import Pool
 from sigmamem_jax.rule_names import MEANINGS, is_route, titled
 from sigmamem_jax.simulation import Simulation, World, sample
 from sigmamem_jax.simulation.sweeps import described
-from sigmamem_jax.simulation.world import KNOBS
-from sigmamem_jax.texts import points
+from sigmamem_jax.simulation.world import FLOATS
 
 _SWEPT_ROWS = 1000
 _SIMPLE = {True: "beta", False: "majority"}
@@ -58,9 +59,9 @@ def page(result: Simulation) -> Page:
 def _answer(result: Simulation, runs: list[int], title: str, rule: str, other: str) -> Answer:
     own, theirs = result.accuracy[rule][runs], result.accuracy[other][runs]
     if len(runs) > 1:
-        gap, more = metrics.mean(own - theirs), "The interval is over seeds."
+        gap, more = statistics.mean(own - theirs), "The interval is over seeds."
     else:
-        gap = metrics.unpaired_difference(own[0], theirs[0], result.world.events)
+        gap = statistics.unpaired_difference(own[0], theirs[0], result.world.events)
         more = "The interval is for this one pool; more seeds draw other pools."
     rival = "the best single peer" if other == "best_fixed" else other
     found = verdicts.comparison(gap, own.mean(), theirs.mean(), rival, result.world.events)
@@ -85,7 +86,7 @@ def _rules(summary: dict[str, Any]) -> Section:
 
 
 def _peers(result: Simulation, settings: dict[str, float]) -> list[Section]:
-    world = replace(result.world, **{k: v for k, v in settings.items() if k in KNOBS})  # type: ignore[arg-type]
+    world = replace(result.world, **{k: v for k, v in settings.items() if k in FLOATS})  # type: ignore[arg-type]
     if not (drawn := sample.sample(world, result.runs[0]["seed"])):
         return []
     stream, vectors, clocks = drawn

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import jinja2
 
-from sigmamem_jax.texts import printable
+from sigmamem_jax._base.texts import printable
 
 
 class Answer(NamedTuple):

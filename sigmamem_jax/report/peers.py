@@ -8,12 +8,13 @@ import numpy as np
 from jaxtyping import Float, Int
 from matplotlib.colors import LinearSegmentedColormap, to_hex
 
-from sigmamem_jax.evaluation import metrics, portraits
-from sigmamem_jax.evaluation.blocks import Vectors
+from sigmamem_jax._base import statistics
+from sigmamem_jax._base.texts import shortened
 from sigmamem_jax.events import Stream
 from sigmamem_jax.report import charts
 from sigmamem_jax.report.page import Card, Cell, Grid, Kind, Section
-from sigmamem_jax.texts import shortened
+from sigmamem_jax.runtime import profiles
+from sigmamem_jax.runtime.blocks import Vectors
 
 _BEST, _WORST = 25, 5
 _DOMAINS, _SPANS, _LISTED = 24, 16, 10_000
@@ -121,7 +122,7 @@ class Pool:
 
     def _errors(self) -> Section | None:
         labels = self._labels[:: -(-len(self.stream) // _CORRELATED_EVENTS)]
-        correlations, _ = metrics.correlations(labels, labels)
+        correlations, _ = statistics.correlations(labels, labels)
         np.fill_diagonal(correlations, np.nan)
         if np.isnan(correlations).all():
             return None
@@ -156,7 +157,7 @@ class Pool:
             return None
         events = np.concatenate([np.arange(*run) for run in runs])
         texts = [self.stream.tasks[t] or f"event {self.stream.ids[t]}" for t in events]
-        found = portraits.in_hindsight(self._labels[events], vectors, texts)
+        found = profiles.in_hindsight(self._labels[events], vectors, texts)
         top = max(max(abs(one.spectrum[0]) for one in found), 1e-9)
         cards = [
             Card(
@@ -197,7 +198,7 @@ class Pool:
         )
 
 
-def _kind(trait: portraits.Trait) -> Kind:
+def _kind(trait: profiles.Trait) -> Kind:
     examples = [shortened(example, 150) for example in trait.examples[:2]]
     return Kind(trait.eigenvalue > 0, f"{trait.accuracy:.0%} right on tasks like these", examples)
 

@@ -11,7 +11,7 @@ import psutil
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array
 
-from sigmamem_jax import checks
+from sigmamem_jax._base import checks
 
 Devices = int | Sequence[Any] | Mesh | None
 

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from sigmamem_jax import checks
+from sigmamem_jax._base import checks
+from sigmamem_jax._base.folders import Folder
 from sigmamem_jax.errors import InputError
-from sigmamem_jax.folders import Folder
 from sigmamem_jax.kernels.precision import in_32_bits
 from sigmamem_jax.policies.rule import MAX_RANK
 from sigmamem_jax.simulation import devices, generate, sizing
@@ -55,12 +55,15 @@ def draw(
             "them in parts, with start and stop."
         )
     plan = generate.Plan.of([world], world.peers, rank)
-    return _drawn(plan, world.knobs, seed, jnp.arange(start, stop))  # type: ignore[no-any-return]
+    return _drawn(plan, world.floats, seed, jnp.arange(start, stop))  # type: ignore[no-any-return]
 
 
 @partial(jax.jit, static_argnums=0)
 def _drawn(
-    plan: generate.Plan, knobs: generate.Knobs, seed: Int[Array, ""], clocks: Int[Array, " events"]
+    plan: generate.Plan,
+    floats: generate.Floats,
+    seed: Int[Array, ""],
+    clocks: Int[Array, " events"],
 ) -> Events:
-    batch, truth = generate.events(plan, knobs, seed, generate.pool(plan, knobs, seed), clocks)
+    batch, truth = generate.events(plan, floats, seed, generate.pool(plan, floats, seed), clocks)
     return Events(batch.tasks.directions(plan.rank), batch.outcomes, batch.present, *truth)

@@ -13,9 +13,9 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped
 
 from sigmamem_jax.policies.directions import Tasks
 from sigmamem_jax.policies.rule import Batch
-from sigmamem_jax.simulation.world import KNOBS, World
+from sigmamem_jax.simulation.world import FLOATS, World
 
-Knobs = dict[str, Float[Array, ""]]
+Floats = dict[str, Float[Array, ""]]
 
 _HONEST, _COLLUDER, _TURNCOAT = range(3)
 
@@ -30,7 +30,7 @@ class Plan(NamedTuple):
 
     @classmethod
     def of(cls, worlds: list[World], padded: int, rank: int) -> "Plan":
-        defaults = {name: getattr(World, name) for name in KNOBS}
+        defaults = {name: getattr(World, name) for name in FLOATS}
         moved = {k for k, v in defaults.items() for world in worlds if getattr(world, k) != v}
         return cls(worlds[0].changed(**defaults), frozenset(moved), padded, rank)
 
@@ -60,7 +60,7 @@ class Truth(NamedTuple):
     domains: Int[Array, " events"]
 
 
-def pool(plan: Plan, knobs: Knobs, seed: Int[Array, ""]) -> Pool:
+def pool(plan: Plan, floats: Floats, seed: Int[Array, ""]) -> Pool:
     world, keys = plan.world, iter(jax.random.split(_key(seed, 0), 7))
     phases, speeds, jumps = (
         jax.random.uniform(next(keys), (1 + world.domains, world.peers)) for _ in range(3)
@@ -70,30 +70,32 @@ def pool(plan: Plan, knobs: Knobs, seed: Int[Array, ""]) -> Pool:
         (jax.random.permutation(next(keys), world.peers).astype(jnp.float32) + 0.5) / world.peers
         for _ in range(3)
     )
-    fastest = knobs["drift"] / (4000 * jnp.maximum(knobs["spread"] + knobs["specialty"], 1e-6))
+    fastest = floats["drift"] / (4000 * jnp.maximum(floats["spread"] + floats["specialty"], 1e-6))
     moment = jax.random.randint(next(keys), (world.peers,), 1, max(world.events, 2))
     made = Pool(
-        Skills(phases, fastest * (2 * speeds - 1), jumps * (shifting < knobs["shift_share"])[None]),
+        Skills(
+            phases, fastest * (2 * speeds - 1), jumps * (shifting < floats["shift_share"])[None]
+        ),
         jnp.select(
-            [role < knobs["colluders"], role < knobs["colluders"] + knobs["turncoats"]],
+            [role < floats["colluders"], role < floats["colluders"] + floats["turncoats"]],
             [_COLLUDER, _TURNCOAT],
             _HONEST,
         ),
-        jnp.where(churning < knobs["churn"] / 2, moment, 0),
-        jnp.where(1 - churning < knobs["churn"] / 2, moment, world.events),
+        jnp.where(churning < floats["churn"] / 2, moment, 0),
+        jnp.where(1 - churning < floats["churn"] / 2, moment, world.events),
     )
     padding = (0, plan.padded - world.peers)  # of peers that leave at event 0
     return jax.tree.map(lambda x: jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [padding]), made)  # type: ignore[no-any-return]
 
 
 def events(
-    plan: Plan, knobs: Knobs, seed: Int[Array, ""], peers: Pool, clocks: Int[Array, " events"]
+    plan: Plan, floats: Floats, seed: Int[Array, ""], peers: Pool, clocks: Int[Array, " events"]
 ) -> tuple[Batch, Truth]:
     """The events at these clocks. Past the world's end they are padding."""
     centres = jax.random.normal(_key(seed, 1), (plan.world.domains, plan.world.width))
 
     def event(clock: Int[Array, ""]) -> tuple[Batch, Truth]:
-        return _event(plan, knobs, jax.random.fold_in(_key(seed, 2), clock), centres, peers, clock)
+        return _event(plan, floats, jax.random.fold_in(_key(seed, 2), clock), centres, peers, clock)
 
     return jax.vmap(event)(clocks)
 
@@ -104,7 +106,7 @@ def _key(seed: Int[Array, ""], purpose: int) -> PRNGKeyArray:
 
 def _event(
     plan: Plan,
-    knobs: Knobs,
+    floats: Floats,
     key: PRNGKeyArray,
     centres: Float[Array, "domains width"],
     peers: Pool,
@@ -119,19 +121,19 @@ def _event(
         members = _sample(world.peers, world.present, choosing)
         peers = jax.tree.map(lambda x: x[..., members], peers)
     present = (peers.joins <= clock) & (clock < peers.leaves)
-    domain, task = _task(plan, knobs, asking, centres)
-    chances = _chances(plan, knobs, peers, members, domain, clock)
+    domain, task = _task(plan, floats, asking, centres)
+    chances = _chances(plan, floats, peers, members, domain, clock)
 
     # The colluders are one more family, and never stray from it.
     colluding = peers.roles == _COLLUDER if "colluders" in plan.moved else False
     family = jnp.where(colluding, world.families, members % world.families)
-    right = present & (_luck(world, knobs, luck, family, colluding) < chances)
-    answers = _answers(world, knobs, answering, family, colluding, right)
+    right = present & (_luck(world, floats, luck, family, colluding) < chances)
+    answers = _answers(world, floats, answering, family, colluding, right)
     batch = Batch(
         clock=clock,
         tasks=Tasks(task, jnp.ones_like(task)),
         present=present,
-        labels=_labels(plan, knobs, grading, right, present),
+        labels=_labels(plan, floats, grading, right, present),
         costs=jnp.full(present.shape, jnp.nan, jnp.float32),
         groups=_speakers(jnp.where(present, answers, world.options), world.options),
         kinds=answers,
@@ -148,10 +150,10 @@ def _sample(peers: int, count: int, key: PRNGKeyArray) -> Int[Array, " count"]:
 
 
 def _task(
-    plan: Plan, knobs: Knobs, key: PRNGKeyArray, centres: Float[Array, "domains width"]
+    plan: Plan, floats: Floats, key: PRNGKeyArray, centres: Float[Array, "domains width"]
 ) -> tuple[Int[Array, ""], Float[Array, " rank"]]:
     which, where = jax.random.split(key)
-    domain, share = jax.random.randint(which, (), 0, len(centres)), knobs["task_noise"]
+    domain, share = jax.random.randint(which, (), 0, len(centres)), floats["task_noise"]
     noise = jax.random.normal(where, centres.shape[1:])
     task = jnp.sqrt(1 - share) * centres[domain] + jnp.sqrt(share) * noise
     return domain, jnp.pad(task, (0, max(plan.rank - len(task), 0)))
@@ -159,7 +161,7 @@ def _task(
 
 def _chances(
     plan: Plan,
-    knobs: Knobs,
+    floats: Floats,
     peers: Pool,
     members: Int[Array, " peers"],
     domain: Int[Array, ""],
@@ -176,29 +178,29 @@ def _chances(
         return 4 * jnp.abs(phase - jnp.floor(phase) - 0.5) - 1
 
     if world.accuracies is None:
-        chances = knobs["accuracy"] + knobs["spread"] * wave(0)
-        chances += knobs["specialty"] * wave(1 + domain)
+        chances = floats["accuracy"] + floats["spread"] * wave(0)
+        chances += floats["specialty"] * wave(1 + domain)
     else:
         chances = jnp.array(world.accuracies, jnp.float32)[members, domain]
     if "turncoats" in plan.moved:
-        before = knobs["turncoat_accuracy"]
+        before = floats["turncoat_accuracy"]
         turning = jnp.where(clock < world.turn, before, 1 - before)
         chances = jnp.where(peers.roles == _TURNCOAT, turning, chances)
     if "colluders" in plan.moved:
-        chances = jnp.where(peers.roles == _COLLUDER, knobs["colluder_accuracy"], chances)
+        chances = jnp.where(peers.roles == _COLLUDER, floats["colluder_accuracy"], chances)
     return chances
 
 
 def _luck(
     world: World,
-    knobs: Knobs,
+    floats: Floats,
     key: PRNGKeyArray,
     family: Int[Array, " peers"],
     colluding: Bool[Array, " peers"] | bool,
 ) -> Float[Array, " peers"]:
     of_task, of_families, of_peers = jax.random.split(key, 3)
-    loyalty = jnp.sqrt(knobs["family_correlation"])
-    following = jnp.sqrt(knobs["task_correlation"]) / jnp.maximum(loyalty, 1e-9)
+    loyalty = jnp.sqrt(floats["family_correlation"])
+    following = jnp.sqrt(floats["task_correlation"]) / jnp.maximum(loyalty, 1e-9)
     families = _or_own(jax.random.uniform(of_task), following, of_families, world.families + 1)
     return _or_own(families[family], jnp.where(colluding, 1, loyalty), of_peers, len(family))
 
@@ -213,7 +215,7 @@ def _or_own(
 
 def _answers(
     world: World,
-    knobs: Knobs,
+    floats: Floats,
     key: PRNGKeyArray,
     family: Int[Array, " peers"],
     colluding: Bool[Array, " peers"] | bool,
@@ -221,7 +223,7 @@ def _answers(
 ) -> Int[Array, " peers"]:
     of_gold, of_families, of_peers = jax.random.split(key, 3)
     shared = jax.random.uniform(of_families, (world.families + 1,))[family]
-    draw = _or_own(shared, jnp.where(colluding, 1, knobs["coincidence"]), of_peers, len(family))
+    draw = _or_own(shared, jnp.where(colluding, 1, floats["coincidence"]), of_peers, len(family))
     offset = jnp.minimum(1 + (draw * (world.options - 1)).astype(jnp.int32), world.options - 1)
     gold = jax.random.randint(of_gold, (), 0, world.options)
     return (gold + jnp.where(right, 0, offset)) % world.options
@@ -235,13 +237,13 @@ def _speakers(answers: Int[Array, " peers"], options: int) -> Int[Array, " peers
 
 def _labels(
     plan: Plan,
-    knobs: Knobs,
+    floats: Floats,
     key: PRNGKeyArray,
     right: Bool[Array, " peers"],
     seen: Shaped[Array, " peers"],
 ) -> Float[Array, " peers"]:
     if plan.moved & {"graded", "noise"}:
         draw = jax.random.uniform(key, right.shape)
-        seen &= draw < knobs["graded"]
-        right ^= draw < knobs["graded"] * knobs["noise"]
+        seen &= draw < floats["graded"]
+        right ^= draw < floats["graded"] * floats["noise"]
     return jnp.where(seen, right.astype(jnp.float32), jnp.nan)

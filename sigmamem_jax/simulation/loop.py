@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from sigmamem_jax.progress import Advance
+from sigmamem_jax._base.progress import Advance
 from sigmamem_jax.simulation.program import Program, Runs, Totals
 
 if TYPE_CHECKING:

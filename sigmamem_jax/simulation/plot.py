@@ -2,7 +2,7 @@
 
 import io
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -10,8 +10,7 @@ from matplotlib.figure import Figure
 
 from sigmamem_jax.simulation import sweeps
 
-if TYPE_CHECKING:
-    from sigmamem_jax.simulation.result import Simulation
+Simulation = Any  # which imports this module
 
 _STYLES = {"ideal": ("0.4", ":"), "best_fixed": ("0.1", "--")}
 _MAX_ROWS = 12
@@ -25,7 +24,7 @@ class _Figure(Figure):
         return content.getvalue()
 
 
-def plot(result: "Simulation") -> Figure:
+def plot(result: Simulation) -> Figure:
     """A row for each combination of swept settings, or for a dozen spread evenly among them."""
     groups = result.groups()
     swept, groups = len(groups) > 1, groups[:: math.ceil(len(groups) / _MAX_ROWS)]
@@ -58,7 +57,7 @@ def plot(result: "Simulation") -> Figure:
 
 
 def _against_settings(
-    axes: Any, result: "Simulation", groups: list[tuple[dict[str, float], list[int]]]
+    axes: Any, result: Simulation, groups: list[tuple[dict[str, float], list[int]]]
 ) -> None:
     for i, (name, accuracy) in enumerate(result.accuracy.items()):
         colour, style = _STYLES.get(name, (f"C{i}", "-"))

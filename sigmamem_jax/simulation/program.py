@@ -10,14 +10,15 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 
 from sigmamem_jax.errors import InputError
-from sigmamem_jax.policies import choice, periods
-from sigmamem_jax.policies.columns import Columns
-from sigmamem_jax.policies.periods import Decided
+from sigmamem_jax.policies import choice
+from sigmamem_jax.policies.peer_axes import PeerAxes
 from sigmamem_jax.policies.rule import PERIOD, Batch, Rule
-from sigmamem_jax.policies.sparse import Sparse
 from sigmamem_jax.rule_names import is_route
+from sigmamem_jax.runtime import periods
+from sigmamem_jax.runtime.periods import Decided
+from sigmamem_jax.runtime.sparse import Sparse
 from sigmamem_jax.simulation import devices, generate
-from sigmamem_jax.simulation.generate import Knobs, Plan, Pool, Truth
+from sigmamem_jax.simulation.generate import Floats, Plan, Pool, Truth
 
 POINTS = 500  # on a curve, at most
 
@@ -26,7 +27,7 @@ class Runs(NamedTuple):
     """What differs between runs. Every leaf has a leading axis of runs."""
 
     seeds: Int[Array, " runs"]
-    knobs: Knobs
+    floats: Floats
     rules: list[Rule]
 
 
@@ -72,13 +73,13 @@ class Program:
             jnp.zeros(self.plan.padded, jnp.int32),
         )
         carry = Carry([rule.init(self.plan.padded) for rule in run.rules], sums)
-        pool = generate.pool(self.plan, run.knobs, run.seeds)
+        pool = generate.pool(self.plan, run.floats, run.seeds)
         return jax.tree.map(self._by_peers, pool), self._placed(run.rules, carry)
 
     def _advance(self, run: Runs, pool: Pool, carry: Carry, clock: Int[Array, ""]) -> Carry:
         def step(carry: Carry, first: Int[Array, ""]) -> tuple[Carry, None]:
             clocks = first + jnp.arange(self.block)
-            batch, truth = generate.events(self.plan, run.knobs, run.seeds, pool, clocks)
+            batch, truth = generate.events(self.plan, run.floats, run.seeds, pool, clocks)
             states, decided = [], Decided()
             for rule, state in zip(run.rules, carry.states, strict=True):
                 state, made = self._run(rule, state, batch)
@@ -120,7 +121,7 @@ class Program:
         states = []
         for rule, state in zip(rules, carry.states, strict=True):
             leaves, structure = jax.tree.flatten(state)
-            placed = map(partial(devices.split, self.mesh), leaves, Columns(rule.init).axes)
+            placed = map(partial(devices.split, self.mesh), leaves, PeerAxes(rule.init).axes)
             states.append(jax.tree.unflatten(structure, placed))
         sums = jax.tree.map(lambda leaf: devices.split(self.mesh, leaf, None), carry.sums)
         return Carry(states, sums._replace(by_peer=self._by_peers(carry.sums.by_peer)))

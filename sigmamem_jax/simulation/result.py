@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from sigmamem_jax.evaluation import metrics
+from sigmamem_jax._base import statistics
 from sigmamem_jax.events.origin import counted
 from sigmamem_jax.simulation import sweeps
 from sigmamem_jax.simulation.world import World
@@ -121,7 +121,7 @@ class Simulation:
             found["accuracy"] = {name: float(of[runs].mean()) for name, of in accuracy.items()}
             if len(runs) > 1:
                 found["interval"] = {
-                    n: metrics.mean(of[runs]).bounds() for n, of in accuracy.items()
+                    n: statistics.mean(of[runs]).bounds() for n, of in accuracy.items()
                 }
             found["regret"] = {name: float(of[runs].mean()) for name, of in regret.items()}
             if self.upsets:

@@ -8,22 +8,23 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import numpy as np
 
-from sigmamem_jax import checks, rule_names
+from sigmamem_jax import rule_names
+from sigmamem_jax._base import checks
+from sigmamem_jax._base.folders import Folder, local
+from sigmamem_jax._base.progress import Listener, counter
 from sigmamem_jax.errors import InputError
-from sigmamem_jax.evaluation import applicable, lineup
-from sigmamem_jax.folders import Folder, local
 from sigmamem_jax.kernels.precision import in_32_bits
+from sigmamem_jax.policies import registry
 from sigmamem_jax.policies.rule import MAX_RANK, Rule
-from sigmamem_jax.policies.sparse import Sparse
-from sigmamem_jax.progress import Listener, counter
 from sigmamem_jax.rule_names import PUBLISHED, is_route
+from sigmamem_jax.runtime.sparse import Sparse
 from sigmamem_jax.simulation import loop, sizing, sweeps
 from sigmamem_jax.simulation.devices import Devices, mesh_of
 from sigmamem_jax.simulation.generate import Plan
 from sigmamem_jax.simulation.program import Program, Runs
 from sigmamem_jax.simulation.result import Simulation
 from sigmamem_jax.simulation.sweeps import Run, Sweep
-from sigmamem_jax.simulation.world import KNOBS, World
+from sigmamem_jax.simulation.world import FLOATS, World
 
 if TYPE_CHECKING:
     from sigmamem_jax.simulation.checkpoints import Checkpoints
@@ -83,7 +84,7 @@ def simulate(
     own = repr(rules) if isinstance(rules, Mapping) else None
     identity = asdict(world) | {"rules": names, "rank": rank, "decay": decay, "own rules": own}
     ready = []
-    for part in _parts(rules, names, settings):
+    for part in _state(rules, names, settings):
         saving = every if out else None
         program, runs = prepare(world, part.rules, rank, decay, part.settings, devices, saving)
         ready.append((program, runs, _checkpoints(out, part, identity), part.places))
@@ -111,7 +112,7 @@ def prepare(
 ) -> tuple[Program, Runs]:
     """Everything is checked, and nothing large is made."""
     mesh, names = mesh_of(devices), _names(rules, world)
-    worlds = [replace(world, **{k: v for k, v in run.items() if k in KNOBS}) for run in settings]
+    worlds = [replace(world, **{k: v for k, v in run.items() if k in FLOATS}) for run in settings]
     lineups = [_rules(rules, names, world, rank, run.get("decay", decay)) for run in settings]
     widest = MAX_RANK if isinstance(rules, Mapping) else rank or 32
     plan = Plan.of(worlds, world.peers + -world.peers % mesh.size, widest)
@@ -123,13 +124,13 @@ def prepare(
     sizing.require_room(program, lineups[0], len(settings))
 
     each = [
-        Runs(np.int32(run["seed"]), one.knobs, running)  # type: ignore[arg-type]
+        Runs(np.int32(run["seed"]), one.floats, running)  # type: ignore[arg-type]
         for run, one, running in zip(settings, worlds, lineups, strict=True)
     ]
     return program, jax.tree.map(lambda *leaves: np.stack(leaves), *each)
 
 
-def _parts(rules: Rules, names: Sequence[str], settings: list[Run]) -> list[_Part]:
+def _state(rules: Rules, names: Sequence[str], settings: list[Run]) -> list[_Part]:
     """Rules that do not read the decay run once for all its values."""
     whole = _Part("checkpoints", rules, settings, list(range(len(settings))))
     if "decay" not in settings[0] or not (others := [n for n in names if n not in PUBLISHED]):
@@ -153,7 +154,7 @@ def _check_decay(decay: float | None, run: Run, names: Sequence[str]) -> None:
         checks.number("decay", decay, 0, 1, ', or several as sweep={"decay": [0.9, 0.99]}')
         if "decay" in run:
             raise InputError("decay is both given and swept. Leave one out.")
-    applicable.require_used(names, decay=run.get("decay", decay))
+    registry.require_used(names, decay=run.get("decay", decay))
 
 
 def _names(rules: Rules, world: World) -> tuple[str, ...]:
@@ -177,7 +178,7 @@ def _rules(
     if isinstance(rules, Mapping):
         made = list({id(rules[name]): rules[name] for name in names}.values())
     else:
-        made = lineup.rules(names, chosen=chosen, decay=decay, rank=rank)
+        made = registry.rules(names, chosen=chosen, decay=decay, rank=rank)
     if not world.present:
         return made
     if isinstance(rules, Mapping) and not all(rule.may_be_sparse for rule in made):

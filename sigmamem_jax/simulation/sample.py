@@ -26,7 +26,7 @@ def sample(
     clocks = np.arange(count, dtype=np.int64) * world.events // count
     plan = generate.Plan.of([world], world.peers, world.width)
     vectors, domains, present, right = jax.device_get(
-        _drawn(plan, world.knobs, seed, np.int32(clocks))
+        _drawn(plan, world.floats, seed, np.int32(clocks))
     )
     if not len(kept := np.flatnonzero(present.any(axis=1))):
         return None
@@ -43,12 +43,15 @@ def sample(
 
 @partial(jax.jit, static_argnums=0)
 def _drawn(
-    plan: generate.Plan, knobs: generate.Knobs, seed: Int[Array, ""], clocks: Int[Array, " events"]
+    plan: generate.Plan,
+    floats: generate.Floats,
+    seed: Int[Array, ""],
+    clocks: Int[Array, " events"],
 ) -> tuple[Array, ...]:
-    pool = generate.pool(plan, knobs, seed)
+    pool = generate.pool(plan, floats, seed)
 
     def event(clock: Int[Array, ""]) -> tuple[Array, ...]:
-        batch, truth = generate.events(plan, knobs, seed, pool, clock[None])
+        batch, truth = generate.events(plan, floats, seed, pool, clock[None])
         shown = batch.present[0, :PEERS], truth.right[0, :PEERS]
         return batch.tasks.coordinates[0], truth.domains[0], *shown
 

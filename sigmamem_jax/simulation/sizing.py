@@ -3,9 +3,9 @@
 import math
 
 from sigmamem_jax.errors import InputError
-from sigmamem_jax.policies.columns import Columns
+from sigmamem_jax.policies.peer_axes import PeerAxes
 from sigmamem_jax.policies.rule import PERIOD, Rule
-from sigmamem_jax.policies.sparse import Sparse
+from sigmamem_jax.runtime.sparse import Sparse
 from sigmamem_jax.simulation import devices
 from sigmamem_jax.simulation.generate import Plan
 from sigmamem_jax.simulation.program import Program
@@ -39,7 +39,7 @@ def peak_bytes(plan: Plan, block: int, rules: list[Rule], runs: int) -> float:
     total = 24 * (3 + plan.world.domains) * plan.padded + CELL_BYTES * block * columns
     for rule in rules:
         inner = rule.rule if isinstance(rule, Sparse) else rule
-        each = Columns(inner.init).bytes_a_peer
+        each = PeerAxes(inner.init).bytes_a_peer
         total += columns * (_COPIES * each + _PERIOD_CELL_BYTES * PERIOD * inner.periodic)
         total += plan.padded * each * isinstance(rule, Sparse)
     return float(total * runs)

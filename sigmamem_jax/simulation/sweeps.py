@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from sigmamem_jax import checks
+from sigmamem_jax._base import checks
 from sigmamem_jax.errors import InputError, excerpt
-from sigmamem_jax.simulation.world import KNOBS
+from sigmamem_jax.simulation.world import FLOATS
 
 MAX_RUNS = 10_000
-SWEEPABLE = ("decay", *KNOBS)
+SWEEPABLE = ("decay", *FLOATS)
 Sweep = Mapping[str, Iterable[float]]
 Run = dict[str, Any]  # the swept settings and the seed
 

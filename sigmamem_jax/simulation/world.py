@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from sigmamem_jax import checks, config_files
+from sigmamem_jax._base import checks, config_files
 from sigmamem_jax.errors import InputError, excerpt
 
 _COUNTS = {
@@ -67,7 +67,7 @@ class World:
     def __post_init__(self) -> None:
         for name, limits in _COUNTS.items():
             checks.count(name, getattr(self, name), *limits)
-        for name in KNOBS:
+        for name in FLOATS:
             checks.number(name, getattr(self, name), 0, 1)
         if self.present is not None:
             checks.count("present", self.present, high=self.peers)
@@ -103,8 +103,8 @@ class World:
         return replace(self, **moved | settings)
 
     @property
-    def knobs(self) -> dict[str, float]:
-        return {name: float(getattr(self, name)) for name in KNOBS}
+    def floats(self) -> dict[str, float]:
+        return {name: float(getattr(self, name)) for name in FLOATS}
 
     @property
     def turn(self) -> int:
@@ -154,7 +154,7 @@ class World:
         object.__setattr__(self, "accuracies", tuple(map(tuple, table.tolist())))
 
 
-KNOBS = tuple(field.name for field in fields(World) if field.type is float)
+FLOATS = tuple(field.name for field in fields(World) if field.type is float)
 
 PRESETS = {
     "steady": World(),

@@ -24,8 +24,8 @@ from typing import Any, NamedTuple
 
 import filelock
 
+from sigmamem_jax._base.folders import Folder, local
 from sigmamem_jax.errors import ConflictError, InputError, NotSavedError, excerpt
-from sigmamem_jax.folders import Folder, local
 from sigmamem_jax.storage import arrays
 from sigmamem_jax.storage.arrays import Arrays
 

@@ -10,15 +10,15 @@ import numpy as np
 import optax
 from jaxtyping import Array, ArrayLike, Float, Int, UInt8
 
+from sigmamem_jax._base.folders import Folder
+from sigmamem_jax._base.progress import Listener, counter
 from sigmamem_jax.events import Stream
 from sigmamem_jax.events.readers.reading import Data, as_stream
-from sigmamem_jax.folders import Folder
 from sigmamem_jax.kernels.precision import in_32_bits
-from sigmamem_jax.nn import encoder as encoders
-from sigmamem_jax.nn.encoder import Encoder, Identity
+from sigmamem_jax.nn.encoders import loading as encoders
+from sigmamem_jax.nn.encoders.loading import Encoder, Identity
 from sigmamem_jax.nn.head import MAX_HORIZON, Head, Provenance, unit
 from sigmamem_jax.policies import readout, tally
-from sigmamem_jax.progress import Listener, counter
 from sigmamem_jax.training import data, head_start, loop
 from sigmamem_jax.training.data import Events, Split
 from sigmamem_jax.training.loop import Run

@@ -9,10 +9,10 @@ from jaxtyping import Float, Int
 
 from sigmamem_jax.errors import InputError
 from sigmamem_jax.nn import basis
-from sigmamem_jax.nn.encoder import Identity
+from sigmamem_jax.nn.encoders.loading import Identity
 from sigmamem_jax.nn.head import CentroidHead, GeneralHead, Head
 from sigmamem_jax.policies import directions
-from sigmamem_jax.policies.forecast import Forecaster
+from sigmamem_jax.policies.default.forecast import Forecaster
 from sigmamem_jax.training.data import Events
 from sigmamem_jax.training.settings import HeadSettings
 

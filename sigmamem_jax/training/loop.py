@@ -11,8 +11,8 @@ import jax
 import optax
 from jaxtyping import Array, Float
 
+from sigmamem_jax._base.progress import Listener, Progress, tell
 from sigmamem_jax.errors import DivergedError
-from sigmamem_jax.progress import Listener, Progress, tell
 from sigmamem_jax.training.parallel import Objective, Params, Problem, params_of, with_params
 from sigmamem_jax.training.run_folder import Metrics, RunFolder
 from sigmamem_jax.training.settings import Settings

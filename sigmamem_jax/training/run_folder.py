@@ -4,8 +4,8 @@ import json
 from dataclasses import asdict
 from typing import Any
 
+from sigmamem_jax._base.folders import Folder, local
 from sigmamem_jax.errors import InputError
-from sigmamem_jax.folders import Folder, local
 from sigmamem_jax.storage import arrays, formats, snapshots
 from sigmamem_jax.storage.arrays import Tree
 from sigmamem_jax.storage.snapshots import Snapshot

@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass, fields
 from typing import Self
 
-from sigmamem_jax import checks, config_files
+from sigmamem_jax._base import checks, config_files
 from sigmamem_jax.errors import InputError, excerpt
 
 _RANGES: dict[str, tuple[float, float]] = {

@@ -11,20 +11,21 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from sigmamem_jax.evaluation import judging, models
+from sigmamem_jax._base.folders import Folder
+from sigmamem_jax._base.progress import Listener
+from sigmamem_jax.evaluation import judging
 from sigmamem_jax.events import Stream
 from sigmamem_jax.events.readers.reading import Data, as_stream
-from sigmamem_jax.folders import Folder
 from sigmamem_jax.kernels.precision import contract, in_32_bits
-from sigmamem_jax.nn import judge as judges
+from sigmamem_jax.nn import models
 from sigmamem_jax.nn.decoder import Decoder
-from sigmamem_jax.nn.encoder import OWN_VECTORS, Encoder
+from sigmamem_jax.nn.encoders.loading import OWN_VECTORS, Encoder
+from sigmamem_jax.nn.encoders.vector_cache import VectorCache
 from sigmamem_jax.nn.head import Head
-from sigmamem_jax.nn.judge import Judge, Rows
-from sigmamem_jax.nn.prompts import Prompt
-from sigmamem_jax.nn.steering import Maps, Steering
-from sigmamem_jax.nn.vector_cache import VectorCache
-from sigmamem_jax.progress import Listener
+from sigmamem_jax.nn.judge import scoring as judges
+from sigmamem_jax.nn.judge.prompts import Prompt
+from sigmamem_jax.nn.judge.scoring import Judge, Rows
+from sigmamem_jax.nn.judge.steering import Maps, Steering
 from sigmamem_jax.training import data, loop
 from sigmamem_jax.training.data import Events
 from sigmamem_jax.training.head import embed, train_head

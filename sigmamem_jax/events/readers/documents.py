@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from sigmamem_jax.events.readers import names
+from sigmamem_jax.events.readers import column_names
 
 
 def rows_of(document: Mapping[str, Any]) -> list[Any] | None:
@@ -18,15 +18,17 @@ def rows_of(document: Mapping[str, Any]) -> list[Any] | None:
     lists = [v for v in values if type(v) is list and _all(dict, v) and "role" not in v[0]]
     if len(lists) != 1:
         return None
-    model = {k: v for k, v in document.items() if names.plain(k) in names.BY_ROLE["peer"]}
+    model = {
+        k: v for k, v in document.items() if column_names.plain(k) in column_names.BY_ROLE["peer"]
+    }
     return [model | row for row in lists[0]]
 
 
 def _of_objects(document: Mapping[str, Any]) -> list[Any]:
     """Keyed by column and then by row, or the other way round."""
     inner = list(dict.fromkeys(key for fields in document.values() for key in fields))
-    by_column = any(map(names.is_known, document)) or all(key.isdigit() for key in inner)
-    if by_column or not (any(map(names.is_known, inner)) or len(document) > len(inner)):
+    by_column = any(map(column_names.is_known, document)) or all(key.isdigit() for key in inner)
+    if by_column or not (any(map(column_names.is_known, inner)) or len(document) > len(inner)):
         return [{"index": key} | {c: v.get(key) for c, v in document.items()} for key in inner]
     return [{"index": key} | fields for key, fields in document.items()]
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from sigmamem_jax.events.gather import Gatherer
-from sigmamem_jax.events.readers import cells, json_text, logs, names
+from sigmamem_jax.events.readers import cells, column_names, json_text, logs
 from sigmamem_jax.events.readers.files import File
 from sigmamem_jax.events.readers.options import Reading
 from sigmamem_jax.events.readers.tables import Records
@@ -13,7 +13,7 @@ from sigmamem_jax.events.readers.tables import Records
 TOOL = "lm-evaluation-harness"
 
 _FILE = re.compile(r"samples_(.+?)(?:_(\d{4}-\d\d-\d\dT[\d.-]*\d))?\.jsonl?")
-_TEXTS = (*names.BY_ROLE["task"], "ctx", "goal", "sentence", "premise", "question_stem")
+_TEXTS = (*column_names.BY_ROLE["task"], "ctx", "goal", "sentence", "premise", "question_stem")
 _NOT_METRICS = frozenset(["doc_id", "target"])
 
 
@@ -78,11 +78,17 @@ def _question(doc: Any, gold: str) -> str:
     """Not the prompt, which holds the few-shot examples."""
     if not isinstance(doc, Mapping):
         return cells.text(doc)
-    fields = {names.plain(key): value for key, value in doc.items()}
+    fields = {column_names.plain(key): value for key, value in doc.items()}
     for name in _TEXTS:
         if text := cells.text(fields.get(name)):
             return text
-    leaks = {*names.BY_ROLE["gold"], *names.EITHER, "solution", "explanation", "rationale"}
+    leaks = {
+        *column_names.BY_ROLE["gold"],
+        *column_names.EITHER,
+        "solution",
+        "explanation",
+        "rationale",
+    }
     texts = [v for k, v in fields.items() if isinstance(v, str) and k not in leaks and v != gold]
     return "\n".join(texts)
 

@@ -12,7 +12,7 @@ from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.events import gather, grading, joining, remarks
 from sigmamem_jax.events.gather import Gatherer
 from sigmamem_jax.events.origin import listed
-from sigmamem_jax.events.readers import filling, names, naming, roles, shapes, sources
+from sigmamem_jax.events.readers import column_names, filling, peer_names, roles, shapes, sources
 from sigmamem_jax.events.readers.layout import GOLD, WIDE, Layout
 from sigmamem_jax.events.readers.logs import Log
 from sigmamem_jax.events.readers.options import Reading, Source, UnrecognisedError
@@ -126,11 +126,11 @@ def _layouts(found: list[Found], stated: list[Table], reading: Reading) -> list[
     for layout in list(kept) if len(found) > 1 else []:
         table = layout.survey.table
         if tables[table] and (
-            names.is_side_file(table.path[-1]) or (keyed and not layout.is_keyed)
+            column_names.is_side_file(table.path[-1]) or (keyed and not layout.is_keyed)
         ):
             reading.notes.add("Left out, as a summary or as other figures than results", table.name)
             kept = [one for one in kept if one is not layout]
-    return naming.named(kept, reading) + golds
+    return peer_names.named(kept, reading) + golds
 
 
 def _require_named_columns(surveys: list[Survey], reading: Reading) -> None:

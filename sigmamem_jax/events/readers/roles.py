@@ -4,7 +4,7 @@ import fnmatch
 import re
 from collections.abc import Iterable
 
-from sigmamem_jax.events.readers import names
+from sigmamem_jax.events.readers import column_names
 from sigmamem_jax.events.readers.options import ROLES, Reading
 from sigmamem_jax.events.readers.survey import Survey
 
@@ -34,17 +34,17 @@ class Roles:
             if name and (found := matching(self.columns, name))
         }
         taken = {*ignored, *self.found.values()}
-        self.free = {c: names.plain(c) for c in self.columns if c not in taken}
+        self.free = {c: column_names.plain(c) for c in self.columns if c not in taken}
         for role in ROLES:
             if role == "correct":
                 self._take_label()
             elif role == "time":
-                self.take(role, [*filter(self._holds_times, self.named(names.TIMES))])
+                self.take(role, [*filter(self._holds_times, self.named(column_names.TIMES))])
             elif role != "task":
-                self.take(role, self.named(names.BY_ROLE[role]))
+                self.take(role, self.named(column_names.BY_ROLE[role]))
         self._take_task()
         if {"correct", "answer"} & set(self.found):
-            columns = {c: self.columns[c] for c in self.named(names.PERHAPS_PEER)}
+            columns = {c: self.columns[c] for c in self.named(column_names.PERHAPS_PEER)}
             self.take(
                 "peer", [c for c, of in columns.items() if len(of.sample) > 1 and of.longest < 60]
             )
@@ -75,7 +75,7 @@ class Roles:
         )
 
     def _take_label(self) -> None:
-        candidates = self.named(names.BY_ROLE["correct"])
+        candidates = self.named(column_names.BY_ROLE["correct"])
         scores = [c for c in candidates if self.columns[c].has_scores or self.columns[c].numbers]
         self.take("correct", sorted(scores, key=lambda c: not self.columns[c].has_labels))
         self.take("gold", [c for c in self.named(["correct"]) if c not in scores])
@@ -86,7 +86,7 @@ class Roles:
         def variety(column: str) -> int:
             return len(self.columns[column].sample)
 
-        candidates = self.named(names.BY_ROLE["task"])
+        candidates = self.named(column_names.BY_ROLE["task"])
         texts = [c for c in candidates if not self.columns[c].has_ids]
         keys = [self.found[role] for role in ("id", "task") if role in self.found] + candidates
         most = max(map(variety, keys), default=0)

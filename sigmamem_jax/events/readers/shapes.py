@@ -3,7 +3,7 @@
 from collections import Counter
 
 from sigmamem_jax.errors import InputError, excerpt
-from sigmamem_jax.events.readers import names
+from sigmamem_jax.events.readers import column_names
 from sigmamem_jax.events.readers.layout import (
     GOLD,
     LONG,
@@ -22,8 +22,8 @@ from sigmamem_jax.events.readers.wide import Wide
 def of_gold(survey: Survey, reading: Reading, stated: bool) -> Layout | None:
     """The layout of a table of gold answers; None if it is not one, and is not `stated` to be."""
     roles = Roles(survey, reading)
-    if stated or names.is_gold_file(survey.table.path[-1]):
-        roles.take("gold", roles.named(names.EITHER))
+    if stated or column_names.is_gold_file(survey.table.path[-1]):
+        roles.take("gold", roles.named(column_names.EITHER))
     found = roles.found
     if stated:
         if len(survey.columns) == 2 and not {"id", "task"} & set(found):
@@ -43,7 +43,7 @@ def of_gold(survey: Survey, reading: Reading, stated: bool) -> Layout | None:
             or not {"id", "task"} & set(found)
             or {"peer", *REPLY_ROLES} & set(found)
         )
-        or roles.named(names.EITHER)
+        or roles.named(column_names.EITHER)
         or Wide(roles, reading, Counter(), survey).has_peers()
     ):
         return None
@@ -57,7 +57,9 @@ def of_peers(survey: Survey, reading: Reading, golds: Forms, alone: bool) -> Lay
         raise UnrecognisedError(f"{survey.table.name}: it has no events. Add rows below a header.")
     if "peer" in roles.found and not roles.peers:
         return _of_replies(survey, roles, golds, LONG)
-    others = [c for c in roles.free if survey.columns[c].has_labels and not names.is_metadata(c)]
+    others = [
+        c for c in roles.free if survey.columns[c].has_labels and not column_names.is_metadata(c)
+    ]
     own = "answer" in roles.found or ("correct" in roles.found and not (alone and len(others) > 1))
     if roles.peers or not own:
         wide = Wide(Roles(survey, reading), reading, golds, survey).layout()
@@ -74,7 +76,9 @@ def _of_replies(survey: Survey, roles: Roles, golds: Forms, shape: str) -> Layou
     if is_confidence(found, roles.columns, golds + gold.forms() if gold else golds):
         roles.free[found.pop("correct")] = ""
     if "correct" not in found and not ("answer" in found and (golds or "gold" in found)):
-        labels = [c for c in roles.free if roles.columns[c].has_scores and not names.is_metadata(c)]
+        labels = [
+            c for c in roles.free if roles.columns[c].has_scores and not column_names.is_metadata(c)
+        ]
         if shape == LONG and len(labels) == 1:
             roles.take("correct", labels)
         elif (golds or "gold" in found) and is_short(roles.columns.get(found.get("response", ""))):
@@ -120,7 +124,9 @@ def _take_answer_and_label(roles: Roles, has_gold: bool, name: str) -> None:
             "correct" if gold and not overlap(gold.forms(), label.forms()) > 0.5 else "answer",
             labels,
         )
-    elif label.numbers and names.plain(found.get("peer", "")).startswith(("worker", "annotator")):
+    elif label.numbers and column_names.plain(found.get("peer", "")).startswith(
+        ("worker", "annotator")
+    ):
         raise InputError(
             f"{name}: the column {excerpt(labels[0])} may hold each worker's answer, or whether it "
             f"was right. Give the right answers with --gold FILE, or add "

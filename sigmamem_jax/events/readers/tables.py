@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.events import limits
-from sigmamem_jax.events.readers import cells, names
+from sigmamem_jax.events.readers import cells, column_names
 from sigmamem_jax.events.readers.options import Reading, UnrecognisedError
 
 Row = tuple[int, list[str]]  # after its number
@@ -50,9 +50,12 @@ class Table:
 
 def header_rank(row: Sequence[str], reading: Reading) -> tuple[bool, int]:
     """The header is the first row of top rank: it has a name that we know, and the most cells."""
-    given = {names.plain(name) for name in (*reading.columns.values(), *reading.peers) if name}
+    given = {
+        column_names.plain(name) for name in (*reading.columns.values(), *reading.peers) if name
+    }
     known = any(
-        cells.word(cell) is None and (names.plain(cell) in given or names.is_known(cell))
+        cells.word(cell) is None
+        and (column_names.plain(cell) in given or column_names.is_known(cell))
         for cell in row[:1000]
         if len(cell) < 100
     )

@@ -4,7 +4,7 @@ from collections import defaultdict
 from functools import cached_property
 
 from sigmamem_jax.errors import InputError, excerpt
-from sigmamem_jax.events.readers import names
+from sigmamem_jax.events.readers import column_names
 from sigmamem_jax.events.readers.layout import WIDE, Fields, Forms, Layout, is_confidence, is_short
 from sigmamem_jax.events.readers.options import EVENT_ROLES, REPLY_ROLES, Reading
 from sigmamem_jax.events.readers.roles import Roles
@@ -16,7 +16,7 @@ class Wide:
 
     def __init__(self, roles: Roles, reading: Reading, golds: Forms, survey: Survey) -> None:
         self._roles, self._reading, self._survey = roles, reading, survey
-        roles.take("gold", roles.named(names.EITHER))
+        roles.take("gold", roles.named(column_names.EITHER))
         gold = roles.columns.get(roles.found.get("gold", ""))
         self._why: dict[str, str] = {}  # from a column that is left out to the reason
         self._golds = golds + gold.forms() if gold else golds
@@ -39,9 +39,9 @@ class Wide:
         }
         bare = []
         for column in self._roles.free:
-            parts = names.of_peer(column)
+            parts = column_names.of_peer(column)
             if not parts or (
-                column not in named and any(map(names.is_metadata, (parts[0], column)))
+                column not in named and any(map(column_names.is_metadata, (parts[0], column)))
             ):
                 bare.append(column)
             elif parts[1] in (fields := peers[spelling.get(parts[0].casefold(), parts[0])]):
@@ -51,7 +51,9 @@ class Wide:
         for column in bare:
             if named and column not in named:
                 why[column] = "are not among --peer-columns"
-            elif column not in named and (names.is_metadata(column) or names.is_known(column)):
+            elif column not in named and (
+                column_names.is_metadata(column) or column_names.is_known(column)
+            ):
                 why[column] = "are no peers, by their names"
             elif role := self._role_of(column, peers.get(column, {}), column in named):
                 peers[column][role] = column
@@ -68,7 +70,7 @@ class Wide:
 
     def _is_graded(self, fields: Fields) -> bool:
         columns = self._roles.columns
-        either = names.plain(fields.get("correct", "")).endswith("label")
+        either = column_names.plain(fields.get("correct", "")).endswith("label")
         if either and "answer" not in fields and self._are_answers(fields["correct"]):
             fields["answer"] = fields.pop("correct")
         if "correct" in fields:
@@ -124,7 +126,11 @@ class Wide:
     @cached_property
     def _has_plain_answers(self) -> bool:
         """Whether some bare column can only be answers, so that the others are too."""
-        bare = (c for c in self._roles.free if not (names.is_metadata(c) or names.of_peer(c)))
+        bare = (
+            c
+            for c in self._roles.free
+            if not (column_names.is_metadata(c) or column_names.of_peer(c))
+        )
         samples = (
             self._roles.columns[c].forms() for c in bare if not self._roles.columns[c].is_binary
         )

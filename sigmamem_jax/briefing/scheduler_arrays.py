@@ -1,0 +1,110 @@
+"""The scheduler's arrays, with spare columns. New items wait on the host until they are needed."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from sigmamem_jax import revalidation
+from sigmamem_jax.revalidation import State, Terms
+
+_LEAST = 32
+
+
+class Placed(NamedTuple):
+    column: int
+    atoms: Sequence[int]
+    terms: Terms
+    confidence: float
+
+
+class SchedulerArrays:
+    def __init__(self, state: State, terms: Terms | None = None) -> None:
+        items = len(state.diagnosed)
+        self._state = jax.device_put(state)
+        self._terms = terms or Terms(*(np.full(items, value, np.float32) for value in Terms()))
+        self._waiting: list[Placed] = []
+        self.atoms: dict[str, int] = {}
+        self._placed_atoms = 0
+
+    @classmethod
+    def empty(cls, cap: float, guess: float) -> "SchedulerArrays":
+        return cls(_blank(4, _LEAST, 4 * _LEAST, cap, guess))
+
+    @property
+    def state(self) -> State:
+        self._flush()
+        return self._state  # type: ignore[no-any-return]
+
+    @state.setter
+    def state(self, state: State) -> None:
+        self._state = state
+
+    @property
+    def terms(self) -> Terms:
+        self._flush()
+        return self._terms
+
+    def restore_atoms(self, names: Sequence[str]) -> None:
+        self.atoms, self._placed_atoms = {name: i for i, name in enumerate(names)}, len(names)
+
+    def place(self, column: int, atoms: Sequence[str], terms: Terms, confidence: float) -> None:
+        """A new item, or a new version of one."""
+        indices = [self.atoms.setdefault(atom, len(self.atoms)) for atom in atoms]
+        self._waiting.append(Placed(column, indices, terms, confidence))
+
+    def in_service(self) -> Bool[np.ndarray, " columns"]:
+        return np.asarray(revalidation.in_service(self.state, self.terms))
+
+    def _flush(self) -> None:
+        if not self._waiting:
+            return
+        waiting = {one.column: one for one in self._waiting}.values()
+        state, terms = self._grown()
+        held, fresh = state.beliefs, slice(self._placed_atoms, len(self.atoms))
+        held.stale[fresh], held.settled_at[fresh] = 0, held.clock  # a spare atom has been drifting
+        for column, atoms, own, _ in waiting:
+            if held.links[0, column] < 0:
+                state.traffic.steps[column] = 0
+            held.links[:, column] = [*atoms, *[-1] * (len(held.links) - len(atoms))]
+            terms[:, column], state.diagnosed[column] = own, False
+        for one in [one for one in waiting if held.stale[one.atoms].any()]:
+            state = revalidation.repair(state, one.column)
+        residual = np.array(state.beliefs.residual)
+        residual[[one.column for one in waiting]] = [one.confidence for one in waiting]
+        state = state._replace(beliefs=state.beliefs._replace(residual=residual))
+        self._state, self._terms = jax.device_put((state, Terms(*terms)))
+        self._waiting, self._placed_atoms = [], len(self.atoms)
+
+    def _grown(self) -> tuple[Any, Float[np.ndarray, "terms columns"]]:
+        """On the host, and with room for what waits. Each size compiles once."""
+        slots, items = self._state.beliefs.links.shape
+        slots = _room(slots, max(len(one.atoms) for one in self._waiting))
+        items = _room(items, 1 + max(one.column for one in self._waiting))
+        atoms = _room(len(self._state.beliefs.stale), len(self.atoms))
+
+        def filled(blank: Array, old: Array) -> Any:
+            grown = np.array(blank)
+            grown[tuple(map(slice, np.shape(old)))] = old
+            return grown
+
+        terms = filled(np.tile(np.float32(Terms())[:, None], items), np.array(self._terms))  # type: ignore[arg-type, index]
+        return jax.tree.map(filled, _blank(slots, items, atoms), self._state), terms
+
+
+def _blank(slots: int, items: int, atoms: int, cap: float = math.inf, guess: float = 1.0) -> State:
+    return _init(np.full((slots, items), -1, np.int32), atoms, cap, guess)  # type: ignore[no-any-return]
+
+
+def template(slots: int, items: int, atoms: int) -> State:
+    return jax.eval_shape(lambda: _blank(slots, items, atoms))  # type: ignore[no-any-return]
+
+
+def _room(size: int, needed: int) -> int:
+    return max(size, 1 << (needed - 1).bit_length())
+
+
+_init = jax.jit(revalidation.init, static_argnums=1)

@@ -1,0 +1,59 @@
+"""Process-wide settings that suit a command, and that a library must leave alone."""
+
+import os
+import re
+import sys
+
+from sigmamem_jax._base.folders import cache_folder
+from sigmamem_jax.errors import InputError
+
+_HEARTBEAT_SECONDS = 15  # without one for so long, a process is dead and the others stop
+
+
+def prepare() -> None:
+    """Call before jax is imported. The user's own settings win."""
+    # By default JAX reserves 75% of a GPU, which would starve a model server beside it.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    try:
+        compiled = cache_folder() / "compiled"
+        compiled.mkdir(parents=True, exist_ok=True, mode=0o700)
+    except OSError:
+        return  # every run compiles afresh
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(compiled))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+
+
+def join(
+    coordinator: str | None, processes: int | None, process_id: int | None, devices: int | None
+) -> None:
+    """Become one of several processes. It listens at the address given, and detects no cluster."""
+    if coordinator is None or processes is None or process_id is None or devices is not None:
+        raise InputError(
+            "several processes need --coordinator, --processes and --process-id, and use every "
+            "device. Give those three, and no --devices."
+        )
+    if not (re.fullmatch(r".+:\d{1,5}", coordinator) and 0 <= process_id < processes):
+        raise InputError(
+            "--coordinator must be HOST:PORT, and --process-id from 0 to below --processes."
+        )
+    import jax
+
+    # Gloo prints to descriptor 1, where it would spoil the JSON.
+    sys.stdout = os.fdopen(os.dup(1), "w", errors="backslashreplace")
+    os.dup2(2, 1)
+    jax.distributed.initialize(
+        coordinator,
+        processes,
+        process_id,
+        coordinator_bind_address=coordinator,
+        cluster_detection_method="deactivate",
+        heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
+        shutdown_timeout_seconds=_HEARTBEAT_SECONDS,
+    )
+
+
+def leave() -> None:
+    """Together, so that none waits at its exit, and times out, while process 0 writes results."""
+    import jax
+
+    jax.distributed.shutdown()  # type: ignore[no-untyped-call]

@@ -1,0 +1,82 @@
+"""What encoders on pretrained models share: tokenising, batching by length, and the cache."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from sigmamem_jax._base.folders import cache_folder
+from sigmamem_jax._base.progress import Advance
+from sigmamem_jax.nn.encoders import MAX_TOKENS
+from sigmamem_jax.nn.encoders.vector_cache import VectorCache
+from sigmamem_jax.nn.model_files import ModelFiles, tokenisable
+
+_LENGTH_STEP = 16  # texts are padded to a multiple of this, so few shapes are compiled
+_MANY_CUT = 0.2
+
+
+class PretrainedEncoder:
+    """A subclass loads its model from `files`, then calls this constructor, and has `_embed`."""
+
+    def __init__(
+        self, files: ModelFiles, width: int, max_tokens: int, context: int, cache: bool
+    ) -> None:
+        self.name = files.portable_name + f":{max_tokens}" * (max_tokens != MAX_TOKENS)
+        self._model_name, max_tokens = files.portable_name, min(max_tokens, context)
+        self._width, self._max_tokens, self._context = width, max_tokens, context
+        self._tokenizer = files.tokenizer()
+        self._tokenizer.enable_truncation(max_tokens)
+        self._batch_tokens = 1024 if jax.default_backend() == "cpu" else 32768
+        self.fingerprint = f"{files.fingerprint()[:32]}-{max_tokens}"
+        self._cache = VectorCache(cache_folder(), self.fingerprint) if cache else None
+
+    def encode(
+        self, texts: Sequence[str], advance: Advance | None = None
+    ) -> Float[np.ndarray, "texts width"]:
+        advance = advance or (lambda _: None)
+        repeats = Counter(texts)
+        known = self._cache.get(repeats) if self._cache else {}
+        advance(sum(repeats[text] for text in known))
+        for batch, ids, lengths in self._batches([text for text in repeats if text not in known]):
+            vectors = np.asarray(self._embed(ids, lengths))[: len(batch)]
+            known.update(zip(batch, vectors, strict=True))
+            if self._cache:
+                self._cache.put(batch, vectors)
+            advance(sum(repeats[text] for text in batch))
+        return np.array([known[text] for text in texts], np.float32).reshape(-1, self._width)
+
+    def note_on_cut(self, texts: Sequence[str]) -> str | None:
+        """If many of these texts are longer than it reads: how many, and what to do."""
+        sample = [tokenisable(text, self._max_tokens) for text in texts[:: 1 + len(texts) // 1000]]
+        share = np.mean([bool(one.overflowing) for one in self._tokenizer.encode_batch(sample)])
+        if share < _MANY_CUT:
+            return None
+        remedy = "--encoder hashed reads them whole"
+        if (more := min(4 * self._max_tokens, self._context)) > self._max_tokens:
+            remedy += f", and --encoder {shlex.quote(f'{self._model_name}:{more}')} reads more"
+        return f"The encoder cut {share:.0%} of the tasks at {self._max_tokens} tokens. {remedy}."
+
+    def _embed(
+        self, ids: Int[np.ndarray, "rows tokens"], lengths: Int[np.ndarray, " rows"]
+    ) -> Float[Array, "rows width"]:
+        raise NotImplementedError
+
+    def _batches(
+        self, texts: list[str]
+    ) -> Iterator[tuple[list[str], Int[np.ndarray, "rows tokens"], Int[np.ndarray, " rows"]]]:
+        """Texts of like length together, longest first, with about the same tokens a batch."""
+        valid = [tokenisable(text, self._max_tokens) for text in texts]
+        tokens = [encoding.ids for encoding in self._tokenizer.encode_batch_fast(valid)]
+        waiting = sorted(range(len(texts)), key=lambda i: len(tokens[i]))
+        while waiting:
+            longest = max(len(tokens[waiting[-1]]), 1)
+            padded = min(longest + -longest % _LENGTH_STEP, self._max_tokens)
+            rows = 1 if len(texts) == 1 else max(self._batch_tokens // padded, 1)
+            batch = [waiting.pop() for _ in range(min(rows, len(waiting)))]
+            ids, lengths = np.zeros((rows, padded), np.int32), np.ones(rows, np.int32)
+            for row, i in enumerate(batch):
+                ids[row, : len(tokens[i])], lengths[row] = tokens[i], max(len(tokens[i]), 1)
+            yield [texts[i] for i in batch], ids, lengths

@@ -1,0 +1,1 @@
+"""A language model that selects among responses, and the maps that steer it."""

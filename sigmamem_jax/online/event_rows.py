@@ -1,0 +1,153 @@
+"""One event as a row of float32, since each array passed to a compiled call costs microseconds.
+
+Every whole number in a row is below 2²⁴, and so exact.
+"""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from sigmamem_jax.online.roster import Roster
+from sigmamem_jax.online.window import Event, PeerValues
+from sigmamem_jax.policies.default.voting import KINDS
+from sigmamem_jax.policies.directions import Tasks
+from sigmamem_jax.policies.rule import Batch, Decisions, Live
+
+FEW = 16  # labels that a sparse write takes
+EXACT = 1 << 24
+
+Row = Float[np.ndarray, " row"]
+
+CLOCK, CHANCE, LATE, AGE, WEIGHT = range(5)
+
+
+class Layout:
+    """Where each part of an event lies in its row."""
+
+    def __init__(self, slots: int, rank: int) -> None:
+        self.slots, self.rank = slots, rank
+        values = [0.0, 0.0, 1.0, 0.0, 1.0]
+
+        def part(size: int, value: float) -> slice:
+            values.extend([value] * size)
+            return slice(len(values) - size, len(values))
+
+        self.coordinates, self.variances = part(rank, 0), part(rank, 0)
+        self.graded = part(FEW, -1)
+        self.present, self.asked = part(slots, 0), part(slots, 0)
+        self.labels, self.costs = part(slots, math.nan), part(slots, math.nan)
+        self.groups, self.kinds = part(slots, -1), part(slots, 0)
+        self.blank: Row = np.array(values, np.float32)  # writing it changes nothing
+
+    def batch(self, row: Float[Array, " row"], sparse: bool) -> Batch:
+        one, whole = row[None], row[None].astype(jnp.int32)
+        graded = whole[:, self.graded] if sparse else None
+        return Batch(
+            clock=whole[:, CLOCK],
+            tasks=Tasks(one[:, self.coordinates], one[:, self.variances]),
+            present=one[:, self.present] > 0,
+            labels=one[:, self.labels],
+            costs=one[:, self.costs],
+            groups=whole[:, self.groups],
+            kinds=whole[:, self.kinds],
+            chance=one[:, CHANCE],
+            live=Live(one[:, LATE] > 0, one[:, AGE], one[:, self.asked] > 0, graded),
+            weights=one[:, WEIGHT],
+        )
+
+
+layout = functools.cache(Layout)  # one object for a size, so that compiled calls are shared
+
+
+class Reading(NamedTuple):
+    """What the rules make of one task."""
+
+    route: int
+    vote: int
+    vote_confidence: float
+    terms: Float[np.ndarray, "terms slots"]  # in the order of an `Estimate`
+
+
+def pack(
+    decided: dict[str, Decisions], costs: Float[Array, " slots"]
+) -> Float[Array, "rows slots"]:
+    routed = decided["route"]
+    voted = decided.get("vote", routed)
+    assert routed.terms is not None
+    terms: Any = (routed.probabilities, routed.evidence, costs[None], routed.terms.charges)
+    choices: Any = (routed.peer, voted.peer, voted.confidence)
+    header = jnp.concatenate([choice.astype(costs.dtype) for choice in choices])
+    header = jnp.pad(header, (0, len(costs) - len(header)))[None]
+    return jnp.concatenate([header, *terms, routed.terms.bonus, routed.terms.propensities])
+
+
+def unpack(packed: Float[Array, "rows slots"]) -> Reading:
+    rows = np.asarray(packed)
+    return Reading(int(rows.item(0)), int(rows.item(1)), rows.item(2), rows[1:])
+
+
+def describe(
+    at: Layout,
+    roster: Roster,
+    event: Event,
+    coordinates: Float[np.ndarray, " rank"],
+    variances: Float[np.ndarray, " rank"],
+) -> Row:
+    row = at.blank.copy()
+    row[CLOCK] = event.clock % EXACT
+    row[at.coordinates], row[at.variances] = coordinates, variances
+    present = row[at.present]
+    if event.present is roster.everyone:
+        present[: len(event.present)] = 1
+    else:
+        present[roster.slot_of[event.present]], present[roster.spare] = 1, 0
+    if event.answers is not None:
+        peers, speakers = roster.slot_of[event.answers[:2]]
+        here = (peers != roster.spare) & (speakers != roster.spare)
+        row[at.groups][peers[here]] = speakers[here]
+        row[at.kinds][peers] = event.answers[2] % KINDS
+    return row
+
+
+def close(row: Row, at: Layout, roster: Roster, event: Event, every_cost: bool) -> None:
+    """The event's own tick, with whom it asked. Listed costs stand in for any not reported."""
+    row[LATE] = 0
+    for serial in (*event.asked, *event.charged):
+        row[at.asked.start + roster.slot_of.item(serial)] = 1
+    if roster.lists_costs:
+        seen = row[at.present if every_cost else at.asked] > 0
+        row[at.costs][seen] = roster.listed_costs[seen]
+
+
+def mark(row: Row, at: Layout, roster: Roster, labels: PeerValues, costs: PeerValues) -> None:
+    if costs:
+        _spread(row[at.costs], roster, costs)
+    if len(labels) > FEW:
+        _spread(row[at.labels], roster, labels)
+        return
+    for place, (serial, label) in enumerate(labels.items(), at.graded.start):
+        row[place] = slot = roster.slot_of.item(serial)
+        if slot != roster.spare:
+            row[at.labels.start + slot] = label
+
+
+def late_costs(
+    roster: Roster, event: Event, costs: PeerValues, released: tuple[int, ...], every_cost: bool
+) -> Float[np.ndarray, "2 slots"]:
+    """These costs, and the stand-ins that `close` entered. A price set since then stands."""
+    found = np.full((2, roster.capacity), np.nan, np.float32)
+    for serial in (*costs, *(() if every_cost else released)):
+        slot = roster.slot_of.item(serial)
+        if slot != roster.spare and roster.peers[slot].priced <= event.clock:
+            found[0, slot] = costs.get(serial, np.nan)
+            if serial in (event.present if every_cost else (*event.asked, *released)):
+                found[1, slot] = roster.listed_costs[slot]
+    return found
+
+
+def _spread(column: Float[np.ndarray, " slots"], roster: Roster, marks: PeerValues) -> None:
+    column[roster.slot_of[list(marks)]], column[roster.spare] = list(marks.values()), np.nan

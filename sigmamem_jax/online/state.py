@@ -1,0 +1,136 @@
+"""A memory's settings, and the parts that are built from them."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Literal
+
+from sigmamem_jax._base import checks
+from sigmamem_jax.errors import InputError, excerpt
+from sigmamem_jax.online import event_rows, profile, spending
+from sigmamem_jax.online.engine import Engine, Rules
+from sigmamem_jax.online.roster import Roster
+from sigmamem_jax.online.selection import LazyJudge
+from sigmamem_jax.online.tasks import Embedder
+from sigmamem_jax.online.timeline import Timeline
+from sigmamem_jax.online.window import Window
+from sigmamem_jax.policies import registry
+from sigmamem_jax.policies.default import priced
+from sigmamem_jax.policies.default.routing import Default
+from sigmamem_jax.policies.readout import Readout
+from sigmamem_jax.runtime.projector import Projector
+
+if TYPE_CHECKING:
+    from sigmamem_jax.nn.head import Head
+
+
+@dataclass(frozen=True)
+class Settings:
+    """As `SigmaMem` was given them."""
+
+    feedback: Literal["chosen", "full"]
+    seed: int
+    rank: int | None
+    budget: float | None
+    give_up: float | None
+    keep_text: bool
+    max_pending: int
+    label_budget: float | None
+    label_horizon: int | None
+
+    def __post_init__(self) -> None:
+        if self.feedback not in ("chosen", "full"):
+            raise InputError(
+                f"feedback is {excerpt(self.feedback)}. Give chosen, if only the peer that is "
+                "asked gets graded, or full."
+            )
+        checks.count("seed", self.seed, low=0)
+        checks.count("max_pending", self.max_pending)
+        registry.allowance(self.budget, self.give_up)
+        registry.label_budget(self.label_budget, self.label_horizon)
+        for name, value in vars(self).items():  # NumPy's numbers could not be saved as JSON
+            object.__setattr__(self, name, value.item() if hasattr(value, "item") else value)
+
+    @property
+    def weighs_costs(self) -> bool:
+        return self.budget is not None or self.give_up is not None
+
+    def rules(self, roster: Roster, head: "Head | None", steered: bool) -> Rules:
+        families = {peer.name: peer.lineage for peer in roster.peers if peer.lineage}
+        slots = roster.names + ("",) * (roster.capacity - len(roster.names))
+        [rule] = registry.rules(
+            ["route", "vote"],
+            chosen=self.feedback == "chosen",
+            rank=self.rank,
+            allowance=registry.allowance(self.budget, self.give_up),
+            lineages=registry.lineages(slots, families),
+            head=head,
+        )
+        assert isinstance(rule, Default)
+        return Rules(rule, Readout(head.decay, head.rank) if head and steered else None)
+
+
+@dataclass
+class MemoryState:
+    settings: Settings
+    embedder: Embedder
+    timeline: Timeline
+    lazy_judge: LazyJudge | None
+    label_state: priced.LabelBudgetState = field(default_factory=priced.init)
+    budget_since: int = 0  # the clock at which the account was last cleared
+
+    @classmethod
+    def empty(
+        cls,
+        settings: Settings,
+        roster: Roster,
+        embedder: Embedder,
+        head: "Head | None",
+        lazy_judge: LazyJudge | None,
+    ) -> "MemoryState":
+        rules = settings.rules(roster, head, steered=bool(lazy_judge and lazy_judge.steering))
+        projector = Projector.for_rules(settings.rank, head)
+        engine = Engine(rules, event_rows.layout(roster.capacity, projector.rank))
+        window, full = Window(settings.max_pending), settings.feedback == "full"
+        timeline = Timeline(engine, projector, roster, window, settings.seed, full)
+        return cls(settings, embedder, timeline, lazy_judge)
+
+    def regroup(self, roster: Roster) -> None:
+        timeline = self.timeline
+        steered = timeline.engine.rules.readout is not None
+        rules = self.settings.rules(roster, timeline.projector.head, steered)
+        timeline.regroup(roster, timeline.engine.regrouped(rules, roster.sources(timeline.roster)))
+
+    def remove_peer(self, name: str) -> None:
+        timeline = self.timeline
+        roster = timeline.roster.without(name, timeline.clock, timeline.window.oldest)
+        timeline.settle()  # while the open event's peers all have their columns
+        self.regroup(roster)
+
+    def update_peer(self, name: str, cost: float | None, lineage: str | None) -> None:
+        roster = self.timeline.roster.updating(name, cost, lineage, self.timeline.clock)
+        self.timeline.settle()  # so that what is already decided pays the old cost
+        self.regroup(roster)
+        if cost is not None:
+            self.timeline.engine.reprice(roster.slot_of.item(roster[name].serial), cost)
+
+    def set_budget(self, budget: float | None, give_up: float | None) -> None:
+        self.settings = replace(self.settings, budget=budget, give_up=give_up)
+        self.timeline.settle()
+        self.regroup(self.timeline.roster)
+        engine, roster, self.budget_since = (
+            self.timeline.engine,
+            self.timeline.roster,
+            self.timeline.clock,
+        )
+        engine.clear_balance()
+        for peer, cost in zip(
+            roster.peers, engine.state.default.cost_state.costs.tolist(), strict=False
+        ):
+            if spending.is_absurd(cost, peer.cost, budget):
+                engine.reprice(roster.slot_of.item(peer.serial), peer.cost or math.nan)
+
+    def warn_of_unpriced(self) -> None:
+        """Where some peers have a listed cost, the others' were probably forgotten."""
+        if self.settings.weighs_costs and self.timeline.roster.lists_costs:
+            standings = profile.standings(self.timeline.settled())
+            spending.warn_of_unpriced([name for name, s in standings.items() if s.cost is None])

@@ -1,0 +1,124 @@
+"""Checking what users report of an event: its labels, its costs and its answers."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sigmamem_jax.errors import InputError, excerpt
+from sigmamem_jax.events import Stream, answers, records
+from sigmamem_jax.online.roster import Roster
+from sigmamem_jax.online.window import Answers, Event, PeerValues
+
+Labels = Mapping[str, bool | float | None]
+Costs = Mapping[str, float | None]
+
+
+def labels(given: Labels, roster: Roster, event: Event | None = None) -> PeerValues:
+    """Those that the event does not have yet. A null or NaN is not graded, and is left out."""
+    return _marks("label", given, records.label_of, roster, event, event.labels if event else {})
+
+
+def costs(given: Costs | None, roster: Roster, event: Event | None = None) -> PeerValues:
+    if given is None:
+        return {}
+    return _marks("cost", given, records.cost_of, roster, event, event.costs if event else {})
+
+
+def listed_cost(name: object, value: object) -> float | None:
+    try:
+        cost = records.cost_of(value)
+    except InputError as error:
+        raise InputError(f"peer {excerpt(name)}: {error}") from None
+    return None if math.isnan(cost) else cost
+
+
+def first_roster(names: list[str], costs: Costs, lineages: Mapping[str, str]) -> Roster:
+    costs, lineages = by_peer("cost", costs), by_peer("lineage", lineages)
+    plain = Roster().adding([(name, None, None) for name in names], 0)
+    for name in (*costs, *lineages):
+        plain[name]  # which refuses a name that is no peer's
+    listing = [(n, listed_cost(n, costs.get(n)), lineages.get(n)) for n in plain.names]
+    return Roster().adding(listing, 0)
+
+
+def by_decision(labels: object, costs: object) -> dict[str, tuple[Labels, Costs | None]]:
+    costs = {} if costs is None else costs
+    if not (isinstance(labels, Mapping) and isinstance(costs, Mapping)):
+        raise InputError(
+            f"the labels are {excerpt(labels)}, and the costs {excerpt(costs)}. Give dictionaries "
+            "from a decision's id to its labels, and to its costs."
+        )
+    return {id: (labels.get(id, {}), costs.get(id)) for id in (*labels, *costs)}
+
+
+def by_peer(what: str, given: object) -> Mapping[str, Any]:
+    if type(given) is dict or isinstance(given, Mapping):
+        return given
+    raise InputError(f"the {what}s are {excerpt(given)}. Give a dictionary from peer to {what}.")
+
+
+def require_member(roster: Roster, name: str, event: Event) -> None:
+    if roster[name].joined > event.clock:
+        raise InputError(
+            f"peer {excerpt(name)} joined after decision {event.id}, and cannot be part of it. "
+            "Record the task as a new event."
+        )
+
+
+class GroupedAnswers(NamedTuple):
+    """An event's answers, grouped as in a replay."""
+
+    coded: Answers
+    written: dict[int, str]  # by serial
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any], roster: Roster) -> "GroupedAnswers":
+        roster.serials(by_peer("answer", given))
+        entries = {name: {"answer": answer} for name, answer in given.items()}
+        return cls.in_stream(records.from_placed_records([("answers", {"peers": entries})]), roster)
+
+    @classmethod
+    def in_stream(cls, event: Stream, roster: Roster) -> "GroupedAnswers":
+        """Of a stream of one event."""
+        table = event.table()
+        answered = np.flatnonzero(table.answers[0] >= 0)
+        peers, speakers = (
+            [roster[event.peers[p]].serial for p in columns]
+            for columns in (answered, table.groups[0, answered])
+        )
+        written = [event.answers[a] for a in table.answers[0, answered]]
+        coded = np.array([peers, speakers, [*map(answers.kind, written)]], np.int32)
+        return cls(coded, dict(zip(peers, written, strict=True)))
+
+
+def _marks(
+    what: str,
+    given: object,
+    read: Callable[[Any], float],
+    roster: Roster,
+    event: Event | None,
+    known: PeerValues,
+) -> PeerValues:
+    marks: PeerValues = {}
+    for name, raw in by_peer(what, given).items():
+        if event and event.clock < roster.left.get(name, 0):
+            continue
+        peer = roster.by_name.get(name) or roster[name]
+        try:
+            value = read(raw)
+        except InputError as error:
+            raise InputError(f"peer {excerpt(name)}: {error}") from None
+        if math.isnan(value):
+            continue
+        if event and peer.joined > event.clock:
+            require_member(roster, name, event)
+        if peer.serial not in known:
+            marks[peer.serial] = value
+        elif event and known[peer.serial] != value:
+            raise InputError(
+                f"decision {event.id} already has the {what} {known[peer.serial]:g} for peer "
+                f"{excerpt(name)}, and it cannot be changed to {value:g}. Leave that peer out."
+            )
+    return marks

@@ -1,0 +1,133 @@
+"""The probability that each peer is right on a task, from several horizons mixed online.
+
+A forecaster basis_maps tallies into signals in log-odds, and `mixture` learns how to weigh them.
+"""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import jax.numpy as jnp
+from jax.scipy.special import logit
+from jaxtyping import Array, Float
+
+from sigmamem_jax.policies import tally
+from sigmamem_jax.policies.default import mixture
+from sigmamem_jax.policies.default.mixture import Mixture
+from sigmamem_jax.policies.directions import Change, Tasks, anchored
+from sigmamem_jax.policies.rule import Batch
+
+# Strengths of priors, in labels: a peer's record starts from the pool's, and the rest from that.
+_RECORD_PRIOR, _TASK_PRIOR, _RECENT_PRIOR = 8.0, 2.0, 16.0
+
+
+class ForecastState(NamedTuple):
+    tasks: tally.Tally  # conditioned on the task
+    blind: tally.Tally  # of rank 1: the long record first, then the recent horizons
+    mixture: Mixture
+    posterior: Any = None  # only when exploring
+
+
+class Forecast(NamedTuple):
+    log_odds: Float[Array, "events peers"]
+    evidence: Float[Array, "events peers"]  # past labels, weighted by likeness and age
+    bonus: Float[Array, "events peers"] | None = None  # optimism, added to the probability
+
+
+@dataclass(frozen=True)
+class Forecaster:
+    """For labels that do not depend on the choice. Settings other than `rank` are for ablations."""
+
+    one_at_a_time: ClassVar[bool] = False
+
+    rank: int = 32
+    # Not 1: in float32, a count that never decays stops growing.
+    task_decays: tuple[float, ...] = (0.99995, 0.995)
+    recent_decays: tuple[float, ...] = (0.998, 0.99, 0.9)
+    anchor: float = 0.3
+    whitening: float = 0.5
+    mixture_ridge: float = 10.0
+
+    def init(self, peers: int) -> ForecastState:
+        return ForecastState(
+            tally.init(len(self.task_decays), peers, self.rank + 1),
+            tally.init(1 + len(self.recent_decays), peers, 1),
+            mixture.init(self._prior()),
+        )
+
+    def step(self, state: ForecastState, batch: Batch) -> tuple[ForecastState, Forecast]:
+        tasks, similar, evidence = self._replay_tasks(state, batch)
+        blind, record, recent = self._replay_blind(state, batch)
+        on_task = _shift(similar.rates(record, _TASK_PRIOR), record)
+        signals = jnp.concatenate([_log_odds(record)[None], on_task, recent])
+        mixed, log_odds = mixture.step(
+            state.mixture, signals, batch.labels, batch.present, batch.live, batch.weights
+        )
+        return ForecastState(tasks, blind, mixed), Forecast(log_odds, evidence)
+
+    def refresh(self, state: ForecastState) -> ForecastState:
+        return state._replace(
+            mixture=mixture.refresh(state.mixture, self._prior(), self.mixture_ridge)
+        )
+
+    def basis_map(self, change: Change) -> Float[Array, "anchored anchored"]:
+        return change.of_anchored(self.rank, self.anchor, self.whitening)
+
+    def apply_basis_maps(
+        self, state: ForecastState, transform: Float[Array, "anchored anchored"]
+    ) -> ForecastState:
+        return state._replace(tasks=tally.rebase(state.tasks, transform))
+
+    def decay_idle(self, state: ForecastState, events: Float[Array, ""]) -> ForecastState:
+        blind_decays = self.task_decays[:1] + self.recent_decays
+        return state._replace(
+            tasks=tally.decayed(state.tasks, jnp.array(self.task_decays) ** events),
+            blind=tally.decayed(state.blind, jnp.array(blind_decays) ** events),
+        )
+
+    def directions(self, tasks: Tasks) -> Float[Array, "events anchored"]:
+        """Those that the task-conditioned tallies are written with."""
+        return anchored(tasks.directions(self.rank, self.whitening), self.anchor)
+
+    def _prior(self) -> Float[Array, " signals"]:
+        """Until it learns otherwise, the mixture is the long task-conditioned rate."""
+        others = len(self.task_decays) - 1 + len(self.recent_decays)
+        return jnp.array([1, 1] + [0] * others, jnp.float32)
+
+    def _decays(self, batch: Batch) -> Float[Array, " horizons"]:
+        return jnp.array(self.task_decays, jnp.float32)
+
+    def _replay_tasks(
+        self, state: ForecastState, batch: Batch
+    ) -> tuple[tally.Tally, tally.Sums, Float[Array, "events peers"]]:
+        """Also the evidence, scaled so that a fresh label on this very task would count 1."""
+        directions, decays = self.directions(batch.tasks), self._decays(batch)
+        tasks, sums = tally.replay(
+            state.tasks, directions, batch.labels, decays, batch.live, batch.weights
+        )
+        likeness_to_itself = jnp.sum(directions**2, axis=1, keepdims=True) ** 2
+        return tasks, sums, sums.labels[0] / jnp.maximum(likeness_to_itself, 1e-12)
+
+    def _replay_blind(
+        self, state: ForecastState, batch: Batch
+    ) -> tuple[tally.Tally, Float[Array, "events peers"], Float[Array, "recent events peers"]]:
+        """Each peer's long record, and how far each recent horizon departs from it."""
+        decays = jnp.append(self._decays(batch)[0], jnp.array(self.recent_decays, jnp.float32))
+        no_task = jnp.ones_like(batch.labels[:, :1])
+        blind, sums = tally.replay(
+            state.blind, no_task, batch.labels, decays, batch.live, batch.weights
+        )
+        pooled = tally.Sums(*(s[:1].sum(axis=2, keepdims=True) for s in sums))
+        pool = pooled.rates(jnp.full_like(pooled.labels[0], 0.5), 2.0)[0]
+        record = sums.rates(jnp.broadcast_to(pool, batch.labels.shape), _RECORD_PRIOR)[0]
+        return blind, record, _shift(sums.rates(record, _RECENT_PRIOR)[1:], record)
+
+
+def _log_odds(rates: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    # Squeezed, not clipped, so that two nearly perfect peers keep their order.
+    return logit(0.005 + 0.99 * jnp.clip(rates, 0, 1))
+
+
+def _shift(
+    rates: Float[Array, "horizons events peers"], record: Float[Array, "events peers"]
+) -> Float[Array, "horizons events peers"]:
+    return _log_odds(rates) - _log_odds(record)[None]

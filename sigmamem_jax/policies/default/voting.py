@@ -1,0 +1,232 @@
+"""A vote that learns what an answer's support is worth, and discounts peers who err together.
+
+Each distinct answer gets a logit, and so does "none of these", at 0. The softmax is trained on
+past labels. A logit has three parts:
+
+- features of the answer's support, from the forecast, under weights shared by all peers;
+- a weight for each supporter, linear in the task's direction;
+- a prior for this kind of answer.
+
+Every peer counts in proportion to its originality: the mean, over its wrong answers, of one over
+the number of peers who gave that answer. Eleven copies have at most 1/11 each. Nothing is P × P.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.special import logit
+from jaxtyping import Array, Bool, Float, Int
+
+from sigmamem_jax.kernels.precision import contract
+from sigmamem_jax.policies import choice, tally
+from sigmamem_jax.policies.default import mixture
+from sigmamem_jax.policies.default.mixture import FORGETTING, Mixture
+from sigmamem_jax.policies.rule import PERIOD, Batch, Decisions
+
+KINDS = 4096
+_SLOW_DECAY = 0.9998
+_SHARPNESS = 3.0  # a peer's say in the first feature is its odds of being right, to this power
+_FIRST_SHARED = (0.7, 0.7, 0.0, 0.5)
+_FIRST_CALIBRATION, _CALIBRATION_RIDGE = (1.0, 0.0), 10.0
+_PEER_INERTIA = 100.0  # AdaGrad's first sum of squares: short records move a weight little
+
+
+class Adagrad(NamedTuple):
+    weights: Float[Array, "rows columns"]
+    gradient: Float[Array, "rows columns"]  # gathered in this period
+    squares: Float[Array, " rows"]  # one a row, so that a change of basis leaves it valid
+
+
+class VoteState(NamedTuple):
+    errors: tally.Tally  # of rank 1: how alone each peer was when it was wrong
+    shared: Float[Array, " features"]
+    shared_gradient: Float[Array, " features"]
+    shared_squares: Float[Array, "features features"]
+    peers: Adagrad
+    kinds: Adagrad
+    calibration: Mixture
+
+
+@dataclass(frozen=True)
+class Voter:
+    """Settings other than `rank` are for ablations."""
+
+    rank: int = 32
+    shared_ridge: float = 3.0
+    peer_rate: float = 0.5
+    kind_rate: float = 0.3
+    discount: bool = True
+
+    def init(self, peers: int) -> VoteState:
+        shared = jnp.array(_FIRST_SHARED, jnp.float32)
+        return VoteState(
+            tally.init(1, peers, 1),
+            shared,
+            jnp.zeros_like(shared),
+            jnp.zeros(shared.shape * 2, jnp.float32),
+            _adagrad(peers, 1 + self.rank),
+            _adagrad(KINDS, 1),
+            mixture.init(jnp.array(_FIRST_CALIBRATION)),
+        )
+
+    def step(
+        self,
+        state: VoteState,
+        log_odds: Float[Array, "events peers"],
+        batch: Batch,
+        lineages: Int[Array, " peers"] | None,
+    ) -> tuple[VoteState, Decisions]:
+        """Gradients are gathered, and take effect at `refresh`."""
+        votes = _votes(batch.groups >= 0, lineages)
+        errors, originality = _originality(state.errors, votes, batch)
+        shares = votes * originality if self.discount else votes
+        features = _features(log_odds, shares, batch.groups)
+        inputs = jnp.pad(batch.tasks.directions(self.rank), ((0, 0), (1, 0)), constant_values=0.7)
+        speakers, kinds = choice.speakers(batch.groups), batch.kinds % KINDS
+
+        own = shares * contract("tr,pr->tp", inputs, state.peers.weights)
+        logits = jnp.sum(features * state.shared[:, None, None], axis=0)
+        logits += choice.by_answer(own, batch.groups) + state.kinds.weights[kinds, 0]
+        winner = choice.best(logits, speakers, batch.clock)
+        calibration, confidence = _confidence(state.calibration, logits, log_odds, winner, batch)
+
+        error = _error(logits, speakers, batch)
+        by_event = jnp.sum(features * error[None], axis=2)
+        # Without the factor `shares`, which AdaGrad's scaling would cancel anyway.
+        by_peer = choice.of_answer(error, batch.groups)
+        peers = state.peers._replace(
+            gradient=state.peers.gradient + contract("tp,tr->pr", by_peer, inputs),
+            squares=state.peers.squares + jnp.sum(by_peer**2, axis=0),
+        )
+        by_kind = state.kinds._replace(
+            gradient=state.kinds.gradient.at[kinds, 0].add(error),
+            squares=state.kinds.squares.at[kinds].add(error**2),
+        )
+        gradient = state.shared_gradient + by_event.sum(axis=1)
+        squares = state.shared_squares + contract("ft,gt->fg", by_event, by_event)
+        state = VoteState(errors, state.shared, gradient, squares, peers, by_kind, calibration)
+        return state, Decisions(winner, confidence)
+
+    def idle(self, state: VoteState, events: Float[Array, ""]) -> VoteState:
+        """The state after so many events with no answers, at which it need not step."""
+        return state._replace(errors=tally.decayed(state.errors, (_SLOW_DECAY**events)[None]))
+
+    def refresh(self, state: VoteState) -> VoteState:
+        """An online Newton step for the shared weights, and an AdaGrad step for the rest."""
+        ridge = self.shared_ridge * jnp.eye(len(state.shared), dtype=state.shared.dtype)
+        return VoteState(
+            state.errors,
+            state.shared + jnp.linalg.solve(state.shared_squares + ridge, state.shared_gradient),
+            jnp.zeros_like(state.shared),
+            FORGETTING * state.shared_squares,
+            _descend(state.peers, self.peer_rate, _PEER_INERTIA),
+            _descend(state.kinds, self.kind_rate, 1.0),
+            mixture.refresh(state.calibration, jnp.array(_FIRST_CALIBRATION), _CALIBRATION_RIDGE),
+        )
+
+    def decay_idle(self, state: VoteState, events: Float[Array, ""]) -> VoteState:
+        """After whole periods, and their calls of `refresh`, without its peers."""
+        fade = _SLOW_DECAY**events
+        peers = state.peers._replace(squares=fade * state.peers.squares)
+        return state._replace(errors=tally.decayed(state.errors, fade[None]), peers=peers)
+
+    def apply_basis_maps(self, state: VoteState, transform: Float[Array, "rank rank"]) -> VoteState:
+        weights = state.peers.weights
+        slopes = contract("ab,pb->pa", transform, weights[:, 1:])
+        return state._replace(peers=state.peers._replace(weights=weights.at[:, 1:].set(slopes)))
+
+
+def _votes(
+    answered: Bool[Array, "events peers"], lineages: Int[Array, " peers"] | None
+) -> Float[Array, "events peers"]:
+    """One vote for each lineage, split among those of its members that answered."""
+    votes = answered.astype(jnp.float32)
+    if lineages is None:
+        return votes
+    lineages = jnp.broadcast_to(lineages, votes.shape)
+    return votes / jnp.maximum(choice.of_answer(choice.by_answer(votes, lineages), lineages), 1)
+
+
+def _originality(
+    errors: tally.Tally, votes: Float[Array, "events peers"], batch: Batch
+) -> tuple[tally.Tally, Float[Array, "events peers"]]:
+    company = choice.of_answer(choice.by_answer(votes, batch.groups), batch.groups)
+    wrong = (batch.labels < 0.5) & (batch.groups >= 0)
+    alone = jnp.where(wrong, 1 / jnp.maximum(company, 1), jnp.nan)
+    decays = jnp.array([_SLOW_DECAY], jnp.float32)
+    errors, sums = tally.replay(errors, jnp.ones_like(votes[:, :1]), alone, decays, batch.live)
+    return errors, sums.rates(jnp.full_like(votes, 0.5), 1.0)[0]
+
+
+def _features(
+    log_odds: Float[Array, "events peers"],
+    shares: Float[Array, "events peers"],
+    groups: Int[Array, "events peers"],
+) -> Float[Array, "features events peers"]:
+    """The answer's part of the best peers' support; all its support; the task's ease; 1."""
+    say = jax.nn.softmax(_SHARPNESS * log_odds + jnp.log(shares), where=groups >= 0)
+    ease = jnp.sum(say * log_odds, axis=1, keepdims=True)
+    return jnp.stack(
+        [
+            jnp.log(choice.by_answer(say, groups) + 1e-4),
+            choice.by_answer(shares * jax.nn.softplus(log_odds), groups),
+            jnp.broadcast_to(ease, say.shape),
+            jnp.ones_like(say),
+        ]
+    )
+
+
+def _confidence(
+    state: Mixture,
+    logits: Float[Array, "events peers"],
+    log_odds: Float[Array, "events peers"],
+    winner: Int[Array, " events"],
+    batch: Batch,
+) -> tuple[Mixture, Float[Array, " events"]]:
+    """The chance that the winner is right, from its softmax share and its speaker's forecast.
+
+    The share alone would be too low where several different answers can all be right.
+    """
+    share = choice.of_peer(_softmax_with_none(logits, choice.speakers(batch.groups)), winner)
+    signals = jnp.stack([logit(jnp.clip(share, 1e-4, 1 - 1e-4)), choice.of_peer(log_odds, winner)])
+    there = (winner >= 0)[:, None]
+    label = jnp.where(there, choice.of_peer(batch.labels, winner)[:, None], jnp.nan)
+    live = batch.live and batch.live._replace(graded=None)  # the one column here is no peer's
+    state, calibrated = mixture.step(state, signals[:, :, None], label, there, live)
+    return state, jnp.where(there, jax.nn.sigmoid(calibrated), 0)[:, 0]
+
+
+def _softmax_with_none(
+    logits: Float[Array, "events peers"], counted: Bool[Array, "events peers"]
+) -> Float[Array, "events peers"]:
+    last = ((0, 0), (0, 1))
+    return jax.nn.softmax(
+        jnp.pad(logits, last), where=jnp.pad(counted, last, constant_values=True)
+    )[:, :-1]
+
+
+def _error(
+    logits: Float[Array, "events peers"], speakers: Bool[Array, "events peers"], batch: Batch
+) -> Float[Array, "events peers"]:
+    """The log-likelihood's gradient in the logits; 0 for an event that was not graded.
+
+    Credit that no graded answer earned belongs to the answers not graded, or to none.
+    """
+    graded = choice.by_answer(batch.graded.astype(logits.dtype), batch.groups)
+    credit = choice.by_answer(jnp.nan_to_num(batch.labels), batch.groups) / jnp.maximum(graded, 1)
+    credit /= jnp.maximum(credit.sum(axis=1, keepdims=True), 1)
+    rest = 1 - credit.sum(axis=1, keepdims=True)
+    target = credit + rest * _softmax_with_none(logits, speakers & (graded == 0))
+    return target - _softmax_with_none(logits, speakers)
+
+
+def _adagrad(rows: int, columns: int) -> Adagrad:
+    zeros = jnp.zeros((rows, columns), jnp.float32)
+    return Adagrad(zeros, zeros, zeros[:, 0])
+
+
+def _descend(state: Adagrad, rate: float, inertia: float) -> Adagrad:
+    step = rate * jax.lax.rsqrt(inertia + state.squares)[:, None] * state.gradient
+    return Adagrad(state.weights + step, jnp.zeros_like(step), _SLOW_DECAY**PERIOD * state.squares)

@@ -1,0 +1,1 @@
+"""Briefings that drift, a scripted agent, and rivals. `sigmamem_jax.errands` exports these."""

@@ -1,0 +1,120 @@
+"""Other ways to maintain a briefing. All get receipts, and withhold an item known to be stale."""
+
+import itertools
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from sigmamem_jax.revalidation import REPAIR, RETEST
+from sigmamem_jax.revalidation.simulated.episode import ROUNDS, TERMS, Order, Policy, View
+from sigmamem_jax.revalidation.simulated.worlds import Draw
+
+NAMES = ("none", "eager", "cadence", "half_life", "random", "oracle")
+EAGER, ORACLE = NAMES.index("eager"), NAMES.index("oracle")
+NEVER = 1e9
+
+
+class BaselineState(NamedTuple):
+    age: Float[Array, " items"]  # steps since its state was known
+    uses: Float[Array, " items"]
+    known: Bool[Array, " items"]  # to be stale
+    diagnosed: Bool[Array, " items"]
+    waited: Float[Array, ""]  # steps since the last routine check
+    worth: Float[Array, " items"]  # of a repair, in truth
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Baseline(Policy):
+    """One class, so that all kinds and settings share one compiled program."""
+
+    kind: ArrayLike
+    interval: ArrayLike = 0.0  # the cadence, the half-life, the mean wait, or the oracle's bar
+    follow_up: ArrayLike = False  # mend an item as soon as a receipt shows it stale
+    shelve_after: ArrayLike = NEVER  # withhold an item that has gone unseen for so long
+    on_demand: ArrayLike = False  # check an item only just before it is used
+    reserve: ArrayLike = True  # start a retest only if a repair could follow it
+
+    def init(self, drawn: Draw, cap: Float[Array, ""]) -> BaselineState:
+        zeros, no = jnp.zeros_like(drawn.usage), jnp.zeros(len(drawn.usage), bool)
+        worth = drawn.usage / jnp.maximum(drawn.drift, 1 / len(drawn.steps.need))
+        return BaselineState(zeros, zeros, no, no, jnp.float32(0), worth)
+
+    def order(self, state: BaselineState, view: View) -> Order:
+        items, overdue = jnp.arange(len(state.age)), state.age >= self.interval
+        doubt = jnp.where(state.known, 1, 1 - 0.5 ** (state.age / jnp.maximum(self.interval, 1)))
+        lot = view.die * ROUNDS * self.interval
+        urges = jnp.stack(
+            [
+                jnp.zeros_like(doubt),
+                (items == view.need) & (state.known | (state.age > 0)),
+                (state.waited >= self.interval) * (state.age + 1),
+                overdue * doubt * (state.uses + 1),
+                (lot < 1) & (self.on_demand | (items == jnp.floor(lot * len(items)))),
+                (view.truth & (state.worth >= self.interval)) * state.worth,
+            ]
+        )[self.kind]
+        urges += NEVER * (self.follow_up & state.known) * (state.uses + 1)
+        urges *= (items == view.need) | ~jnp.asarray(self.on_demand)
+        mending = state.diagnosed & ((self.kind != EAGER) | (items == view.need))
+        item = jnp.where(mending.any(), mending.argmax(), urges.argmax())
+        room = view.room >= TERMS.retest + self.reserve * TERMS.repair
+        return Order(
+            item,
+            jnp.where(mending.any(), REPAIR, RETEST),
+            mending.any() | ((urges.max() > 0) & room),
+        )
+
+    def told(
+        self, state: BaselineState, order: Order, done: Bool[Array, ""], stale: Bool[Array, ""]
+    ) -> BaselineState:
+        its, retest = done & (jnp.arange(len(state.age)) == order.item), order.grade == RETEST
+        return state._replace(
+            age=jnp.where(its, 0, state.age),
+            known=jnp.where(its, stale & retest, state.known),
+            diagnosed=jnp.where(its, stale & retest, state.diagnosed),
+            waited=jnp.where(done & retest, 0, state.waited),
+        )
+
+    def serves(self, state: BaselineState, view: View) -> Bool[Array, ""]:
+        trusted = ~state.known[view.need] & (state.age[view.need] < self.shelve_after)
+        return jnp.where(self.kind == ORACLE, ~view.truth[view.need], trusted)
+
+    def tick(
+        self,
+        state: BaselineState,
+        need: Int[Array, ""],
+        reward: Float[Array, ""],
+        receipt: Bool[Array, ""],
+        stale: Bool[Array, ""],
+    ) -> BaselineState:
+        its = jnp.arange(len(state.age)) == need
+        return state._replace(
+            # An item known to be stale keeps its place in the queue.
+            age=jnp.where(its & receipt & ~stale, 0, state.age) + 1,
+            uses=state.uses + its,
+            known=state.known | (its & stale),
+            waited=state.waited + 1,
+        )
+
+
+def settings(name: str) -> list[Baseline]:
+    """Those among which a baseline's best is sought."""
+    both, waits = (False, True), (1.0, 2.0, 4.0, 6.0, 9.0, 14.0, 25.0, 60.0)
+    routine = {"follow_up": both, "shelve_after": (NEVER, 150.0, 300.0), "on_demand": both}
+    grids: dict[str, dict[str, Any]] = {
+        "none": {},
+        "eager": {"reserve": both},
+        "cadence": {"interval": waits, **routine},
+        "half_life": {"interval": (5.0, 10.0, 20.0, 35.0, 60.0, 100.0, 160.0, 300.0), **routine},
+        "random": {"interval": waits, **routine},
+        "oracle": {"interval": (0.0, 1.0, 2.0, 3.0, 4.0, 6.0, 8.0, 12.0), "on_demand": both},
+    }
+    grid, kind = grids[name], NAMES.index(name)
+    return [
+        Baseline(kind, **dict(zip(grid, values, strict=True)))
+        for values in itertools.product(*grid.values())
+    ]

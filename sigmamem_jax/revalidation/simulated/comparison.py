@@ -1,0 +1,148 @@
+"""Every rule at every budget. Baselines are tuned on some seeds, and all are scored on others."""
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, fields
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from sigmamem_jax import rule_names
+from sigmamem_jax._base import checks, statistics
+from sigmamem_jax._base.progress import Listener, counter
+from sigmamem_jax.errors import InputError, excerpt
+from sigmamem_jax.kernels.precision import in_32_bits
+from sigmamem_jax.revalidation.simulated import baselines, episode, worlds
+from sigmamem_jax.revalidation.simulated.episode import Policy
+from sigmamem_jax.revalidation.simulated.scheduled import Scheduled
+from sigmamem_jax.revalidation.simulated.worlds import Draw, World
+from sigmamem_jax.revalidation.wages import WINDOW
+
+BUDGETS = (6.0, 12.0, 24.0, math.inf)
+RULES = ("errand", *baselines.NAMES)
+ABLATIONS = {f"no_{field.name}": Scheduled(**{field.name: False}) for field in fields(Scheduled)}
+PRESETS = {"all": RULES, "ablations": ("errand", *ABLATIONS)}
+TUNING_SEEDS = range(10)
+FIRST_SEED = 1000  # ERRAND's own constants were chosen on seeds below this
+_MAX_CELLS = 1 << 29  # seeds × steps × items
+
+Runs = Float[np.ndarray, " seeds"]
+
+
+class Scores(NamedTuple):
+    """Over the steps after the warm-up."""
+
+    success: Runs  # of the steps that needed an item: intention to treat
+    success_when_served: Runs
+    stale_use: Runs  # the share of those steps that were served a stale item
+    spend: Runs  # actions in 100 steps
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """Each rule's scores at each budget, a value a seed. `summary()` averages them."""
+
+    world: World
+    seeds: range
+    scores: dict[float, dict[str, Scores]]  # by budget, and then by rule
+    settings: dict[float, dict[str, dict[str, float]]]  # each baseline's best
+
+    def summary(self) -> dict[str, Any]:
+        """As plain data, with 95% intervals over the seeds. The lead is paired by seed."""
+        world = {name: getattr(self.world, name) for name in ("schedule", "items", "steps", "gap")}
+        results = [
+            self._result(budget, name) for budget, row in self.scores.items() for name in row
+        ]
+        return {"world": world, "seeds": list(self.seeds), "results": results}
+
+    def _result(self, budget: float, name: str) -> dict[str, Any]:
+        row = self.scores[budget]
+        figures = row[name]._asdict()
+        if "errand" in row:
+            figures["errand_leads_by"] = row["errand"].success - row[name].success
+        return {
+            "budget": None if budget == math.inf else budget,
+            "rule": name,
+            "settings": self.settings[budget].get(name, {}),
+            **{key: statistics.mean(runs.astype(float))._asdict() for key, runs in figures.items()},
+        }
+
+
+@in_32_bits
+def compare(
+    world: World | str = "steady",
+    *,
+    rules: str | Iterable[str] = "all",
+    budgets: Iterable[float] = BUDGETS,
+    seed: int = FIRST_SEED,
+    seeds: int = 100,
+    progress: Listener | None = None,
+) -> Comparison:
+    """Run ERRAND and other rules for maintaining a briefing, in a simulated world.
+
+    Args:
+        world: a `World`, or a schedule's name.
+        rules: names such as errand, eager or no_gate; or "all", or "ablations".
+        budgets: the most actions in any 100 steps; `math.inf` for no limit.
+        seed: the first to score. Baselines are tuned on seeds 0 to 9.
+        seeds: how many to score, from `seed` on.
+        progress: called with a `Progress` after each rule and budget.
+    """
+    world = World(world) if isinstance(world, str) else world
+    names = rule_names.expanded(rules, (*RULES, *ABLATIONS), PRESETS)
+    caps = [*dict.fromkeys(map(float, budgets))]
+    _check(world, caps, seed, seeds)
+    result = Comparison(
+        world, range(seed, seed + seeds), {c: {} for c in caps}, {c: {} for c in caps}
+    )
+    tuning, scored = _drawn(world, TUNING_SEEDS), _drawn(world, result.seeds)
+    advance = counter(progress, "simulate", len(caps) * len(names))
+    advance(0)
+    for cap, name in itertools.product(caps, names):
+        policy: Policy = ABLATIONS.get(name, Scheduled())
+        if name in baselines.NAMES:
+            options = baselines.settings(name)
+            success = [_scores(one, tuning, cap, world.warm_up).success for one in options]
+            policy = options[int(np.mean(success, axis=1).argmax())]
+            result.settings[cap][name] = _varied(policy, options)
+        result.scores[cap][name] = jax.device_get(_scores(policy, scored, cap, world.warm_up))
+        advance(1)
+    return result
+
+
+@partial(jax.jit, static_argnames="warm_up")
+def _scores(policy: Policy, draws: Draw, cap: Float[Array, ""], warm_up: int) -> Any:
+    traces = jax.vmap(episode.run, (None, 0, None))(policy, draws, cap)
+    needed, served, stale, success, spent = (trace[:, warm_up:] for trace in traces)
+
+    def share(of: Array, among: Array) -> Any:
+        return (of * among).sum(axis=1) / jnp.maximum(among.sum(axis=1), 1)
+
+    return Scores(
+        share(success, needed),
+        share(success, served),
+        share(stale, needed),
+        WINDOW * share(spent, jnp.ones_like(needed)),
+    )
+
+
+def _drawn(world: World, seeds: Sequence[int]) -> Draw:
+    draws = [worlds.draw(world, seed, episode.ROUNDS) for seed in seeds]
+    return jax.device_put(jax.tree.map(lambda *leaves: np.stack(leaves), *draws))  # type: ignore[no-any-return]
+
+
+def _varied(best: Any, options: Sequence[Any]) -> dict[str, float]:
+    """The settings that had more than one value to choose from."""
+    return {k: v for k, v in asdict(best).items() if any(getattr(o, k) != v for o in options)}
+
+
+def _check(world: World, caps: list[float], seed: int, seeds: int) -> None:
+    checks.count("seeds", seeds, 2, min(_MAX_CELLS // (world.steps * world.items), 100_000))
+    checks.count("seed", seed, len(TUNING_SEEDS))
+    if not caps or not all(cap >= 0 for cap in caps):
+        raise InputError(f"the budgets are {excerpt(caps)}. Give actions in 100 steps, from 0.")

@@ -1,0 +1,1 @@
+"""Runs any rule over events, for a replay, a simulation and the live memory alike."""

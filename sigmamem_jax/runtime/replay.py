@@ -1,0 +1,69 @@
+"""Rules, side by side, over one stream: each starts empty and decides before it learns."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain, pairwise
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import ArrayLike, Int
+
+from sigmamem_jax._base.progress import Advance
+from sigmamem_jax.nn import basis
+from sigmamem_jax.policies.default.priced import Priced
+from sigmamem_jax.policies.rule import Batch, Rule
+from sigmamem_jax.runtime import delays, periods
+from sigmamem_jax.runtime.blocks import Block, Blocks
+from sigmamem_jax.runtime.periods import Decided
+from sigmamem_jax.runtime.sparse import Sparse
+
+
+def replay(
+    rules: Sequence[Rule],
+    blocks: Blocks,
+    chosen: bool,
+    advance: Advance | None = None,
+    arrivals: Int[np.ndarray, " events"] | None = None,
+) -> Iterator[tuple[Block, list[Decided]]]:
+    """Each block, with each rule's decisions on it as NumPy arrays."""
+    if advance:
+        advance(0)  # before the first block compiles
+    started = (
+        _started(rules, blocks, chosen)
+        if arrivals is None
+        else delays.replay(rules, blocks, chosen, arrivals)
+    )
+    # A block is fetched only once the next has started, so the host and the device overlap.
+    for (block, decided), _ in pairwise(chain(started, [None])):  # type: ignore[misc]
+        size = len(block.table.present)
+        yield block, jax.tree.map(lambda x, size=size: np.asarray(x)[:size], decided)
+        if advance:
+            advance(size)
+
+
+def _started(
+    rules: Sequence[Rule], blocks: Blocks, chosen: bool
+) -> Iterator[tuple[Block, list[Decided]]]:
+    if blocks.sparse:
+        refits = 1 << basis.count_refits(len(blocks.stream)).bit_length()  # few sizes to compile
+        rules, chosen = [Sparse(rule, chosen, refits) for rule in rules], False
+    states = [periods.init(rule, len(blocks.stream.peers)) for rule in rules]
+    share = next((rule.budget.fraction for rule in rules if isinstance(rule, Priced)), None)
+    for block in blocks:
+        batch, decided = jax.device_put(block.batch), []
+        for i, rule in enumerate(rules):
+            if block.change is not None:
+                states[i] = periods.rebase(rule, states[i], block.change)
+            seen = batch if share is None or isinstance(rule, Priced) else _at_random(batch, share)
+            states[i], decisions = periods.run_block(rule, states[i], seen, chosen)
+            decided.append(decisions)
+        yield block, decided
+
+
+@jax.jit
+def _at_random(batch: Batch, share: ArrayLike) -> Batch:
+    """Under a label budget, a rule that cannot choose its labels gets as many at random."""
+    assert batch.grading_draw is not None
+    return batch._replace(
+        labels=jnp.where((batch.grading_draw < share)[:, None], batch.labels, jnp.nan)
+    )
