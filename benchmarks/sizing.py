@@ -4,15 +4,14 @@ import measure
 
 from sigmamem_jax.kernels import packing
 from sigmamem_jax.policies import registry
-from sigmamem_jax.policies.peer_axes import PeerAxes
 from sigmamem_jax.policies.rule import PERIOD
-from sigmamem_jax.simulation import World, generate, sizing
+from sigmamem_jax.simulation import World, drawing, sizing
 
 
 def row(name, peers, rank):
-    [rule] = registry.rules([name], chosen=False, rank=rank)
-    state = PeerAxes(rule.init).bytes_a_peer * peers
-    plan = generate.Plan.of([World(peers=peers)], peers, rank)
+    rule = registry.RULES[name].make(registry.Options(chosen=False, rank=rank), [name])
+    state = sizing.size_of(lambda: rule.init(peers))
+    plan, _ = drawing.Plan.of([World(peers=peers)], rank=rank)
     block = sizing.block_size(plan, 1)
     if name == "route":
         numbers = 2 * len(rule.forecaster.task_decays) * packing.packed_size(rank + 1)

@@ -40,10 +40,14 @@ INTERNAL = {
     "random_order replies table",
     "Origin": "parts",
     "Record": "choice",
-    "Evaluation": "abstain_below peer_calibration_error warnings vectors comparer doubts by_budget",
-    "simulation.World": "knobs turn upsets",
+    "Evaluation": "abstain_below peer_calibration_error warnings vectors comparer doubts by_budget "
+    "rules name_of",
+    "BaseWorld": "reacts upsets",
+    "simulation.World": "turn",
+    "FittedWorld": "log",
+    "Event": "members chance",
     "errands.World": "changes warm_up",
-    "Simulation": "spacing right_sums regret_sums best_fixed groups",
+    "Simulation": "spacing rules outcomes remarks doubted regret_sums groups world_of",
     "HeadSettings": "of",
     "SteeringSettings": "of",
     "Head": "start_at standardise group_logits project snapshot",
@@ -51,16 +55,25 @@ INTERNAL = {
     "Judge": "utilities middle",
     "Competence": "packed",
     "State": "beliefs traffic budget diagnosed guess",
-    "Rule": "one_at_a_time periodic may_be_sparse reads_age refresh rebase basis_maps "
-    "apply_basis_maps decay_idle subset",
-    "Batch": "costs kinds live members grading_draw weights seen_by",
-    "Decisions": "confidence propensity probabilities evidence terms graded",
-    "Tasks": "variances",
+    "Rule": "one_at_a_time periodic reads_age outputs follows_basis memory rebase basis_maps "
+    "apply_basis_maps subset",
+    "Default": "allowance lineages",
+    "Forecaster": "init step refresh basis_map rebase decay_idle directions",
+    "Explorer": "ridges",
+    "Voter": "init step idle refresh rebase decay_idle",
+    "Batch": "kinds live members grading_draw weights seen_by ungraded unanswered",
+    "Decisions": "propensity probabilities evidence terms graded",
 }
 # The other classes are only ever returned, so their constructors are not promised.
 CONSTRUCTED = (
-    "SigmaMem Revalidator Source World HeadSettings SteeringSettings Judge Terms Decisions"
+    "SigmaMem Revalidator Source World HeadSettings SteeringSettings Judge Terms Decisions "
+    "BaseWorld TrustWorld Event Default Forecaster Explorer Voter Paper Beta Majority Wrapper"
 )
+CONSTANTS = {
+    "PROXY": "The `grade` of an errand that is a cheap noisy check.",
+    "RETEST": "The `grade` of an exact check.",
+    "REPAIR": "The `grade` of finding out what is true instead.",
+}
 FIELD = "field"
 
 
@@ -74,6 +87,14 @@ def exported():
 def members(path, kind):
     """From a name to its method or property, or to FIELD."""
     hidden = " ".join(names for end, names in INTERNAL.items() if path.endswith(f".{end}")).split()
+    # What a public base class offers is listed there, and not again for each subclass.
+    for base in (
+        b for b in kind.__mro__[1:] if b.__name__ in ("Rule", "BaseWorld", "World", "Forecaster")
+    ):
+        kept = {"changed"} if kind.__name__ == "World" else set()
+        hidden += {
+            name for name in dir(base) if name not in getattr(kind, "__dataclass_fields__", ())
+        } - kept
     fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
     found = dict.fromkeys([*getattr(kind, "_fields", ()), *(f.name for f in fields)], FIELD)
     for base in kind.__mro__:
@@ -177,7 +198,7 @@ def reference():
 
 
 def _entry(path, name, value):
-    text = _first_line(value) if callable(value) else "A constant."
+    text = _first_line(value) if callable(value) else CONSTANTS[name]
     lines = [f"- **`{name}{signature(path, value) or ''}`** {text}"]
     own = members(path, value) if inspect.isclass(value) else {}
     fields = [f"`{member}`" for member, inner in own.items() if inner is FIELD]

@@ -7,10 +7,8 @@ import publish
 
 from sigmamem_jax.evaluation import scoring
 from sigmamem_jax.nn import basis
-from sigmamem_jax.policies.default.exploring import RIDGES, Explorer
-from sigmamem_jax.policies.default.forecast import Forecaster
-from sigmamem_jax.policies.default.routing import Default
-from sigmamem_jax.policies.default.voting import Voter
+from sigmamem_jax.policies import Default, Explorer, Forecaster, Voter
+from sigmamem_jax.policies.default.exploring import RIDGES
 from sigmamem_jax.runtime.blocks import Blocks, Span
 from sigmamem_jax.runtime.replay import replay
 
@@ -47,17 +45,17 @@ class FixedBasis(Blocks):
         yield Span(0, vectors, vectors.var(axis=0), None)
 
 
-def credits(rules, name, blocks, chosen=False):
+def on_fixed_basis(case):
+    blocks = FixedBasis(**vars(case.blocks()))
     parts = [
-        [np.nan_to_num(scoring.score(name, made[name], block.table).label) for made in decided]
-        for block, decided in replay(list(rules.values()), blocks, chosen)
+        scoring.score("route", made["route"], block.table).label
+        for block, [made] in replay([Default()], blocks, chosen=False)
     ]
-    return dict(zip(rules, np.concatenate(parts, axis=1), strict=True))
+    return np.nan_to_num(np.concatenate(parts))
 
 
 def routing(case, _):
-    rules = {label: Default(forecaster, None) for label, forecaster in ROUTES.items()}
-    found = credits(rules, "route", case.blocks())
+    found = case.credits({label: Default(forecaster) for label, forecaster in ROUTES.items()})
     start = basis.init(case.vectors.shape[1], 32)
     hindsight = basis.refit(basis.refit(start, case.vectors), case.vectors)
     for label, vectors in {
@@ -65,18 +63,17 @@ def routing(case, _):
         "a random projection": basis.project(start, case.vectors, 32),
         "components of all tasks, in hindsight": basis.project(hindsight, case.vectors, 32),
     }.items():
-        blocks = FixedBasis(**vars(replace(case, vectors=vectors).blocks()))
-        found |= credits({label: rules["route"]}, "route", blocks)
+        found[label] = on_fixed_basis(replace(case, vectors=vectors))
     return found
 
 
 def exploring(case, seed):
-    rules = {label: Default(explorer, None) for label, explorer in EXPLORERS.items()}
-    return credits(rules, "route", case.blocks(seed=seed), chosen=True)
+    rules = {label: Default(explorer) for label, explorer in EXPLORERS.items()}
+    return case.credits(rules, feedback="chosen", seed=seed)
 
 
 def voting(case, _):
-    return credits({k: Default(voter=v) for k, v in VOTERS.items()}, "vote", case.blocks())
+    return case.credits({label: Default(voter=voter) for label, voter in VOTERS.items()})
 
 
 def main():

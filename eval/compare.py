@@ -1,6 +1,7 @@
 """The default rules beside other methods, on the same features, paired over several orders."""
 
 import publish
+import rival_rules
 import rivals
 import streams
 
@@ -8,11 +9,12 @@ from sigmamem_jax.evaluation import evaluate
 
 STEADY = ["llmrouter", "mmlu_pro", "zeroeval"]
 CHANGING = [f"{name}, {change}" for change in ("blocked", "shifted") for name in STEADY[:2]]
+ROUTES = {name: name for name in ("route", "paper_route", "beta", "best_fixed")} | rival_rules.RULES
 
 
 def routing(case, _):
     table, directions = case.stream.table(), rivals.features(case)
-    return case.credits("route,paper_route,beta,best_fixed") | {
+    return case.credits(ROUTES) | {
         "route, hashed encoder": evaluate(case.stream, rules="route").credit("route"),
         "paper_route, decay 1": case.credits("paper_route", decay=1, rank=32)["paper_route"],
         "100 nearest neighbours": rivals.nearest_neighbours(table, directions),
@@ -24,7 +26,7 @@ def routing(case, _):
 
 def chosen(case, seed):
     table, directions = case.stream.table(), rivals.features(case)
-    return case.credits("route,paper_route,beta,best_fixed", feedback="chosen", seed=seed) | {
+    return case.credits(ROUTES, feedback="chosen", seed=seed) | {
         "linear UCB": rivals.linear_ucb(table, directions),
         "Vowpal Wabbit SquareCB": rivals.vowpal_wabbit(table, directions, seed),
     }

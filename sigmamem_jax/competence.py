@@ -54,19 +54,34 @@ class Competence(NamedTuple):
 
 
 def init(peers: int, rank: int) -> Competence:
-    """An empty memory, in float32."""
+    """An empty memory, in float32.
+
+    Args:
+        peers: how many the pool has.
+        rank: the length of a direction.
+    """
     checks.count("peers", peers)
     checks.count("rank", rank)
     return Competence(jnp.zeros((packing.packed_size(rank), peers), jnp.float32))
 
 
 def read(state: Competence, direction: Float[ArrayLike, " rank"]) -> Float[Array, " peers"]:
-    """Each peer's score on one task."""
+    """Each peer's score on one task.
+
+    Args:
+        state: the pool's.
+        direction: the task's unit vector.
+    """
     return _read(state.packed, _directions(state, direction))
 
 
 def readouts(state: Competence, direction: Float[ArrayLike, " rank"]) -> Float[Array, "peers rank"]:
-    """Each peer's M_p φ, the vector that steers a judge."""
+    """Each peer's M_p φ, the vector that steers a judge.
+
+    Args:
+        state: the pool's.
+        direction: the task's unit vector.
+    """
     return contract("pij,j->pi", matrices(state), _directions(state, direction))
 
 
@@ -77,7 +92,15 @@ def write(
     decay: Float[ArrayLike, ""] = 0.99,
     rate: Float[ArrayLike, ""] = 1.0,
 ) -> Competence:
-    """The state after one event."""
+    """The state after one event.
+
+    Args:
+        state: the pool's.
+        direction: the task's unit vector.
+        outcomes: for each peer, from −1 (wrong) to 1 (right); 0 is not observed.
+        decay: from 0 to 1, applied once an event.
+        rate: the weight of a new event.
+    """
     event = _directions(state, direction), _outcomes(state, outcomes)
     return Competence(_write(state.packed, *event, *_decay_and_rate(state, decay, rate)))
 
@@ -120,14 +143,22 @@ def replay(
 
 
 def matrices(state: Competence) -> Float[Array, "peers rank rank"]:
-    """Each peer's M."""
+    """Each peer's matrix M, unpacked.
+
+    Args:
+        state: the pool's.
+    """
     return _unpack(state.packed)
 
 
 def spectrum(state: Competence, k: int | None = None) -> Spectrum:
-    """Each peer's `k` eigenvalues of largest magnitude (by default all), with their directions.
+    """Each peer's eigenvalues of largest magnitude, with their directions.
 
     Keep this out of a loss: an eigenvector has no gradient where two eigenvalues are equal.
+
+    Args:
+        state: the pool's.
+        k: how many for each peer; by default all.
     """
     k = state.rank if k is None else k
     checks.count("k", k, high=state.rank)
@@ -135,7 +166,12 @@ def spectrum(state: Competence, k: int | None = None) -> Spectrum:
 
 
 def rebase(state: Competence, transform: Float[ArrayLike, "new_rank rank"]) -> Competence:
-    """M ← RMRᵀ: the state as if every past direction φ had been Rφ."""
+    """M ← RMRᵀ: the state as if every past direction φ had been Rφ.
+
+    Args:
+        state: the pool's.
+        transform: R, which may change the rank.
+    """
     checks.shape("transform", transform, new_rank=None, rank=state.rank)
     transform = jnp.asarray(transform, state.packed.dtype)
     return Competence(

@@ -26,20 +26,33 @@ MAX_EXACT_PEERS = 12
 
 
 class Relations(NamedTuple):
-    """G."""
+    """Which peers are right and wrong together. `select` uses it to weigh a judge's scores.
+
+    Attributes:
+        matrix: the paper's G, a decayed sum of qqᵀ, where q is an event's outcomes less their mean.
+    """
 
     matrix: Float[Array, "peers peers"]
 
 
 class Selection(NamedTuple):
-    """The chosen peer's index, and how likely each is to be right."""
+    """What `select` chose.
 
-    peer: Int[Array, ""]  # −1 if none is available
-    expectations: Float[Array, " peers"]  # E[y_p]; −1 for a peer that is not available
+    Attributes:
+        peer: its index; −1 if none is available.
+        expectations: for each peer, from −1 (surely wrong, or not available) to 1.
+    """
+
+    peer: Int[Array, ""]
+    expectations: Float[Array, " peers"]
 
 
 def init(peers: int) -> Relations:
-    """An empty G, for up to 8,192 peers."""
+    """An empty state.
+
+    Args:
+        peers: how many the pool has, up to 8,192.
+    """
     checks.count("peers", peers)
     if peers > MAX_PEERS:
         raise InputError(
@@ -55,7 +68,14 @@ def write(
     decay: Float[ArrayLike, ""] = 0.9,
     rate: Float[ArrayLike, ""] = 0.1,
 ) -> Relations:
-    """The state after one event. An outcome of 0 is not observed."""
+    """The state after one event.
+
+    Args:
+        state: the pool's.
+        outcomes: for each peer, from −1 (wrong) to 1 (right); 0 is not observed.
+        decay: from 0 to 1, applied once an event.
+        rate: the weight of a new event.
+    """
     return replay(state, jnp.asarray(outcomes)[None], decay, rate)
 
 
@@ -65,7 +85,14 @@ def replay(
     decay: Float[ArrayLike, ""] = 0.9,
     rate: Float[ArrayLike, ""] = 0.1,
 ) -> Relations:
-    """The state after these events, in one matrix product."""
+    """The state after these events, in one matrix product.
+
+    Args:
+        state: the pool's.
+        outcomes: a row for each event, as `write` takes one.
+        decay: from 0 to 1, applied once an event.
+        rate: the weight of a new event.
+    """
     checked = checks.outcomes(outcomes, events=None, peers=len(state.matrix))
     outcomes = checked.astype(state.matrix.dtype)
     checks.within("decay", decay, 0, 1)
@@ -82,9 +109,17 @@ def select(
     weight: Float[ArrayLike, ""] = 1.0,
     exact: bool | None = None,
 ) -> Selection:
-    """Choose a peer from a judge's utilities, with b = scale · zscore(utilities) and w = weight.
+    """Choose a peer from a judge's utilities, allowing for who errs with whom.
 
-    By default, pools of up to 12 peers are enumerated exactly and larger ones use mean field.
+    Outcomes y have the probability exp(bᵀy + ½ w yᵀGy), and the peer with the top E[y] is chosen.
+
+    Args:
+        state: the pool's.
+        utilities: the judge's score for each peer.
+        available: which may be chosen; by default all.
+        scale: b is this times the z-scores of the utilities.
+        weight: w.
+        exact: enumerate every y, or use mean field. By default, up to 12 peers are enumerated.
     """
     peers = len(state.matrix)
     utilities = jnp.asarray(utilities, state.matrix.dtype)

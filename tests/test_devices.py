@@ -17,7 +17,8 @@ pytestmark = pytest.mark.slow
 ON_EIGHT = """
 import json, math, re, sys
 import jax, numpy as np
-from sigmamem_jax.simulation import World, run, simulate
+from sigmamem_jax.policies.registry import Options
+from sigmamem_jax.simulation import World, run, simulate, sweeps
 
 settings = json.loads(sys.argv[1])
 world = World(**settings.pop("world"))
@@ -30,7 +31,9 @@ try:
     simulate(world, **settings, out=sys.argv[2], progress=stop)
 except KeyboardInterrupt:
     pass
-program, runs = run.prepare(world, settings["rules"], settings["rank"], None, [{"seed": 0}], 8, 1)
+[part] = sweeps.parts(world, run.entries(settings["rules"], world)[0], [{"seed": 0}])
+options = Options(world.feedback == "chosen", rank=settings["rank"])
+program, runs = run.prepare(world, part, options, {}, 8, 1)
 pool, carry = program.start(runs)
 text = type(program).advance.lower(program, runs, pool, carry, np.int32(0)).compile().as_text()
 exchanges = re.findall(r"= (.*?) (?:all-|collective-|reduce-scatter)\\S*\\(", text)

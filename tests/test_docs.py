@@ -14,10 +14,17 @@ from tests.worlds import LOG, labels_of
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("[kt]*/README.md"))]
+
+
+def examples(page):
+    blocks = re.findall(r"```python\n(.*?)```", text := page.read_text("utf-8"), re.DOTALL)
+    return ["\n".join(blocks)] if "is one program" in text else blocks
+
+
 EXAMPLES = [
     pytest.param(code, id=f"{page.name}-{n}")
     for page in PAGES
-    for n, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
+    for n, code in enumerate(examples(page))
 ]
 
 

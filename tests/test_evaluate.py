@@ -65,7 +65,7 @@ def test_domain_gold_and_the_order_of_peers_change_nothing(settings):
 
 
 def test_a_batch_equals_its_events_one_by_one():
-    [rule] = registry.rules(["route", "vote"], chosen=False)
+    rule = registry.default(registry.Options(chosen=False), ["route", "vote"])
     step, state = jax.jit(rule.step), rule.init(4)
     for block in list(stream_blocks(STREAM))[:2]:
         batch = jax.tree.map(lambda x: jax.numpy.asarray(x[:32]), block.batch)

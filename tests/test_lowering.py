@@ -67,7 +67,8 @@ def test_kernels(name, platform):
 @pytest.mark.parametrize("chosen", [False, True])
 def test_rules(chosen, platform):
     block = next(iter(stream_blocks(worlds.stream(worlds.steady(5, [0.5] * 4)))))
-    [rule] = registry.rules(["route"] if chosen else ["vote"], chosen=chosen, allowance=Budget(1.0))
+    options = registry.Options(chosen, allowance=Budget(1.0))
+    rule = registry.default(options, ["route"] if chosen else ["vote"])
     state = jax.eval_shape(lambda: rule.init(4))
     found = precisions(platform, partial(periods.run, chosen=chosen), rule, state, block.batch)
     assert found and all(found)

@@ -10,9 +10,10 @@ import pytest
 
 from sigmamem_jax import competence
 from sigmamem_jax.errors import InputError
+from sigmamem_jax.policies.registry import RULES, Options
 from sigmamem_jax.policies.rule import Decisions, Rule
-from sigmamem_jax.simulation import Simulation, World, draw, generate, run, simulate, sizing
-from sigmamem_jax.simulation.world import FLOATS
+from sigmamem_jax.simulation import Simulation, World, draw, drawing, run, simulate, sizing, sweeps
+from sigmamem_jax.simulation.loop import Outcome
 
 SMALL = World(peers=7, events=700, domains=3, shifts=[400], churn=0.3, graded=0.8, noise=0.05)
 PAPER = {"rules": "paper_route,beta", "rank": 4}
@@ -20,20 +21,14 @@ PAPER = {"rules": "paper_route,beta", "rank": 4}
 
 def drawn(world, seed=0):
     """Every event at once, on the host."""
-    plan = generate.Plan.of([world], world.peers, 32)
-
-    @jax.jit
-    def draw(floats, seed):
-        pool = generate.pool(plan, floats, seed)
-        return generate.events(plan, floats, seed, pool, jnp.arange(world.events))
-
-    return jax.device_get(draw({name: float(getattr(world, name)) for name in FLOATS}, seed))
+    plan, floats = drawing.Plan.of([world], rank=32)
+    return jax.device_get(drawing.drawn(plan, floats, seed, jnp.arange(world.events)))
 
 
 def test_a_world_has_the_accuracies_it_was_asked_for():
     table = [[0.9, 0.1], [0.5, 0.7], [0.0, 1.0]]
     _, truth = drawn(World(peers=3, domains=2, accuracies=table, events=20_000))
-    found = [truth.right[truth.domains == domain].mean(axis=0) for domain in range(2)]
+    found = [truth.right[truth.domain == domain].mean(axis=0) for domain in range(2)]
     np.testing.assert_allclose(np.transpose(found), table, atol=0.015)
 
 
@@ -115,7 +110,11 @@ def test_a_sweep_gives_what_its_runs_give_alone():
     assert (row["rule"], row["regret"]) == ("paper_route", swept.regret["paper_route"][5])
     assert "decay = 0.99, noise = 0.3: paper_route=" in repr(swept)
     assert swept.plot()._repr_png_().startswith(b"\x89PNG")
-    assert len(swept.summary()["results"]) == (len(swept.plot().axes) - 1) / 2 == 4
+    assert len(swept.summary()["results"]) == 4
+    paper, beta, *over_time = swept.plot().axes  # of two settings: a panel a rule, a line a value
+    assert [len(axes.lines) for axes in (paper, beta)] == [2, 2] and len(over_time) == 8
+    expected = 100 * swept.accuracy["paper_route"].reshape(2, 2, 2).mean(axis=2)
+    np.testing.assert_allclose([line.get_ydata() for line in paper.lines], expected.T)
 
 
 def test_drawn_events_are_those_that_are_simulated():
@@ -138,16 +137,17 @@ def test_a_rule_of_ones_own_has_the_regret_that_it_must():
     world = World(peers=2, domains=1, accuracies=[[0.9], [0.6]], events=1001)
     found = simulate(world, rules={"last": Last()})
     assert found.regret["last"] == pytest.approx([0.3 * 1001], rel=1e-4)
-    with pytest.raises(InputError, match="step returns: last"):
-        simulate(world, rules={"first": Last()})
     np.testing.assert_allclose(found.curves["ideal"], 0.9, rtol=1e-5)
 
 
 def test_recovery_is_the_time_until_the_loss_is_back():
     loss = np.full((1, 500), 0.05)
     loss[:, 100:130], loss[:, 400:] = 0.5, 0.2
-    sums = {"route": 20 * loss}
-    result = Simulation(World(shifts=[2000, 8000]), [{"seed": 0}], 20, sums, sums, None)
+    outcomes, rules = (
+        [{"route": Outcome(20 * loss[0], 20 * loss[0], [0])}],
+        {"route": RULES["route"]},
+    )
+    result = Simulation(World(shifts=[2000, 8000]), [{"seed": 0}], 20, rules, outcomes)
     assert result.summary()["results"][0]["recovery"] == {"route": [600, None]}
 
 
@@ -176,6 +176,15 @@ def test_version_1_of_a_checkpoint_still_resumes(tmp_path):
     assert resumed.resumed_from == 512
     for name, regret in simulate(SMALL, **settings).regret.items():
         assert resumed.regret[name] == pytest.approx(regret, rel=0.01)
+    assert np.isnan(resumed.traffic["route"]).all()  # which version 1 did not count
+
+
+def test_version_2_of_a_checkpoint_still_resumes(tmp_path):
+    out = shutil.copytree(Path(__file__).parent / "fixtures/simulation-v2", tmp_path / "out")
+    resumed, whole = simulate(SMALL, **PAPER, out=out), simulate(SMALL, **PAPER)
+    assert resumed.resumed_from == 512
+    np.testing.assert_allclose(resumed.traffic["beta"], whole.traffic["beta"], atol=0.005)
+    assert resumed.regret["paper_route"] == pytest.approx(whole.regret["paper_route"], rel=0.01)
 
 
 def test_a_world_too_large_is_refused_with_the_estimate():
@@ -187,11 +196,12 @@ def test_a_world_too_large_is_refused_with_the_estimate():
 @pytest.mark.parametrize("changes", [{}, {"feedback": "chosen"}, {"present": 10}])
 def test_the_estimate_covers_what_the_program_takes(changes):
     world = World(peers=100_000, events=10_000_000, **changes)
-    program, runs = run.prepare(world, "route", 16, None, [{"seed": 0}], None)
+    [part] = sweeps.parts(world, {"route": RULES["route"]}, [{"seed": 0}])
+    program, runs = run.prepare(world, part, Options(world.feedback == "chosen", rank=16), {}, None)
     shapes = jax.eval_shape(program.start, runs)
     sizes = type(program).advance.lower(program, runs, *shapes, 0).compile().memory_analysis()
     taken = sizes.argument_size_in_bytes + sizes.temp_size_in_bytes
-    estimate = sizing.peak_bytes(program.plan, program.block, runs.rules, 1)
+    estimate = sizing.peak_bytes(program.plan, program.block, runs.lineup.rules, 1)
     assert taken < estimate < min(2.5 * taken, 4e9)
 
 
@@ -216,7 +226,7 @@ def test_the_command_reads_a_file_and_writes_its_figures(sigmamem, tmp_path):
         ("--set peer=3", "no setting 'peer'"),
         ("--set shifts=5", "Give a list"),
         ("--set shifts=[20000]", "from 1 to 9,999"),
-        ("--sweep peers=1,2", "'peers' cannot be swept"),
+        ("--sweep events=1,2", "'events' cannot be swept"),
         ("--sweep decay=0.5,2", "decay is 2"),
         ("--rules route --decay 0.5", "decay is for paper_route"),
         ("--decay 0.5 --sweep decay=0.9", "both given and swept"),

@@ -6,7 +6,7 @@ import pytest
 
 from sigmamem_jax import events
 from sigmamem_jax.evaluation import evaluate
-from sigmamem_jax.policies.default.routing import Default
+from sigmamem_jax.policies import Default, Voter
 from sigmamem_jax.runtime import periods, sparse
 from sigmamem_jax.runtime.blocks import stream_blocks
 from sigmamem_jax.runtime.sparse import Sparse
@@ -54,7 +54,7 @@ def test_it_decides_as_the_dense_rules_do(settings, monkeypatch):
 
 
 def test_a_sparse_file_is_replayed_in_slots_and_in_place():
-    stream, rule = crowd(600, 5000), Default()
+    stream, rule = crowd(600, 5000), Default(voter=Voter())
     blocks = stream_blocks(stream).for_rules([rule])
     block = next(iter(blocks)).batch
     assert len(stream.peers) > 1000 and block.labels.shape == (512, 4)

@@ -1,11 +1,16 @@
 """What is released keeps working, and nothing is public by accident."""
 
+import inspect
 import json
 import os
+import re
 from pathlib import Path
 
 import pytest
 import surface
+
+from sigmamem_jax import SigmaMem
+from sigmamem_jax.training import HeadSettings
 
 RELEASED = json.loads(surface.RELEASED.read_text("utf-8"))
 JSON_KEYS = surface.RELEASED.with_name("released_json_keys.json")
@@ -65,3 +70,25 @@ def test_no_json_key_has_gone(sigmamem):
     if os.environ.get("SIGMAMEM_RECORD"):
         JSON_KEYS.write_text(json.dumps(pinned, indent=0) + "\n", "utf-8")
     assert pinned == json.loads(JSON_KEYS.read_text("utf-8")), "record the new keys"
+
+
+def test_every_public_name_has_a_docstring_that_names_its_arguments():
+    def documented(path, value, names):
+        kinds = value.__mro__ if inspect.isclass(value) else [value]
+        text = " ".join(inspect.getdoc(kind) or "" for kind in kinds)
+        assert inspect.getdoc(value), path
+        assert [name for name in names if not re.search(rf"\b{name}: ", text)] == [], path
+
+    shared = {"Settings": SigmaMem, "SteeringSettings": HeadSettings}
+    for module, objects in surface.exported():
+        for name, value in ((n, v) for n, v in objects.items() if callable(v)):
+            path = f"{module.__name__}.{name}"
+            members = surface.members(path, value) if inspect.isclass(value) else {}
+            own = surface.signature(path, value)
+            names = own.parameters if own else [n for n in members if members[n] is surface.FIELD]
+            elsewhere = inspect.getdoc(shared[name]) if name in shared else ""
+            documented(path, value, [n for n in names if f" {n}: " not in elsewhere])
+            for member, inner in members.items():
+                if inner is not surface.FIELD:
+                    call = surface.signature(path, inner)
+                    documented(f"{path}.{member}", inner, call.parameters if call else ())

@@ -18,6 +18,8 @@ def count(name: str, value: object, low: int = 1, high: float = math.inf) -> Non
 
 
 def number(name: str, value: object, low: float, high: float, advice: str = "") -> None:
+    if isinstance(value, jax.core.Tracer):
+        return
     if not isinstance(value, Real | np.bool_ | np.ndarray | jax.Array) or (
         hasattr(value, "shape") and value.shape
     ):

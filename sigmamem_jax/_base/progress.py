@@ -5,12 +5,19 @@ from typing import NamedTuple
 
 
 class Progress(NamedTuple):
-    """How far one stage of a long call has come."""
+    """How far one stage of a long call has come.
 
-    stage: str  # encode, replay, judge, cost curve, simulate, head or steering
+    Attributes:
+        stage: encode, replay, judge, simulate, head or steering.
+        done: the units of work so far.
+        total: the units in the whole stage.
+        figures: any measurements, such as a training step's losses.
+    """
+
+    stage: str
     done: int
     total: int
-    figures: Mapping[str, float] = {}  # such as a training step's losses
+    figures: Mapping[str, float] = {}
 
 
 Listener = Callable[[Progress], None]

@@ -1,8 +1,10 @@
-"""Users' text and figures, made fit to show."""
+"""Users' text and figures, made fit to show, and lists of names as users write them."""
 
 import math
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+
+from sigmamem_jax.errors import InputError, excerpt
 
 _DIRECTION_OVERRIDES = "\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
 
@@ -25,6 +27,11 @@ def shortened(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[: limit // 2]}…{text[-(limit // 2) :]}"
 
 
+def not_mathematics(text: str) -> str:
+    """For a chart's label. Matplotlib reads dollar signs, and hides what starts with _."""
+    return "\u200b" * text.startswith("_") + text.replace("$", r"\$")
+
+
 def money(amount: float) -> str:
     """To three figures, with no exponent: 0.0000123, 0.50, 12.30 or 1,234. A log names no unit."""
     if not math.isfinite(amount) or amount == 0:
@@ -42,3 +49,21 @@ def points(fraction: float) -> str:
 def margin(gap: Mapping[str, float]) -> str:
     """A paired difference with half its interval's width; blank if there is none."""
     return f"{points(gap['value'])} ±{50 * (gap['high'] - gap['low']):.1f}" if "low" in gap else ""
+
+
+def listed(asked: str | Iterable[str]) -> list[str]:
+    """From a list, or from one text with commas."""
+    return [str(name).strip() for name in (asked.split(",") if isinstance(asked, str) else asked)]
+
+
+def expanded(
+    asked: str | Iterable[str], known: Sequence[str], presets: Mapping[str, Sequence[str]]
+) -> list[str]:
+    """The known names that are asked for, by themselves or by a preset, in the order of `known`."""
+    wanted: set[str] = set()
+    for name in listed(asked) or [""]:
+        if name not in (*known, *presets):
+            options = ", ".join((*known, *presets))
+            raise InputError(f"there is no rule {excerpt(name)}. Choose from {options}.")
+        wanted.update(presets.get(name, [name]))
+    return [name for name in known if name in wanted]

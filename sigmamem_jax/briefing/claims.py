@@ -13,17 +13,32 @@ from sigmamem_jax.revalidation import admission
 
 
 class Source(NamedTuple):
-    """Someone who asserts a claim, or denies it."""
+    """Someone who asserts a claim, or denies it.
+
+    Args:
+        name: who it is.
+        reliability: the probability that what it says is so.
+        lineage: sources that have the same one count once.
+        kind: such as "test run", which a `Revalidator` may trust.
+        asserts: False if it denies the claim.
+    """
 
     name: str
-    reliability: float  # the chance that what it says is so
-    lineage: str | None = None  # sources with one root count once
-    kind: str | None = None  # such as "test run", which a `Revalidator` may trust
-    asserts: bool = True  # or else it denies the claim
+    reliability: float
+    lineage: str | None = None
+    kind: str | None = None
+    asserts: bool = True
 
 
 class Admission(NamedTuple):
-    """True if the claim was admitted."""
+    """What `admit` found. It is true if the claim was admitted.
+
+    Attributes:
+        admitted: that same answer.
+        confidence: the probability that the claim is true.
+        lineages: how many independent sources assert it.
+        why: the reason, as a sentence.
+    """
 
     admitted: bool
     confidence: float

@@ -14,31 +14,59 @@ KEPT_OBSERVATIONS = 200  # an item; its versions are all kept
 
 
 class Entry(NamedTuple):
-    """A line of an item's history."""
+    """A line of an item's history.
+
+    Attributes:
+        step: when it happened.
+        version: the item's, at that time.
+        event: added, repaired, retired, receipt, proxy, retest, shelved or restored.
+        stale: what an observation found.
+        text: that of a new version.
+    """
 
     step: int
     version: int
-    event: str  # added, repaired, retired; receipt, proxy, retest; shelved, restored
+    event: str
     stale: bool | None = None
-    text: str | None = None  # of a new version
+    text: str | None = None
 
 
 @dataclass(frozen=True)
 class Status:
-    """An item now, with the terms of its index."""
+    """An item now, and why it is or is not worth checking.
+
+    Attributes:
+        text: what its latest version says.
+        version: that one's number.
+        state: "in service", "retired", or "abeyant" if it is too doubtful to serve.
+        stale: the probability that it has stopped being true.
+        usage: its uses a step.
+        horizon: the steps for which a check's result should hold.
+        priority: the best return on an action spent on it.
+        wage: the return that a check has to promise.
+    """
 
     text: str
     version: int
     state: Literal["in service", "abeyant", "retired"]
-    stale: float  # the belief that it is
-    usage: float  # uses a step
-    horizon: float  # the steps for which a check's result should hold
-    priority: float  # its index: the best return on an action spent on it
-    wage: float  # what that has to clear
+    stale: float
+    usage: float
+    horizon: float
+    priority: float
+    wage: float
 
 
 class Check(NamedTuple):
-    """An errand that has been paid for. Hand it back to `report`, or to `repair`."""
+    """An errand that has been paid for. Hand it back to `report`, or to `repair`.
+
+    Attributes:
+        item: its name.
+        version: the one to check.
+        grade: "proxy" for the cheap noisy check, "retest" for the exact one, or "repair".
+        cost: in actions.
+        why: the reason, as a sentence.
+        number: tells this check from the others.
+    """
 
     item: str
     version: int

@@ -119,8 +119,11 @@ class Revalidator:
     ) -> Admission:
         """`add` a claim only if its support suffices, with that confidence as its first belief.
 
-        `support` is a `SigmaMem` vote, or sources. If the name is taken, a claim that is admitted
-        supersedes that item, and only `atoms` of the settings counts.
+        Args:
+            name: as in `add`. If it is taken, a claim that is admitted supersedes that item.
+            text: what is claimed.
+            support: a `SigmaMem` vote, or a list of `Source`s.
+            settings: the other arguments of `add`. For a name that is taken, only `atoms` counts.
         """
         if "confidence" in settings:
             raise InputError(
@@ -141,21 +144,36 @@ class Revalidator:
     def repair(
         self, item: str | Check, text: str, *, atoms: Iterable[str] = (), confidence: float = 1.0
     ) -> int:
-        """Write a version that supersedes the last, and return its number. Nothing is deleted."""
+        """Write a version that supersedes the last, and return its number. Nothing is deleted.
+
+        Args:
+            item: its name, or the `Check` that was sent for it.
+            text: what is true now.
+            atoms: what it now rests on; by default the same.
+            confidence: that it is true.
+        """
         with self._lock:
             found = self._registry.current(item, retired=isinstance(item, str))
             self._registry.write(found, "repaired", text, atoms, confidence)
             return found.version
 
     def retire(self, item: str | Check) -> None:
-        """Stop serving and checking it. Its history stays, and `repair` brings it back."""
+        """Stop serving and checking it. Its history stays, and `repair` brings it back.
+
+        Args:
+            item: its name, or the `Check` that was sent for it.
+        """
         with self._lock:
             self._registry.retire(self._registry.current(item))
 
     # Each step
 
     def use(self, name: str) -> str | None:
-        """Note that this step needs the item. Its text, or None if it is not in service."""
+        """Note that this step needs the item. Its text, or None if it is not in service.
+
+        Args:
+            name: the item's.
+        """
         with self._lock:
             item = self._registry.current(name, retired=True)
             self._registry.used.append(item.column)
@@ -164,12 +182,24 @@ class Revalidator:
     def receipt(
         self, name: str, *, stale: bool, changed: Iterable[str] = (), version: int | None = None
     ) -> None:
-        """Ordinary work showed whether the item holds, and perhaps which atoms `changed`."""
+        """Report that ordinary work showed, at no cost, whether an item holds.
+
+        Args:
+            name: the item's.
+            stale: whether it has stopped being true.
+            changed: the atoms that have changed, if you know.
+            version: the one that was seen; by default the latest.
+        """
         with self._lock:
             self._registry.observe(self._registry.current(name, version), "receipt", stale, changed)
 
     def step(self, reward: float | None = None) -> None:
-        """End a step. If it was a task, give its reward from 0 to 1, which sets the wage."""
+        """End a step.
+
+        Args:
+            reward: if the step was a task, how it went, from 0 to 1. Rewards set the wage, which is
+                the return that a check has to promise for each action that it costs.
+        """
         if reward is not None:
             checks.number("reward", reward, 0, 1)
         with self._lock:
@@ -180,8 +210,12 @@ class Revalidator:
     ) -> Check | None:
         """The errand most worth doing now, charged to the budget; None if none is, or none fits.
 
-        If your agent can check just before a use, name in every step the items that it is about
-        to use. An item is not offered again until it is reported, or 100 steps have passed.
+        An item is not offered again until it is reported, or 100 steps have passed.
+
+        Args:
+            before: if your agent can check just before a use, give in every step the items that it
+                is about to use.
+            steps_left: how long the briefing will still be used, if that is known.
         """
         if steps_left != math.inf:
             checks.number("steps_left", steps_left, 0, math.inf)
@@ -190,7 +224,13 @@ class Revalidator:
             return self._registry.send_check(needed, float(steps_left))
 
     def report(self, check: Check, *, stale: bool, changed: Iterable[str] = ()) -> None:
-        """The result of a proxy or a retest. The same one twice counts once."""
+        """The result of a proxy or a retest. The same one twice counts once.
+
+        Args:
+            check: as `next_check` gave it.
+            stale: whether the item was found to have stopped being true.
+            changed: the atoms that have changed, if you know.
+        """
         if not isinstance(check, Check):
             raise InputError(
                 f"the check is {excerpt(check)}. Give what next_check returned, or use receipt."
@@ -217,19 +257,32 @@ class Revalidator:
             return {item.name: item.text for item in self._registry.items if served[item.column]}
 
     def status(self, name: str) -> Status:
-        """The item now, with the terms behind its priority."""
+        """The item now, with the terms behind its priority.
+
+        Args:
+            name: the item's.
+        """
         with self._lock:
             return self._registry.status(self._registry.current(name, retired=True))
 
     def history(self, name: str) -> list[Entry]:
-        """Every version, with the last 200 observations and changes of state."""
+        """Every version, with the last 200 observations and changes of state.
+
+        Args:
+            name: the item's.
+        """
         with self._lock:
             return self._registry.current(name, retired=True).history()
 
     # Storage
 
     def save(self, path: Folder, *, overwrite: bool = False) -> None:
-        """Write everything to a folder, with the guarantees of `SigmaMem.save`."""
+        """Write everything to a folder, with the guarantees of `SigmaMem.save`.
+
+        Args:
+            path: the folder.
+            overwrite: replace another writer's save, or another briefing.
+        """
 
         def snapshot() -> Snapshot:
             with self._lock:
@@ -239,17 +292,26 @@ class Revalidator:
 
     @classmethod
     def load(cls, path: Folder) -> Self:
-        """The briefing saved there."""
+        """The briefing saved in a folder.
+
+        Args:
+            path: the folder.
+        """
         loaded, checkpointer = cls.__new__(cls), Checkpointer(formats.BRIEFING)
         loaded._start(saving.restore(checkpointer.load(path)), checkpointer)
         return loaded
 
     @classmethod
     def load_or_create(cls, path: Folder, budget: float | None = None, **settings: Any) -> Self:
-        """The briefing saved there, or else a new one, which is saved there at once.
+        """The briefing saved in a folder, or else a new one, which is saved there at once.
 
-        The other arguments are those of `Revalidator`. A saved briefing keeps its own settings, and
-        a warning names those that differ from the ones given.
+        A saved briefing keeps its own settings, and a warning names those that differ from the ones
+        given.
+
+        Args:
+            path: the folder.
+            budget: as in `Revalidator`.
+            settings: its other arguments.
         """
         new = cls(budget, **settings)
         with snapshots.locked(path, create=True):
@@ -264,7 +326,11 @@ class Revalidator:
     @classmethod
     @contextmanager
     def open(cls, path: Folder) -> Iterator[Self]:
-        """Load, and save when the block ends without an error. Other writers wait their turn."""
+        """Load, and save when the block ends without an error. Other writers wait their turn.
+
+        Args:
+            path: the folder.
+        """
         with snapshots.locked(path):
             loaded = cls.load(path)
             yield loaded

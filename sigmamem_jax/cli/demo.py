@@ -36,7 +36,7 @@ def demo(
         "Four small open models answered generated tasks, and a program graded them. The memory "
         "starts empty, reads each task's text, and learns whom to ask. Costs are in GFLOPs.\n"
     )
-    tables.print_summary(console, result.summary())
+    tables.print_summary(console, result.summary(), result.rules)
     console.print()
     console.print(_favourites(stream.domains, result.choices("route")))
     console.print("\nNext: sigmamem demo --out demo.jsonl, then sigmamem evaluate demo.jsonl")

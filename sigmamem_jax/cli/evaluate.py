@@ -1,15 +1,16 @@
 """`sigmamem evaluate`."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
 from sigmamem_jax._base.texts import printable
-from sigmamem_jax.cli import arguments, process, tables, terminal
+from sigmamem_jax.cli import arguments, own_code, process, tables, terminal
 from sigmamem_jax.cli.logs import Logs, arranged, takes_logs, tell
-from sigmamem_jax.cli.options import LINEAGE
+from sigmamem_jax.cli.options import LINEAGE, RULES
 from sigmamem_jax.errors import InputError
 
 _MEMORY, _TRAINED, _COST, _OUTPUT = "Memory", "Trained parts", "Cost and confidence", "Output"
@@ -23,9 +24,7 @@ def _option(panel: str, metavar: str | None, text: str, *flags: str) -> Any:
 @takes_logs
 def evaluate(
     logs: Logs,
-    rules: Annotated[
-        str, _option(_MEMORY, "NAMES", "all, paper, or a list such as route,vote,best_fixed.")
-    ] = "all",
+    rules: Annotated[str, _option(_MEMORY, "NAMES", RULES)] = "all",
     encoder: Annotated[
         str | None,
         _option(_MEMORY, "MODEL", "hashed (the default), or a model such as all-MiniLM-L6-v2."),
@@ -59,6 +58,9 @@ def evaluate(
     shuffle: Annotated[
         bool, _option(_MEMORY, None, "For a log that is grouped by topic.", "--shuffle")
     ] = False,
+    counterfactual: Annotated[
+        float | None, _option(_MEMORY, "R", "Replay the paper's CF@r of this log: 0.5 is CF@50.")
+    ] = None,
     decay: Annotated[
         float | None,
         _option(_MEMORY, "X", "Of the published rules, from 0 to 1."),
@@ -107,7 +109,10 @@ def evaluate(
     arguments.check_outputs([report, decisions, estimates], [*logs.paths, vectors])
     process.prepare()
     stream = logs.read(keep_responses=bool(judge or steering))
+    if counterfactual is not None:
+        stream = _counterfactual(stream, counterfactual, seed, vectors)
     stream, own = arranged(stream, vectors, seed if shuffle else None)
+    running = own_code.rules(rules)
     from sigmamem_jax import evaluation
     from sigmamem_jax.cli import sheets
     from sigmamem_jax.nn import models
@@ -119,7 +124,7 @@ def evaluate(
     with terminal.progress() as progress:
         result = evaluation.evaluate(
             stream,
-            rules=rules,
+            rules=running,
             encoder=encoder,
             vectors=own,
             head=None if steering else trained.head,
@@ -155,6 +160,19 @@ def evaluate(
     else:
         tell(stream)
         summary["notes"] = [n for n in summary.get("notes", ()) if n not in stream.origin.notes]
-        tables.print_summary(terminal.console(), summary)
+        tables.print_summary(terminal.console(), summary, result.rules)
         if report:
             print(f"\nWrote {printable(str(report))}.")
+
+
+def _counterfactual(stream: Any, ratio: float, seed: int, vectors: Path | None) -> Any:
+    from sigmamem_jax.events import counterfactual
+
+    if vectors:
+        raise InputError("--counterfactual drops and reorders events. Leave --vectors out.")
+    made = counterfactual(stream, ratio, seed)
+    note = (
+        f"This is CF@{100 * ratio:g}, and not the log itself: {len(made):,} of its {len(stream):,} "
+        f"events, shuffled, with each domain's best peer made wrong on {ratio:.0%} of them."
+    )
+    return replace(made, origin=made.origin._replace(notes=(*made.origin.notes, note)))

@@ -34,7 +34,7 @@ class Logs:
     peer_columns: Annotated[
         str | None, _option("NAMES", "A wide table's peers, as in 'a,gpt-*'.")
     ] = None
-    ignore: Annotated[str | None, _option("NAMES", "PeerAxes to leave out.")] = None
+    ignore: Annotated[str | None, _option("NAMES", "Columns to leave out.")] = None
     scale: Annotated[str | None, _option("WORST:BEST", "Of scores, such as 0:10.")] = None
     cells: Annotated[str | None, _option("KIND", "Of a wide table: labels or answers.")] = None
     metric: Annotated[str | None, _option("NAME", "Another tool's metric or scorer.")] = None

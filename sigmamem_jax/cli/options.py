@@ -17,3 +17,4 @@ Settings = Annotated[
     list[str] | None,
     Option("--set", metavar="NAME=VALUE", help="Any setting of the TOML file. Repeatable."),
 ]
+RULES = "all, paper, or a list such as route,vote,mine=module:Rule. A module of yours is imported."

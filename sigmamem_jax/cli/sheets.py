@@ -22,7 +22,8 @@ def write_decisions(result: Evaluation, path: Path) -> None:
         "vote": nothing,
     }
     for name, record in result.records.items():
-        columns[name] = result.choices(name)
+        name, choices = f"{name}_rule" if name == "id" else name, result.choices(name)
+        columns[name] = choices
         for field in ("confidence", "evidence", "propensity", "graded"):
             if (values := getattr(record, field)) is not None:
                 columns[f"{name}_{field}"] = values.tolist()
@@ -50,7 +51,7 @@ def _write(path: Path, header: list[str], rows: Iterable[Iterable[object]]) -> N
         draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
     ):
         writer = csv.writer(file)
-        writer.writerow(header)
+        writer.writerow(map(_cell, header))
         writer.writerows(map(_cell, row) for row in rows)
 
 

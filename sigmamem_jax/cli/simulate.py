@@ -6,34 +6,42 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from sigmamem_jax._base import folders
+from sigmamem_jax._base import columns, folders
 from sigmamem_jax._base.texts import printable
-from sigmamem_jax.cli import arguments, process, tables, terminal
-from sigmamem_jax.cli.options import AsJson, Rank, Settings
+from sigmamem_jax.cli import arguments, own_code, process, tables, terminal
+from sigmamem_jax.cli.options import RULES, AsJson, Rank, Settings
 from sigmamem_jax.errors import InputError
 
 if TYPE_CHECKING:
     from sigmamem_jax.simulation import Simulation
 
-_WORLDS = "steady, drift, shift, churn, hostile, noisy, chosen, sparse, or a TOML file."
+_WORLDS = (
+    "steady, drift, shift, churn, hostile, noisy, chosen, sparse, trust, FILE.toml or module:X"
+)
 _HOSTS = "Many devices"
 
 
 def simulate(
     world: Annotated[str, Argument(metavar="WORLD", help=_WORLDS)] = "steady",
+    fit: Annotated[
+        Path | None, Option(metavar="FILE", help="In place of WORLD: a log to fit a world to.")
+    ] = None,
     peers: Annotated[int | None, Option(metavar="N", help="In the pool.")] = None,
     events: Annotated[int | None, Option(metavar="N", help="In a run.")] = None,
     feedback: Annotated[str | None, Option(metavar="MODE", help="full or chosen.")] = None,
     settings: Settings = None,
-    rules: Annotated[str, Option(metavar="NAMES", help="With commas; or all, or paper.")] = "all",
+    rules: Annotated[str, Option(metavar="NAMES", help=RULES)] = "all",
     rank: Rank = None,
     decay: Annotated[float | None, Option(metavar="X", help="Of the published rules.")] = None,
     seed: Annotated[int, Option(metavar="N", help="The first.")] = 0,
     seeds: Annotated[int, Option(metavar="N", help="How many to average.")] = 1,
     sweep: Annotated[
         list[str] | None,
-        Option(metavar="NAME=X,Y", help="Values of decay, or of a setting. Repeatable."),
+        Option(metavar="NAME=X,Y", help="Of decay, rank, a setting or RULE.FIELD. Repeatable."),
     ] = None,
+    spectrum: Annotated[
+        bool, Option("--spectrum", help="Set the final eigenvalues against the noise floor.")
+    ] = False,
     out: Annotated[
         Path | None,
         Option(
@@ -68,13 +76,19 @@ def simulate(
         k: arguments.value(f"[{v}]") for k, v in arguments.pairs("--sweep", sweep or []).items()
     }
     out = out and folders.local(out)
-    arguments.check_outputs([report], [Path(world)])
+    arguments.check_outputs([report], [Path(world), fit])
     process.prepare()
     from sigmamem_jax import simulation
+    from sigmamem_jax.simulation.drawing import as_world
 
-    made = simulation.World.load(world).changed(**changes)
     if (coordinator, processes, process_id) != (None, None, None):
         process.join(coordinator, processes, process_id, devices)
+    if fit and world != "steady":
+        raise InputError("--fit makes the world. Leave WORLD out.")
+    given = (
+        own_code.load(world) if own_code.is_reference(world) and not Path(world).exists() else world
+    )
+    made = (simulation.FittedWorld.fit(fit) if fit else as_world(given)).changed(**changes)
     if out and not (out / "checkpoints").exists():
         for taken in (out / "result.json", out / "curves.png"):
             if taken.exists():
@@ -82,12 +96,13 @@ def simulate(
     with terminal.progress() as progress:
         result = simulation.simulate(
             made,
-            rules=rules,
+            rules=own_code.rules(rules),
             rank=rank,
             decay=decay,
             seed=seed,
             seeds=seeds,
             sweep=swept,
+            keep_states=spectrum,
             devices=devices,
             out=out,
             checkpoint_every=checkpoint_every,
@@ -125,9 +140,14 @@ def _print(summary: dict[str, Any], resumed_from: int) -> None:
     from sigmamem_jax.simulation.sweeps import described
 
     out, world, seeds = terminal.console(), summary["world"], len(summary["seeds"])
-    present = f", {world['present']:,} an event" if world["present"] else ""
+    present = f", {world['present']:,} an event" if world.get("present") else ""
+    pool = (
+        "Simulated"
+        if "peers" in summary["results"][0]["settings"]
+        else f"{world['peers']:,} simulated"
+    )
     out.print(
-        f"{world['peers']:,} simulated peers{present}; {world['events']:,} events; "
+        f"{pool} peers{present}; {world['events']:,} events; "
         f"{world['feedback']} feedback; {seeds:,} seed{'s' * (seeds > 1)}."
         + f" Resumed at event {resumed_from:,}."
         * (resumed_from > 0)
@@ -135,21 +155,9 @@ def _print(summary: dict[str, Any], resumed_from: int) -> None:
     for found in summary["results"]:
         swept = described(found["settings"])
         out.print(f"\n{swept}" if swept else "", style="bold")
-        columns = {
-            "accuracy": {name: f"{value:.1%}" for name, value in found["accuracy"].items()},
-            "interval": {
-                name: f"{of['low']:.1%} to {of['high']:.1%}"
-                for name, of in found.get("interval", {}).items()
-            },
-            "regret": {name: f"{value:,.0f}" for name, value in found["regret"].items()},
-            "events to recover": {
-                name: ", ".join("never" if t is None else f"{t:,}" for t in times)
-                for name, times in found.get("recovery", {}).items()
-            },
-        }
-        columns = {header: cells for header, cells in columns.items() if cells}
-        made = tables.table("rule", *(f"  {header}" for header in columns))
-        for name in found["accuracy"]:
-            made.add_row(name, *(cells.get(name, "") for cells in columns.values()))
-        out.print(made)
+        out.print(tables.of_rules(found, list(found["accuracy"]), []))
+        for line in columns.spectra(found):
+            out.print(line, soft_wrap=True)
     out.print("\nideal knows each peer's true chance. Regret is right answers lost against it.")
+    for note in summary.get("notes", ()):
+        out.print(printable(note), soft_wrap=True)

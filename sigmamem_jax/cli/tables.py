@@ -1,33 +1,40 @@
 """An evaluation's summary as tables for the terminal."""
 
 from collections import defaultdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 from rich.table import Table
 
-from sigmamem_jax._base.texts import margin, money, printable
-from sigmamem_jax.rule_names import HINDSIGHT, JUDGED, LEARNED, is_route, titled
+from sigmamem_jax._base import columns
+from sigmamem_jax._base.texts import money, printable
+
+if TYPE_CHECKING:
+    from sigmamem_jax.policies.registry import Entries
 
 _MAX_DOMAINS = 40
-_ROUTES = tuple(filter(is_route, LEARNED))
-_VOTES = tuple(name for name in LEARNED if not is_route(name))
+_GROUPS = {"routing": ("route", "hindsight"), "voting": ("vote",), "judging": ("judge",)}
+_ORDER = ("route", "vote", "judge", "hindsight")
 
 
-def print_summary(out: Console, summary: dict[str, Any]) -> None:
+def print_summary(out: Console, summary: dict[str, Any], rules: "Entries") -> None:
+    from sigmamem_jax.policies import registry
+
     size = f"{summary['events']:,} events, {summary['peers']:,} peers"
     out.print(printable(summary["headline"]), style="bold", soft_wrap=True)
     reasons = defaultdict(list)
-    for title, name in titled(summary.get("verdict", ())).items():
+    for title, name in registry.titles(rules).items():
         reasons[summary["comparison"][name]["reason"]].append(title)
     for reason, titles in reasons.items():
         out.print(printable(f"For {' and '.join(titles)}: {reason}"), soft_wrap=True)
     if "cost_to_match" in summary:
         out.print(printable(summary["cost_to_match"]), soft_wrap=True)
-    out.print(f"\n{size}. Accuracy in percent, with 95% intervals.\n")
-    out.print(_overall(summary))
-    for title, rules in (("routing", _ROUTES + HINDSIGHT), ("voting", _VOTES), ("judging", JUDGED)):
-        shown = [rule for rule in rules if rule in summary["accuracy"]]
+    out.print(f"\n{size}. Accuracy in percent and differences in points, with 95% intervals.\n")
+    order = sorted(rules, key=lambda name: _ORDER.index(rules[name].kind))
+    leading = [name for name in rules if rules[name].builtin in ("route", "vote", "")]
+    out.print(of_rules(summary, order, leading))
+    for title, kinds in _GROUPS.items():
+        shown = [name for name in order if rules[name].kind in kinds]
         if shown and len(summary.get("by_domain", ())) > 1:
             out.print()
             out.print(_by_domain(title, summary["by_domain"], shown))
@@ -49,27 +56,12 @@ def table(first: str, *others: str) -> Table:
     return made
 
 
-def _overall(summary: dict[str, Any]) -> Table:
-    versus, costs = summary.get("comparison"), summary.get("cost")
-    headers = (
-        ["accuracy", "interval"]
-        + ["against the best peer", "verdict"] * bool(versus)
-        + ["cost a task"] * bool(costs)
-    )
-    made = table("rule", *(f"  {header}" for header in headers))
-    order = (*_ROUTES, *_VOTES, *JUDGED, *HINDSIGHT)
-    for name in sorted(summary["accuracy"], key=order.index):
-        low, high = summary["interval"][name].values()
-        row = [
-            name,
-            f"{100 * summary['accuracy'][name]:.1f}",
-            f"  {100 * low:.1f} to {100 * high:.1f}",
-        ]
-        if versus:
-            row += [margin(versus.get(name, {})), summary["verdict"].get(name, "")]
-        if costs:
-            row.append(money(costs[name]) if name in costs else "")
-        made.add_row(*row, style="bold" if name in ("route", "vote") else None)
+def of_rules(summary: dict[str, Any], order: list[str], bold: list[str]) -> Table:
+    shown = columns.of_summary(summary)
+    made = table("rule", *(f"  {printable(header)}" for header in shown))
+    for name in order:
+        cells = (f"  {of.get(name, '')}" for of in shown.values())
+        made.add_row(name, *cells, style="bold" if name in bold else None)
     return made
 
 
@@ -99,7 +91,9 @@ def _remarks(summary: dict[str, Any]) -> list[str]:
         listed = ", ".join(f"{name.replace('_', ' ')} {e:.3f}" for name, e in errors.items())
         lines.append(f"Calibration error: {listed}.")
     for share in list(summary.get("graded", {}).values())[:1]:
-        lines.append(f"The memory had {share:.1%} of events graded. Other rules got theirs by lot.")
+        lines.append(
+            f"The memory had {share:.1%} of events graded. Other rules got theirs at random."
+        )
     for name, part in summary.get("abstention", {}).items():
         right = part["accuracy_when_decided"]
         then = "" if right is None else f", and was right on {right:.1%} of those"

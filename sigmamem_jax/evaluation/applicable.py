@@ -1,44 +1,42 @@
 """Which rules can run on a stream, and whether each setting has a rule to apply to."""
 
-from collections.abc import Iterable
-
 import numpy as np
 
-from sigmamem_jax import rule_names
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.evaluation import scoring
 from sigmamem_jax.events import Stream
 from sigmamem_jax.nn.models import Models
-from sigmamem_jax.rule_names import (
-    CONTROL,
-    HINDSIGHT,
-    JUDGED,
-    LEARNED,
-    is_route,
-)
+from sigmamem_jax.policies import registry
+from sigmamem_jax.policies.registry import Entry, Rules
+
+_HINDSIGHT = ("best_fixed", "oracle")
+_JUDGED = tuple(name for name, entry in registry.RULES.items() if entry.kind == "judge")
 
 
-def names(stream: Stream, asked: str | Iterable[str], chosen: bool, models: Models) -> list[str]:
-    """Those of the rules asked for that can run on this stream."""
-    judged = JUDGED if models.steering else ("judge",) if models.judge else ()
-    unasked = tuple(name for name in judged if name != CONTROL)
-    presets = {preset: rules + unasked for preset, rules in rule_names.PRESETS.items()}
-    wanted = rule_names.expanded(asked, (*LEARNED, *HINDSIGHT, *JUDGED), presets)
-    if unmet := [name for name in wanted if name in JUDGED and name not in judged]:
+def entries(
+    stream: Stream, rules: Rules, chosen: bool, models: Models
+) -> tuple[dict[str, Entry], list[str]]:
+    """Those of the rules asked for that can run on this stream, and notes on the others."""
+    judged = _JUDGED if models.steering else ("judge",) if models.judge else ()
+    unasked = (*_HINDSIGHT, *(name for name in judged if name != "shuffled"))
+    asked = registry.entries(rules, len(stream.peers), (*_HINDSIGHT, *_JUDGED), unasked)
+    judges = [entry.builtin for entry in asked.values() if entry.kind == "judge"]
+    if unmet := [name for name in judges if name not in judged]:
         needed = "judge" if unmet[0] == "judge" else "trained steering"
         raise InputError(f"{unmet[0]} needs a {needed}. Give one.")
-    if chosen and set(wanted) & set(JUDGED):
+    if chosen and judges:
         raise InputError("a judge reads every peer's response. Use it with feedback on all peers.")
-    if chosen or not np.any(stream.entries.answer >= 0):
-        wanted = list(filter(is_route, wanted))
+    running, notes = registry.runnable(
+        asked, not chosen and bool(np.any(stream.entries.answer >= 0))
+    )
     if scoring.best_fixed_peer(stream) is None:
-        wanted = [name for name in wanted if name != "best_fixed"]
-    if not wanted:
+        running = {name: entry for name, entry in running.items() if entry.builtin != "best_fixed"}
+    if not running:
         raise InputError(
             "none of these rules can run: votes need answers and feedback on all peers, and "
             "best_fixed needs a peer that saw half the events. Ask for other rules."
         )
-    return wanted
+    return running, notes
 
 
 def require_labels(stream: Stream) -> None:

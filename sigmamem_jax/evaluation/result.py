@@ -10,17 +10,25 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from sigmamem_jax._base import statistics
+from sigmamem_jax._base.statistics import Interval
 from sigmamem_jax._base.texts import money, shortened
 from sigmamem_jax.evaluation import verdicts
 from sigmamem_jax.evaluation.scoring import Record
 from sigmamem_jax.evaluation.verdicts import Comparer, Comparison
 from sigmamem_jax.events import Stream, remarks
-from sigmamem_jax.rule_names import HINDSIGHT, is_route, titled
+from sigmamem_jax.policies import registry
+from sigmamem_jax.policies.registry import Entries
 from sigmamem_jax.runtime.blocks import Vectors
 
 
 class CostCurve(NamedTuple):
-    """What `route` spent a task and earned at each budget."""
+    """What `route` spent a task and earned at each budget.
+
+    Attributes:
+        budgets: the mean cost of a task that it was allowed.
+        costs: what it spent.
+        accuracies: what it earned.
+    """
 
     budgets: Float[np.ndarray, " points"]
     costs: Float[np.ndarray, " points"]
@@ -29,13 +37,22 @@ class CostCurve(NamedTuple):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Evaluation:
-    """Every decision of every rule. `summary()` has the figures."""
+    """Every decision of every rule. `summary()` has the figures.
+
+    Attributes:
+        stream: the events, in the order in which they were replayed.
+        records: each rule's `Record`, by its name.
+        probabilities: with `keep_estimates`, that of each peer being right on each event; NaN if
+            absent.
+        evidence: likewise, the labels behind each probability.
+    """
 
     stream: Stream
+    rules: Entries
     records: dict[str, Record]
     abstain_below: float | None
     peer_calibration_error: float | None  # of every peer's probability on every task
-    probabilities: Float[np.ndarray, "events peers"] | None  # NaN for an absent peer
+    probabilities: Float[np.ndarray, "events peers"] | None
     evidence: Float[np.ndarray, "events peers"] | None
     warnings: tuple[str, ...]
     vectors: Vectors  # gives those of the tasks from a start to a stop
@@ -66,26 +83,58 @@ class Evaluation:
         return CostCurve(*map(np.array, ([*self.by_budget], costs, accuracies))) if costs else None
 
     def decided(self, name: str) -> Bool[np.ndarray, " events"]:
-        """Where the rule had something to choose and did not abstain."""
+        """Where the rule had something to choose and did not abstain.
+
+        Args:
+            name: the rule's.
+        """
         record = self.records[name]
         if self.abstain_below is None or record.confidence is None:
             return record.choice >= 0
         return (record.choice >= 0) & (record.confidence >= self.abstain_below)
 
     def credit(self, name: str) -> Float[np.ndarray, " events"]:
-        """What each decision earned. One that was withheld or not graded earns nothing."""
+        """What each decision earned. One that was withheld or not graded earns nothing.
+
+        Args:
+            name: the rule's.
+        """
         return np.where(self.decided(name), np.nan_to_num(self.records[name].label), 0)
 
     def choices(self, name: str) -> list[str | None]:
-        """The peers' names, or in a vote the answers; None where there was no decision."""
-        options = self.stream.peers if is_route(name) else self.stream.answers
+        """The peers' names, or in a vote the answers; None where there was no decision.
+
+        Args:
+            name: the rule's.
+        """
+        options = self.stream.answers if self.rules[name].kind == "vote" else self.stream.peers
         pairs = zip(self.records[name].choice, self.decided(name), strict=True)
         return [options[choice] if decided else None for choice, decided in pairs]
+
+    def difference(self, first: str, second: str) -> Interval:
+        """One rule's accuracy less another's, paired by event, with its 95% interval.
+
+        Only a task's first appearance counts, unless repeats were counted, and only where both
+        decisions have a label.
+
+        Args:
+            first: a rule's name.
+            second: another's.
+        """
+        own, other = (
+            self._known_credit(registry.known(name, self.records)) for name in (first, second)
+        )
+        if not (both := self.comparer.firsts & ~np.isnan(own + other)).any():
+            return Interval(0, -1, 1)
+        return statistics.difference(own[both], other[both])
+
+    def name_of(self, builtin: str) -> str:
+        return registry.name_of(builtin, self.rules)
 
     def summary(self) -> dict[str, Any]:
         """The figures as plain data. A part that does not apply is left out."""
         credit = {name: self.credit(name) for name in self.records}
-        titles, curve = titled(self.verdict), self.cost_curve
+        titles, curve = registry.titles(self.rules), self.cost_curve
         parts = {
             "headline": verdicts.headline(
                 {title: self.verdict[name] for title, name in titles.items()},
@@ -97,6 +146,7 @@ class Evaluation:
             "by_domain": self._by_domain(credit),
             "best_fixed": self._best_fixed(),
             "versus_best_fixed": self._versus_best_fixed(),
+            "versus_first": self._versus_first(),
             "calibration_error": self._calibration(),
             "graded": {
                 name: float(r.graded.mean())
@@ -126,29 +176,37 @@ class Evaluation:
         found = {
             name: self.comparer.verdict(self._known_credit(name))
             for name in self.records
-            if name not in HINDSIGHT
+            if self.rules[name].kind != "hindsight"
         }
-        return found | {name: found[name].doubted(why) for name, why in self.doubts.items()}
+        return {n: c.doubted(self.doubts[n]) if n in self.doubts else c for n, c in found.items()}
 
     def _versus_best_fixed(self) -> dict[str, Any]:
         """On the events that can tell; if there are none, on those that its peer saw."""
-        if not (best := self.records.get("best_fixed")):
+        if not (best := self.records.get(fixed := self.name_of("best_fixed"))):
             return {}
         found, peer, there = {}, int(best.choice.max()), best.choice >= 0
-        for name in (name for name in self.records if name != "best_fixed"):
+        for name in (name for name in self.records if name != fixed):
             gap = self.comparer.against_peer(self._known_credit(name), peer).gap
-            pair = self.credit(name)[there], self.credit("best_fixed")[there]
+            pair = self.credit(name)[there], self.credit(fixed)[there]
             found[name] = (gap or statistics.difference(*pair))._asdict()
         return found
 
+    def _versus_first(self) -> dict[str, Any]:
+        first, *others = registry.compared(self.rules) or [""]
+        gaps = {name: self.difference(name, first)._asdict() for name in others}
+        return {"rule": first, "differences": gaps} if gaps else {}
+
     def _cost_to_match(self) -> str | None:
         """The least that `route` was seen to spend for the best peer's accuracy, as a sentence."""
-        if not (found := self._comparisons.get("route")) or found.verdict == "unknown":
+        if (
+            not (found := self._comparisons.get(route := self.name_of("route")))
+            or found.verdict == "unknown"
+        ):
             return None
         peer = self.stream.peers.index(found.rival)
         labels, costs = (self.comparer.of_peer(peer, field) for field in ("label", "cost"))
         points = []
-        for record in (self.records["route"], *self.by_budget.values()):
+        for record in (self.records[route], *self.by_budget.values()):
             on = self.comparer.judged(record.label, labels) & ~np.isnan(costs + record.cost)
             if on.sum() >= found.events / 2:
                 gap = (record.label - labels)[on].mean()
@@ -180,9 +238,9 @@ class Evaluation:
         }
 
     def _best_fixed(self) -> dict[str, Any]:
-        if "best_fixed" not in self.records:
+        if not (name := self.name_of("best_fixed")):
             return {}
-        choice = self.records["best_fixed"].choice
+        choice = self.records[name].choice
         return {"peer": self.stream.peers[choice.max()], "missed_events": int(np.sum(choice < 0))}
 
     def _calibration(self) -> dict[str, float]:
@@ -217,7 +275,7 @@ class Evaluation:
         ungraded = {name: int(np.isnan(r.label).sum()) for name, r in self.records.items()}
         if counts := ", ".join(f"{name} {count:,}" for name, count in ungraded.items() if count):
             notes.append(f"Choices that have no label earn nothing: {counts}.")
-        votes = [record for name, record in self.records.items() if not is_route(name)]
+        votes = [record for name, record in self.records.items() if self.rules[name].kind == "vote"]
         if votes and (silent := int(np.sum(votes[0].choice < 0))):
             notes.append(
                 f"No peer gave an answer in {silent:,} of {events:,} events. Votes earn nothing on "

@@ -1,6 +1,7 @@
 """`evaluate`: from settings to rules, and from their decisions to a result."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +12,7 @@ from sigmamem_jax._base import checks
 from sigmamem_jax._base.progress import Listener, counter
 from sigmamem_jax._base.texts import money
 from sigmamem_jax.errors import InputError
-from sigmamem_jax.evaluation import applicable, scoring, verdicts
+from sigmamem_jax.evaluation import applicable, controls, scoring, verdicts
 from sigmamem_jax.evaluation.result import CostCurve, Evaluation
 from sigmamem_jax.events import Stream, remarks, times
 from sigmamem_jax.events.readers.reading import Data, as_stream
@@ -20,9 +21,9 @@ from sigmamem_jax.kernels.precision import in_32_bits
 from sigmamem_jax.nn import Encoder, models
 from sigmamem_jax.nn.models import HeadLike, JudgeLike, Models, SteeringLike
 from sigmamem_jax.policies import registry
-from sigmamem_jax.rule_names import JUDGED
+from sigmamem_jax.policies.registry import RULES, Entries, Options, Rules
+from sigmamem_jax.policies.rule import Decided
 from sigmamem_jax.runtime.blocks import Block, Blocks, Feedback, stream_blocks
-from sigmamem_jax.runtime.periods import Decided
 from sigmamem_jax.runtime.replay import replay
 
 _CURVE_POINTS = 7
@@ -32,7 +33,7 @@ _CURVE_POINTS = 7
 def evaluate(
     events: Data,
     *,
-    rules: str | Iterable[str] = "all",
+    rules: Rules = "all",
     encoder: str | Encoder | None = None,
     vectors: Float[ArrayLike, "events width"] | None = None,
     head: HeadLike = None,
@@ -58,7 +59,8 @@ def evaluate(
 
     Args:
         events: a `Stream`, or anything that `read_events` takes.
-        rules: names of rules, "all", or "paper" for the published rules and the baselines.
+        rules: names of built-in rules, "all", or "paper" for the published rules and the baselines.
+            Or a dict, from the name to show to a `Rule` or a built-in's name.
         encoder: "hashed", a model's hub name or folder, or an `Encoder`. By default the head's,
             or else "hashed".
         vectors: your own embedding of each task, used in place of an encoder.
@@ -91,9 +93,9 @@ def evaluate(
     if abstain_below is not None:
         checks.number("abstain_below", abstain_below, 0, 1, ", such as 0.7 for 70%")
     trained = models.load(head, judge, steering)
-    names = applicable.names(stream, rules, chosen, trained)
+    running, notes = applicable.entries(stream, rules, chosen, trained)
     registry.require_used(
-        names,
+        running,
         budget=budget,
         give_up=give_up,
         keep_estimates=keep_estimates or None,
@@ -110,21 +112,15 @@ def evaluate(
         )
     if (allowance := registry.allowance(budget, give_up)) is not None:
         applicable.require_costs(stream)
-    running = registry.rules(
-        names,
-        chosen=chosen,
-        decay=decay,
-        rank=rank,
-        allowance=allowance,
-        lineages=registry.lineages(stream.peers, lineages),
-        head=trained.head,
-        labels=labels,
+    roots = registry.lineages(stream.peers, lineages)
+    options = Options(chosen, decay, rank, allowance, roots, trained.head, labels)
+    lineup, budgets = (
+        registry.lineup(running, options, len(stream.peers)),
+        _budgets(stream, cost_curve),
     )
-    budgets = _budgets(stream, cost_curve)
-    allowances = [registry.allowance(amount, None) for amount in budgets]
     budgeted = [
-        registry.rules(["route"], chosen=chosen, rank=rank, allowance=one, head=trained.head)[0]
-        for one in allowances
+        registry.default(replace(options, allowance=one, lineages=None, labels=None), ["route"])
+        for one in (registry.allowance(amount, None) for amount in budgets)
     ]
     arrivals = None if delay is None else times.arrivals(stream, delay)
     if arrivals is not None and np.all(arrivals == np.arange(1, len(stream) + 1)):
@@ -134,22 +130,27 @@ def evaluate(
     blocks = stream_blocks(
         stream, encoder, vectors, feedback, seed, rank, progress, trained.head, bool(labels), order
     )
-    judged = _judged(stream, names, trained, seed, progress)
+    judged, doubts = (
+        _judged(stream, running, trained, seed, progress),
+        registry.doubts(running, len(stream.peers)),
+    )
+    for doubt in doubts.values():
+        warnings.warn(doubt, stacklevel=3)
 
-    # Estimates, judges and late labels need a column for every peer.
-    dense = keep_estimates or trained.judge or arrivals is not None
-    laid_out = blocks if dense else blocks.for_rules(running + budgeted)
+    dense = bool(keep_estimates or trained.judge)  # which need a column for every peer
     advance = counter(progress, "replay", len(stream))
-    card = scoring.Scorecard(stream, names, keep_estimates)
-    curve = [scoring.Scorecard(stream, ["route"], False) for _ in budgets]
-    for block, decided in replay(running + budgeted, laid_out, chosen, advance, arrivals):
-        made = (*decided[: len(running)], judged(block))
-        card.add(block.table, {name: one for some in made for name, one in some.items()})
-        for point, routed in zip(curve, decided[len(running) :], strict=True):
+    card = scoring.Scorecard(stream, running, keep_estimates)
+    curve = [scoring.Scorecard(stream, {"route": RULES["route"]}) for _ in budgets]
+    for block, decided in replay(lineup.rules + budgeted, blocks, chosen, advance, arrivals, dense):
+        card.add(block.table, lineup.named(decided) | judged(block))
+        for point, routed in zip(curve, decided[len(lineup.rules) :], strict=True):
             point.add(block.table, routed)
     records = card.records()
 
-    notes = _warnings(stream, records, budget, blind=vectors is None and not any(stream.tasks))
+    notes += doubts.values()
+    notes += [registry.invalid_choices(*pair) for pair in (+card.invalid).items()]
+    routed_record = records.get(registry.name_of("route", running))
+    notes += _warnings(stream, routed_record, budget, vectors is None and not any(stream.tasks))
     notes += tuple(
         note
         for note in stream.origin.notes
@@ -163,69 +164,31 @@ def evaluate(
     keys = range(len(stream)) if count_repeats else _task_keys(blocks, vectors is not None)
     result = Evaluation(
         stream,
+        running,
         records,
         abstain_below,
         card.calibration_error(),
         *card.estimates(),
-        notes,
+        tuple(notes),
         blocks.vectors,
         verdicts.Comparer(stream, verdicts.first_appearances(keys)),
         {amount: point.records()["route"] for amount, point in zip(budgets, curve, strict=True)},
-        {},
+        doubts,
     )
 
     def again(blocks: Blocks, arrivals: Any, order: Any) -> Evaluation:
-        card = scoring.Scorecard(blocks.stream, [n for n in names if n not in JUDGED], False)
-        for block, decided in replay(running, blocks, chosen, None, arrivals):
-            card.add(block.table, {name: one for some in decided for name, one in some.items()})
+        rerun = {name: entry for name, entry in running.items() if entry.kind != "judge"}
+        card = scoring.Scorecard(blocks.stream, rerun)
+        for block, decided in replay(lineup.rules, blocks, chosen, None, arrivals):
+            card.add(block.table, lineup.named(decided))
         keys = order if count_repeats else _task_keys(blocks, vectors is not None)
         comparer = verdicts.Comparer(blocks.stream, verdicts.first_appearances(keys))
         return replace(result, stream=blocks.stream, records=card.records(), comparer=comparer)
 
-    result = _checked_for_order(result, blocks, again, arrivals, delay is None and not labels, seed)
-    return result if vectors is not None else _checked_for_text(result, blocks.encoder)
-
-
-def _checked_for_order(
-    result: Evaluation,
-    blocks: Blocks,
-    again: Callable[[Blocks, Any, Any], Evaluation],
-    arrivals: Any,
-    may_be_late: bool,
-    seed: int,
-) -> Evaluation:
-    """Where the log's order may flatter a rule, a gain counts only if a control replay has it."""
-    stream, won = result.stream, [name for name, v in result.verdict.items() if v == "better"]
-    if remarks.is_grouped(stream):
-        note, cause, order = remarks.GROUPED, "the events are shuffled", stream.random_order(seed)
-
-        def shuffled(start: int, stop: int) -> Float[np.ndarray, "events width"]:
-            return blocks.vectors_of(order[start:stop])
-
-        control = replace(blocks, stream=stream.take(order), vectors=shuffled), arrivals, order
-    elif may_be_late and times.share_times(stream):
-        note, cause = remarks.SHARED_TIMES, "labels wait until the time has moved on"
-        late = times.arrivals(stream, "0.001s")
-        control, won = (blocks, late, np.arange(len(stream))), won * bool(late[0] < len(stream))
-    else:
-        return result
-    found = again(*control).verdict if won else {}
-    lost = [name for name in won if found.get(name, "better") != "better"]
-    doubts = dict.fromkeys(lost, f"The gain does not hold when {cause}. {note}")
-    return replace(result, warnings=(*result.warnings, note), doubts=doubts)
-
-
-def _checked_for_text(result: Evaluation, encoder: Encoder | None) -> Evaluation:
-    """A rule that could not read what tells the tasks apart has not been shown to gain nothing."""
-    tasks, doubts = result.stream.tasks, dict(result.doubts)
-    cut, notes = getattr(encoder, "note_on_cut", lambda _: "")(tasks), remarks.preambles(tasks)
-    if cut and notes:  # reading more of a preamble is no remedy
-        notes = [f"{cut.partition('. ')[0]}. {notes[0]}"]
-        failed = [name for name, found in result.verdict.items() if found in ("level", "worse")]
-        doubts |= dict.fromkeys(failed, notes[0])
-    elif cut:
-        notes = [cut]
-    return replace(result, warnings=(*result.warnings, *notes), doubts=doubts)
+    result = controls.check_order(
+        result, blocks, again, arrivals, delay is None and not labels, seed
+    )
+    return result if vectors is not None else controls.check_text(result, blocks.encoder)
 
 
 def _task_keys(blocks: Blocks, own_vectors: bool) -> Iterator[Hashable]:
@@ -254,32 +217,41 @@ def _budgets(stream: Stream, asked: bool | Sequence[float]) -> list[float]:
 
 
 def _judged(
-    stream: Stream, names: list[str], trained: Models, seed: int, progress: Listener | None
+    stream: Stream, running: Entries, trained: Models, seed: int, progress: Listener | None
 ) -> Callable[[Block], Decided]:
-    if trained.judge is None or not set(names) & set(JUDGED):
+    names = {name: entry.builtin for name, entry in running.items() if entry.kind == "judge"}
+    if trained.judge is None or not names:
         return lambda _: {}
     from sigmamem_jax.evaluation import judging  # loads Flax
 
     judging.require_replies(stream)
     advance = counter(progress, "judge", len(stream))
-    return judging.Judging(stream, names, trained.judge, trained.steering, seed, advance).decide
+    judge = judging.Judging(
+        stream, [*names.values()], trained.judge, trained.steering, seed, advance
+    )
+
+    def decide(block: Block) -> Decided:
+        decided = judge.decide(block)
+        return {name: decided[builtin] for name, builtin in names.items()}
+
+    return decide
 
 
 def _warnings(
-    stream: Stream, records: dict[str, scoring.Record], budget: float | None, blind: bool
-) -> tuple[str, ...]:
-    warnings = []
+    stream: Stream, routed: scoring.Record | None, budget: float | None, blind: bool
+) -> list[str]:
+    notes = []
     if blind:
-        warnings.append(remarks.TASK_BLIND)
-    if budget is not None and (spent := np.nanmean(records["route"].cost)) > budget * 1.001:
-        warnings.append(
+        notes.append(remarks.TASK_BLIND)
+    if routed and budget is not None and (spent := np.nanmean(routed.cost)) > budget * 1.001:
+        notes.append(
             f"route spent {money(spent)} a task, over the budget of {money(budget)}: the peers "
             "available cost more, or the stream is too short to pay for trying each one."
         )
     unpriced = np.isnan(stream.entries.cost)
     if unpriced.any() and not unpriced.all():
-        warnings.append(f"Answers with no cost, left out of the mean costs: {unpriced.sum():,}.")
-    return tuple(warnings)
+        notes.append(f"Answers with no cost, left out of the mean costs: {unpriced.sum():,}.")
+    return notes
 
 
 def cost_curve(
@@ -294,8 +266,18 @@ def cost_curve(
     rank: int | None = None,
     progress: Listener | None = None,
 ) -> CostCurve:
-    """Accuracy against cost. The budgets run from the cheapest peer's mean cost to the dearest's
-    unless given. Each point is what `evaluate` gives with that budget and these other arguments.
+    """What `route` earns and spends at several budgets. Each point is what `evaluate` gives.
+
+    Args:
+        events: as in `evaluate`, with costs.
+        budgets: by default seven, from the cheapest peer's mean cost to the dearest's.
+        encoder: as in `evaluate`.
+        vectors: as in `evaluate`.
+        head: as in `evaluate`.
+        feedback: as in `evaluate`.
+        seed: as in `evaluate`.
+        rank: as in `evaluate`.
+        progress: as in `evaluate`.
     """
     curve = evaluate(
         events,

@@ -1,6 +1,7 @@
 """What each choice earned and cost. Only here are labels read after the fact."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,40 +10,53 @@ from jaxtyping import Bool, Float, Int
 from sigmamem_jax._base import statistics
 from sigmamem_jax.events import Stream
 from sigmamem_jax.events.stream import Table
-from sigmamem_jax.policies.rule import Decisions
-from sigmamem_jax.rule_names import JUDGED, is_route
+from sigmamem_jax.policies import registry
+from sigmamem_jax.policies.registry import Entries
+from sigmamem_jax.policies.rule import INVALID, Decisions
 
 
 class Record(NamedTuple):
-    """One rule's decisions, a row an event. A field that the rule has no value for is None."""
+    """One rule's decisions, a row an event. A field that the rule has no value for is None.
+
+    Attributes:
+        label: of what it chose; NaN if that was not graded, and 0 if there was nothing to choose.
+        cost: what it paid, or NaN if that is not known. A vote or a judge pays for every peer.
+        confidence: its probability of being right.
+        evidence: the past labels behind that.
+        propensity: the probability that it had of making this choice.
+        graded: under a label budget, whether it bought the labels.
+    """
 
     choice: Int[np.ndarray, " events"]  # indexes `stream.peers`, or in a vote `stream.answers`
-    label: Float[np.ndarray, " events"]  # NaN if not graded; 0 if there was nothing to choose
-    cost: Float[np.ndarray, " events"]  # a vote or a judge pays for every peer; NaN if not known
+    label: Float[np.ndarray, " events"]
+    cost: Float[np.ndarray, " events"]
     confidence: Float[np.ndarray, " events"] | None = None
     evidence: Float[np.ndarray, " events"] | None = None
     propensity: Float[np.ndarray, " events"] | None = None
-    graded: Bool[np.ndarray, " events"] | None = None  # whether the rule bought the labels
+    graded: Bool[np.ndarray, " events"] | None = None
 
 
 class Scorecard:
     """Gathers the records of these rules, block after block."""
 
-    def __init__(self, stream: Stream, names: Sequence[str], keep_estimates: bool) -> None:
-        self._parts: dict[str, list[Record]] = {name: [] for name in names}
+    def __init__(self, stream: Stream, running: Entries, keep_estimates: bool = False) -> None:
+        self._running, self.invalid = running, Counter[str]()
+        self._parts: dict[str, list[Record]] = {name: [] for name in running}
         self._best, self._keep_estimates = best_fixed_peer(stream), keep_estimates
         self._calibration: list[Float[np.ndarray, "3 bins"]] = []
         self._estimates: list[Float[np.ndarray, "2 events peers"]] = []
 
     def add(self, table: Table, decisions: Mapping[str, Decisions]) -> None:
         for name, parts in self._parts.items():
-            if name == "oracle":
+            entry = self._running[name]
+            if entry.builtin == "oracle":
                 parts.append(oracle(table))
-            elif name == "best_fixed" and self._best is not None:
+            elif entry.builtin == "best_fixed" and self._best is not None:
                 parts.append(fixed(self._best, table))
             else:
-                parts.append(score(name, decisions[name], table))
-        if routed := decisions.get("route"):
+                parts.append(score(entry.kind, decisions[name], table))
+                self.invalid[name] += int(np.sum(decisions[name].peer == INVALID))
+        if routed := decisions.get(registry.name_of("route", self._running)):
             probabilities, evidence = np.asarray(routed.probabilities), np.asarray(routed.evidence)
             self._calibration.append(statistics.calibration_sums(probabilities, table.labels))
             if self._keep_estimates:
@@ -63,14 +77,14 @@ class Scorecard:
         return kept[0], kept[1]
 
 
-def score(name: str, decisions: Decisions, table: Table) -> Record:
+def score(kind: str, decisions: Decisions, table: Table) -> Record:
     """A choice of −1 stands for none."""
-    peer = np.asarray(decisions.peer)
+    peer = np.asarray(decisions.peer).clip(-1)
     chosen = np.arange(len(peer)), peer
     label = table.labels[chosen]
     cost = table.costs.sum(axis=1, where=table.present)
-    if is_route(name):
-        choice, cost = table.peer_in(peer), cost if name in JUDGED else table.costs[chosen]
+    if kind != "vote":
+        choice, cost = table.peer_in(peer), cost if kind == "judge" else table.costs[chosen]
     else:
         choice = table.answers[chosen]
         # If the speaker was not graded, others who gave its answer may have been.

@@ -84,7 +84,7 @@ class Comparer:
     """Compares each event's credit with that of one stream's peers."""
 
     def __init__(self, stream: Stream, firsts: Mask) -> None:
-        self._stream, self._firsts = stream, firsts
+        self._stream, self.firsts = stream, firsts
         self._events, self._graded = stream.event_of_entries(), ~np.isnan(stream.entries.label)
         self._counts = np.bincount(self._events, self._graded, len(stream))
 
@@ -125,7 +125,7 @@ class Comparer:
         return found
 
     def judged(self, credit: Credit, theirs: Credit) -> Mask:
-        return self._shared(theirs) & self._firsts & ~np.isnan(credit)  # type: ignore[no-any-return]
+        return self._shared(theirs) & self.firsts & ~np.isnan(credit)  # type: ignore[no-any-return]
 
     def of_peer(self, peer: int, field: str) -> Float[np.ndarray, " events"]:
         """Its label or its cost on each event."""
@@ -143,7 +143,7 @@ class Comparer:
         kinds = [
             "it and another peer were graded" * (not self._shared(theirs).all()),
             "the decision has a label" * bool(np.isnan(credit[self._shared(theirs)]).any()),
-            "the task is new" * bool(self._firsts[events].all() and not self._firsts.all()),
+            "the task is new" * bool(self.firsts[events].all() and not self.firsts.all()),
         ]
         which = (
             f", on the {len(own):,} of {total:,} events where {' and '.join(filter(None, kinds))}"

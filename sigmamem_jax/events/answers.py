@@ -22,6 +22,9 @@ def canonical(answer: str) -> str | None:
     `1,000`, `1000.0` and ` $1000 ` are one answer, and so are `(b)` and `B.`. Other text is
     compared without regard to case, spacing or a final full stop. Case is kept where it looks
     meant: between quotation marks, and in a word such as `mRNA` or `qoZx`.
+
+    Args:
+        answer: as a peer wrote it.
     """
     # Not NFKC, which would turn 2² into 22.
     text = " ".join(unicodedata.normalize("NFC", answer).translate(_FULL_WIDTH).split())

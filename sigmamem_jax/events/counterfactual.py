@@ -13,7 +13,7 @@ _ELIGIBLE_TENTHS = 9
 
 
 def counterfactual(stream: Stream, ratio: float, seed: int = 0) -> Stream:
-    """CF@r, with `ratio` = r from 0 to 0.9.
+    """The paper's CF@r: the stream with each domain's best peer made wrong on some tasks.
 
     In each domain, an event is eligible when the best peer (with the most credit) is right and
     another is wrong. Events are dropped until 90% are eligible. On a share `ratio` of those kept,
@@ -21,6 +21,11 @@ def counterfactual(stream: Stream, ratio: float, seed: int = 0) -> Stream:
     been used least. The domains are then shuffled together.
 
     For one seed, every ratio has the same events in the same order, and the swaps are nested.
+
+    Args:
+        stream: the events, with their domains.
+        ratio: r, from 0 to 0.9; 0.5 gives CF@50.
+        seed: draws the events, their order and the swaps.
     """
     checks.within("ratio", ratio, 0, _ELIGIBLE_TENTHS / 10, ", such as 0.5 for CF@50")
     checks.count("seed", seed, low=0)

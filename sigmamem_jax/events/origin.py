@@ -16,7 +16,11 @@ class Part(NamedTuple):
 
 
 class Origin(NamedTuple):
-    """What was understood of a stream's logs, and what was left out."""
+    """What was understood of a stream's logs, and what was left out.
+
+    Attributes:
+        notes: sentences on anything that was assumed or left out.
+    """
 
     parts: tuple[Part, ...] = ()
     notes: tuple[str, ...] = ()

@@ -19,7 +19,11 @@ _MAX_COST = 1e30
 
 
 def from_records(records: Iterable[Mapping[str, Any]]) -> Stream:
-    """A stream from dictionaries in the event format."""
+    """A stream from dictionaries in the event format.
+
+    Args:
+        records: each like {"task": "2 + 2?", "peers": {"small": {"correct": True}}}.
+    """
     return from_placed_records((f"event {n}", record) for n, record in enumerate(records, 1))
 
 
@@ -37,7 +41,11 @@ def from_placed_records(records: Iterable[tuple[str, object]]) -> Stream:
 
 
 def to_records(stream: Stream) -> Iterator[dict[str, Any]]:
-    """The stream's events as dictionaries in the event format."""
+    """The stream's events as dictionaries in the event format.
+
+    Args:
+        stream: as `read_events` gives it.
+    """
     for t, (start, stop) in enumerate(zip(stream.offsets, stream.offsets[1:], strict=False)):
         peers = {}
         rows = zip(*(column[start:stop].tolist() for column in stream.entries), strict=True)

@@ -36,7 +36,16 @@ class Table(NamedTuple):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Stream:
-    """Events in order. Peers are sorted by name, so their order in a file changes nothing."""
+    """Events in order. Peers are sorted by name, so their order in a file changes nothing.
+
+    Attributes:
+        peers: their names.
+        ids: each event's.
+        tasks: each event's text.
+        domains: each event's, or None. Only reports and training read them.
+        golds: each event's right answer, or None.
+        origin: what was understood of the logs.
+    """
 
     peers: tuple[str, ...]
     ids: list[str]
@@ -48,9 +57,7 @@ class Stream:
     offsets: Int[np.ndarray, " bounds"]  # event t has the entries offsets[t]:offsets[t + 1]
     entries: Entries
     origin: Origin = field(default_factory=Origin)
-    times: list[str | float | None] = field(
-        default_factory=list
-    )  # as written; empty if none has one
+    times: list[str | float | None] = field(default_factory=list)  # as written, if any has one
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -69,7 +76,11 @@ class Stream:
         return sums / np.where(given, given, np.nan)
 
     def shuffled(self, seed: int = 0) -> Self:
-        """The same events in a random order."""
+        """The same events in a random order.
+
+        Args:
+            seed: draws the order.
+        """
         return self.take(self.random_order(seed))
 
     def random_order(self, seed: int = 0) -> Int[np.ndarray, " events"]:
@@ -129,6 +140,9 @@ class Stream:
         """The stream of these events, in this order, with the same pool of peers.
 
         Events that are reordered lose their times, which would put them back in order.
+
+        Args:
+            events: their indices.
         """
         timed = self.times and np.all(np.diff(events) > 0)
         sizes = np.diff(self.offsets)[events]

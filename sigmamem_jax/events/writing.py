@@ -12,7 +12,12 @@ from sigmamem_jax.events.stream import Stream
 
 
 def write_events(stream: Stream, path: str | os.PathLike[str]) -> None:
-    """Write the event format, compressed if the name ends in `.gz`."""
+    """Write a stream in the event format, one line of JSON an event.
+
+    Args:
+        stream: as `read_events` gives it.
+        path: the file, which is compressed if its name ends in `.gz`.
+    """
     opener = gzip.open if Path(path).suffix == ".gz" else open
     with outputs.replacing(path) as draft, opener(draft, "wt", encoding="utf-8") as file:
         file.writelines(lines(stream))

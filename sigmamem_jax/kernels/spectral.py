@@ -16,13 +16,21 @@ _CPU_TILE, _ACCELERATOR_TILE = 128, 8192
 
 
 class Spectrum(NamedTuple):
-    """What each peer is strong at (positive values) and weak at (negative ones)."""
+    """What each peer is strong at (positive values) and weak at (negative ones).
 
-    values: Float[Array, "peers k"]  # signed, largest magnitude first
-    directions: Float[Array, "peers k rank"]  # unit rows, each with its largest entry positive
-    norm: Float[Array, " peers"]  # the largest magnitude
-    effective_rank: Float[Array, " peers"]  # exp(entropy of all magnitudes); 0 for a zero matrix
-    residual: Float[Array, " peers"]  # the largest ‖Mv − λv‖, as a fraction of the norm
+    Attributes:
+        values: each peer's eigenvalues, signed, largest magnitude first.
+        directions: their unit vectors, each with its largest entry positive.
+        norm: the largest magnitude.
+        effective_rank: the exponential of the entropy of all the magnitudes; 0 for a zero matrix.
+        residual: the largest ‖Mv − λv‖, as a fraction of the norm.
+    """
+
+    values: Float[Array, "peers k"]
+    directions: Float[Array, "peers k rank"]
+    norm: Float[Array, " peers"]
+    effective_rank: Float[Array, " peers"]
+    residual: Float[Array, " peers"]
 
 
 def of_pool(packed: Float[Array, "packed peers"], k: int) -> Spectrum:

@@ -86,7 +86,11 @@ class Head(nnx.Module):
     def directions(
         self, vectors: Float[np.ndarray, "tasks width"]
     ) -> Float[np.ndarray, "tasks rank"]:
-        """A unit row for each of its encoder's vectors."""
+        """A unit row for each of its encoder's vectors.
+
+        Args:
+            vectors: a row a task.
+        """
         checks.shape("the vectors given to the head", vectors, tasks=None, width=self.width)
         size = 1 << (len(vectors) - 1).bit_length()
         padded = np.pad(vectors, ((0, size - len(vectors)), (0, 0)))
@@ -111,13 +115,19 @@ class Head(nnx.Module):
     def save(self, path: Folder, *, overwrite: bool = False) -> None:
         """Write it to a folder, which is all that anyone else needs.
 
-        A head that is already there is set aside with a warning, unless `overwrite`.
+        Args:
+            path: the folder.
+            overwrite: replace a head that is there, which is otherwise set aside with a warning.
         """
         snapshots.save(path, formats.HEAD, self.snapshot(), overwrite)
 
     @staticmethod
     def load(path: Folder) -> "Head":
-        """The head that training or `save` left in this folder."""
+        """The head that training or `save` left in this folder.
+
+        Args:
+            path: the folder.
+        """
         return from_snapshot(snapshots.load(path, formats.HEAD))
 
 

@@ -148,7 +148,7 @@ class _Calls:
         if rules.readout and readout:
             readout, _ = rules.readout.step(readout, written)
         _, decided = rules.default.step(after, read)  # XLA drops this call's writes
-        costs = jnp.where(after.cost_state.counts > 0, after.cost_state.costs, jnp.nan)
+        costs = jnp.where(after.costs.counts > 0, after.costs.costs, jnp.nan)
         return self._bundled(EngineState(after, readout)), event_rows.pack(decided, costs)
 
     def _change(
@@ -157,10 +157,8 @@ class _Calls:
         return self._bundled(how(*self._opened(settings, held, idle), argument))
 
     def _bundled(self, state: EngineState) -> Held:
-        memory, cost_state, vote_state = state.default
-        return small_calls.bundle(
-            (memory, cost_state, state.readout)
-        ), vote_state and small_calls.bundle(vote_state)
+        memory, costs, vote = state.default
+        return small_calls.bundle((memory, costs, state.readout)), vote and small_calls.bundle(vote)
 
     def _opened(
         self, settings: list[Array], held: Held, idle: Float[Array, ""] | None
@@ -189,7 +187,7 @@ def _written(rule: Default, state: DefaultState, event: Batch) -> DefaultState:
     if event.live is None or event.live.graded is None:
         return after
     # The tally is taken from a second call, which can write in place.
-    graded = ordering.after((after.forecast.mixture, after.cost_state), event.live.graded)
+    graded = ordering.after((after.forecast.mixture, after.costs), event.live.graded)
     again, _ = rule.step(state, event._replace(live=event.live._replace(graded=graded)))
     return after._replace(forecast=after.forecast._replace(tasks=again.forecast.tasks))
 
@@ -203,19 +201,19 @@ def _rebased(rules: Rules, state: EngineState, change: Change) -> EngineState:
 
 
 def _repriced(rules: Rules, state: EngineState, price: tuple[Array, Array]) -> EngineState:
-    return _with_costs(state, routing.repriced(state.default.cost_state, *price))
+    return _with_costs(state, routing.repriced(state.default.costs, *price))
 
 
 def _amended(rules: Rules, state: EngineState, late: Any) -> EngineState:
-    return _with_costs(state, routing.amended(state.default.cost_state, *late))
+    return _with_costs(state, routing.amended(state.default.costs, *late))
 
 
 def _cleared(rules: Rules, state: EngineState, _: None) -> EngineState:
-    return _with_costs(state, state.default.cost_state._replace(balance=jnp.float32(0)))
+    return _with_costs(state, state.default.costs._replace(balance=jnp.float32(0)))
 
 
 def _with_costs(state: EngineState, cost_state: routing.CostState) -> EngineState:
-    return state._replace(default=state.default._replace(cost_state=cost_state))
+    return state._replace(default=state.default._replace(costs=cost_state))
 
 
 def _replayed(rules: Rules, state: EngineState, block: Batch) -> EngineState:
@@ -223,7 +221,7 @@ def _replayed(rules: Rules, state: EngineState, block: Batch) -> EngineState:
         rules.default, tally.folded(state.default, lazy=False), block, False
     )
     if rules.default.allowance is None:  # a replay then has no use for costs, and passes them over
-        after = after._replace(cost_state=routing.followed(after.cost_state, block.costs))
+        after = after._replace(costs=routing.followed(after.costs, block.costs))
     readout = (
         periods.run_block(rules.readout, state.readout, block, False)[0] if rules.readout else None
     )

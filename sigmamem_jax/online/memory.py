@@ -165,7 +165,13 @@ class SigmaMem:
     def route(
         self, task: Task, *, available: Iterable[str] | None = None, top: int = 1
     ) -> Decision:
-        """Choose whom to ask: the `top` so many of the peers `available`, by default of all."""
+        """Choose whom to ask. Give the decision's `id` to `feedback` when the answer is graded.
+
+        Args:
+            task: text, or your own vector.
+            available: the peers that may be chosen; by default all.
+            top: how many peers to name, best first. The others are fallbacks.
+        """
         if top != 1:
             checks.count("top", top)
         embedded = self._state.embedder.one(task)
@@ -177,7 +183,13 @@ class SigmaMem:
     def route_many(
         self, tasks: Iterable[Task], *, available: Iterable[str] | None = None, top: int = 1
     ) -> list[Decision]:
-        """`route` for each task, with the texts encoded together."""
+        """`route` for each task, with the texts encoded together.
+
+        Args:
+            tasks: a list of them.
+            available: as in `route`, for every task.
+            top: likewise.
+        """
         checks.count("top", top)
         embedded = self._state.embedder(_listed("tasks", tasks))
         with self._lock:
@@ -186,7 +198,13 @@ class SigmaMem:
 
     @_takes_tasks
     def vote(self, task: Task, answers: Mapping[str, Any], *, join: str | None = None) -> Vote:
-        """Choose among the peers' answers. To `join` an open event, give its id."""
+        """Choose among the peers' answers.
+
+        Args:
+            task: text, or your own vector.
+            answers: peer → its final answer, or None if it gave none.
+            join: the id of an ungraded decision on this task, so that both count as one event.
+        """
         embedded = self._state.embedder.one(task)
         with self._lock:
             grouped = GroupedAnswers.of(answers, self._state.timeline.roster)
@@ -194,7 +212,12 @@ class SigmaMem:
 
     @_takes_tasks
     def vote_many(self, tasks: Iterable[Task], answers: Iterable[Mapping[str, Any]]) -> list[Vote]:
-        """`vote` for each task, with the texts encoded together."""
+        """`vote` for each task, with the texts encoded together.
+
+        Args:
+            tasks: a list of them.
+            answers: for each, a dict as `vote` takes it.
+        """
         embedded = self._state.embedder(_listed("tasks", tasks))
         given = _listed("answers", answers, len(embedded))
         with self._lock:
@@ -214,10 +237,14 @@ class SigmaMem:
         scores: Mapping[str, float] | None = None,
         join: str | None = None,
     ) -> Selection:
-        """Choose a response by a judge's utilities, combined with who errs with whom (G).
+        """Choose a response by a judge's scores, allowing for which peers tend to err together.
 
-        Give your own judge's `scores`, or `responses` and perhaps their final `answers` for this
-        memory's judge to read. To `join` an open event, give its id.
+        Args:
+            task: text, or your own vector.
+            responses: peer → its whole response, for this memory's judge to read.
+            answers: peer → its final answer, which that judge also reads.
+            scores: in place of those two, peer → a score from a judge of your own.
+            join: as in `vote`.
         """
         embedded = self._state.embedder.one(task)
         request = selection.Request.of(self._state.lazy_judge, embedded, responses, answers, scores)
@@ -232,7 +259,14 @@ class SigmaMem:
         answers: Iterable[Mapping[str, Any]] | None = None,
         scores: Iterable[Mapping[str, float]] | None = None,
     ) -> list[Selection]:
-        """`select` for each task, with the texts encoded together."""
+        """`select` for each task, with the texts encoded together.
+
+        Args:
+            tasks: a list of them.
+            responses: for each, a dict as `select` takes it.
+            answers: likewise.
+            scores: likewise.
+        """
         embedded = self._state.embedder(_listed("tasks", tasks))
         columns = [
             [None] * len(embedded) if column is None else _listed(name, column, len(embedded))
@@ -257,6 +291,9 @@ class SigmaMem:
         """Whether to spend some of the label budget on this decision. Ask after any vote on it.
 
         Each decision that is asked about adds its share to the budget. Asking twice counts once.
+
+        Args:
+            id: the decision's.
         """
         with self._lock:
             return deciding.appraise(self._state, id)
@@ -271,11 +308,14 @@ class SigmaMem:
     ) -> int:
         """Grade one peer or many on a decision, now or later. Returns how many labels were new.
 
-        A label is True, False, partial credit from 0 to 1, or None for not graded. The same label
-        twice counts once. If anything is wrong with the call, none of it is learned.
+        The same label twice counts once. If anything is wrong with the call, none of it is learned.
 
-        Every cost is charged to the budget. `release` names those of the route's peers that were
-        never called: they are not paid for, and their expected costs do not change.
+        Args:
+            id: the decision's.
+            labels: peer → True, False, partial credit from 0 to 1, or None for not graded.
+            costs: peer → what its answer cost. Every cost is charged to the budget.
+            release: those of the route's peers that were never called. They are not paid for, and
+                their expected costs do not change.
         """
         with self._lock:
             write = deciding.checked_feedback(self._state, id, labels, costs, release)
@@ -285,7 +325,12 @@ class SigmaMem:
     def feedback_many(
         self, labels: Mapping[str, Labels], *, costs: Mapping[str, Costs] | None = None
     ) -> int:
-        """`feedback` for each decision's id. If any is wrong, none is learned."""
+        """`feedback` for each decision's id. If any is wrong, none is learned.
+
+        Args:
+            labels: decision's id → its labels.
+            costs: decision's id → its costs.
+        """
         given = validation.by_decision(labels, costs)
         with self._lock:
             checked = [
@@ -304,7 +349,14 @@ class SigmaMem:
         answers: Mapping[str, Any] | None = None,
         costs: Costs | None = None,
     ) -> str:
-        """Learn from an event that is already graded, and return its id."""
+        """Learn from an event that is already graded, and return its id.
+
+        Args:
+            task: text, or your own vector.
+            labels: as in `feedback`.
+            answers: as in `vote`.
+            costs: as in `feedback`.
+        """
         embedded = self._state.embedder.one(task)
         with self._lock:
             return deciding.record(self._state, embedded, labels, answers, costs)
@@ -319,8 +371,11 @@ class SigmaMem:
     ) -> None:
         """Learn from a log at replay speed, adding any peer that is new.
 
-        `events` is a `Stream`, or anything that `read_events` takes. If they have times, they are
-        learned oldest first.
+        Args:
+            events: a `Stream`, or anything that `read_events` takes. If they have times, they are
+                learned oldest first.
+            vectors: your own embedding of each task, used in place of the encoder.
+            progress: called with a `Progress` now and then.
         """
         stream, order = times.in_order(as_stream(events))
         source = self._state.embedder.of_stream(stream.tasks, vectors, order)
@@ -330,31 +385,57 @@ class SigmaMem:
     # The pool
 
     def add_peer(self, name: str, *, cost: float | None = None, lineage: str | None = None) -> None:
-        """Add a peer with no record, even under the name of a peer that was removed."""
+        """Add a peer with no record, even under the name of a peer that was removed.
+
+        Args:
+            name: the peer's.
+            cost: its usual cost of a task.
+            lineage: a name that it shares with the peers whose vote it shares.
+        """
         peer = name, validation.listed_cost(name, cost), lineage
         with self._lock:
             self._state.regroup(self._state.timeline.roster.adding([peer], self.events))
 
     def remove_peer(self, name: str) -> None:
-        """Forget a peer. Feedback for it on earlier decisions is then passed over."""
+        """Forget a peer. Feedback for it on earlier decisions is then passed over.
+
+        Args:
+            name: the peer's.
+        """
         with self._lock:
             self._state.remove_peer(name)
 
     def rename_peer(self, name: str, new_name: str) -> None:
-        """The peer keeps its record, and its pending decisions take feedback under the new name."""
+        """The peer keeps its record, and its pending decisions take feedback under the new name.
+
+        Args:
+            name: what it is called now.
+            new_name: one that no peer has.
+        """
         with self._lock:
             self._state.regroup(self._state.timeline.roster.renaming(name, new_name))
 
     def update_peer(
         self, name: str, *, cost: float | None = None, lineage: str | None = None
     ) -> None:
-        """Give a peer a new usual cost, which counts at once, or a new lineage. None keeps one."""
+        """Change a peer's usual cost or its lineage.
+
+        Args:
+            name: the peer's.
+            cost: its new usual cost, which counts at once. None keeps the old one.
+            lineage: its new lineage. None keeps the old one.
+        """
         usual = validation.listed_cost(name, cost)
         with self._lock:
             self._state.update_peer(name, usual, lineage)
 
     def set_budget(self, budget: float | None, *, give_up: float | None = None) -> None:
-        """Replace the allowance for cost, and start its account afresh. None is no budget."""
+        """Replace the allowance for cost, and start its account afresh.
+
+        Args:
+            budget: the mean cost of a task to keep within, or None for no budget.
+            give_up: instead of a budget, the accuracy to trade for cost.
+        """
         with self._lock:
             self._state.set_budget(budget, give_up)
             self._state.warn_of_unpriced()
@@ -376,13 +457,18 @@ class SigmaMem:
             if head := settled.projector.head:
                 found["head"] = head.summary()
             if settings.weighs_costs:
-                found["balance"] = float(settled.engine.state.default.cost_state.balance)
+                found["balance"] = float(settled.engine.state.default.costs.balance)
             return found
 
     def explain(
         self, task: Task, *, available: Iterable[str] | None = None
     ) -> Mapping[str, Estimate]:
-        """The estimates that `route` would now have for this task, top score first."""
+        """The estimates that `route` would now have for this task, top score first.
+
+        Args:
+            task: text, or your own vector.
+            available: the peers that may be chosen; by default all.
+        """
         embedded = self._state.embedder.copy().one(task)
         with self._lock:
             timeline = self._state.timeline
@@ -396,7 +482,11 @@ class SigmaMem:
             return profile.standings(self._state.timeline.settled())
 
     def profile(self, peer: str) -> Profile:
-        """What the peer is strong and weak at, with example tasks, and whom it errs with."""
+        """What the peer is strong and weak at, with example tasks, and whom it errs with.
+
+        Args:
+            peer: its name.
+        """
         with self._lock:
             timeline = self._state.timeline
             return profile.profile(timeline.settled(), timeline.roster[peer])
@@ -406,9 +496,13 @@ class SigmaMem:
     def save(self, path: Folder, *, overwrite: bool = False) -> None:
         """Write everything to a folder. A save that fails or is killed leaves the last one whole.
 
-        If another writer has saved there since this memory last loaded from it or saved to it,
-        that is an error. A store that this memory has never loaded or saved is set aside whole,
-        with a warning. With `overwrite`, either is replaced.
+        If another writer has saved there since this memory last loaded from it or saved to it, that
+        is an error. A store that this memory has never loaded or saved is set aside whole, with a
+        warning.
+
+        Args:
+            path: the folder.
+            overwrite: replace what is there in either case.
         """
 
         def snapshot() -> Snapshot:
@@ -421,7 +515,13 @@ class SigmaMem:
     def load(
         cls, path: Folder, *, encoder: str | Encoder | None = None, judge: str | None = None
     ) -> Self:
-        """The memory saved there. Name the `encoder` or `judge` if it is your own or has moved."""
+        """The memory saved in a folder.
+
+        Args:
+            path: the folder.
+            encoder: needed only if it is your own object, or has moved.
+            judge: needed only if it has moved.
+        """
         memory, checkpointer = cls.__new__(cls), Checkpointer(formats.MEMORY)
         state = saving.restore(checkpointer.load(path), f"the memory in {path}", encoder, judge)
         memory._start(state, checkpointer)
@@ -429,10 +529,15 @@ class SigmaMem:
 
     @classmethod
     def load_or_create(cls, path: Folder, peers: Iterable[str] = (), **settings: Any) -> Self:
-        """The memory saved there, or else a new one, which is saved there at once.
+        """The memory saved in a folder, or else a new one, which is saved there at once.
 
-        The other arguments are those of `SigmaMem`. A saved memory keeps its own peers and
-        settings, and a warning names those that differ from the ones given.
+        A saved memory keeps its own peers and settings, and a warning names those that differ from
+        the ones given.
+
+        Args:
+            path: the folder.
+            peers: the names of a new memory's peers.
+            settings: the other arguments of `SigmaMem`.
         """
         peers = listed(peers)
         inspect.signature(cls).bind(peers, **settings)  # so that a misspelling always fails
@@ -457,7 +562,13 @@ class SigmaMem:
     def open(
         cls, path: Folder, *, encoder: str | Encoder | None = None, judge: str | None = None
     ) -> Iterator[Self]:
-        """Load, and save when the block ends without an error. Other writers wait their turn."""
+        """Load, and save when the block ends without an error. Other writers wait their turn.
+
+        Args:
+            path: the folder.
+            encoder: as in `load`.
+            judge: as in `load`.
+        """
         with snapshots.locked(path):
             memory = cls.load(path, encoder=encoder, judge=judge)
             yield memory

@@ -20,23 +20,38 @@ RECENT_EVENTS = 1024  # from which examples are taken, and shared errors counted
 
 
 class Standing(NamedTuple):
-    """A peer over all tasks."""
+    """A peer over all tasks.
+
+    Attributes:
+        accuracy: its mean label, weighted by age; None if it has none.
+        evidence: how many labels it has, weighted by age.
+        cost: what it is expected to cost, if that is known.
+        lineage: the one that it was given, if any.
+    """
 
     accuracy: float | None
-    evidence: float  # its labels, weighted by age
+    evidence: float
     cost: float | None
     lineage: str | None
 
 
 @dataclass(frozen=True)
 class Profile:
-    """What a peer is strong and weak at, and whom it errs with."""
+    """What a peer is strong and weak at, and whom it errs with.
+
+    Attributes:
+        peer: its name.
+        standing: its `Standing` over all tasks.
+        strengths: the kinds of task on which it does better than that, as `Trait`s.
+        weaknesses: those on which it does worse.
+        errs_with: peer → the correlation of their labels, where that is clearly above 0.
+    """
 
     peer: str
     standing: Standing
     strengths: tuple[Trait, ...]
     weaknesses: tuple[Trait, ...]
-    errs_with: dict[str, float]  # the correlation of their labels, where it is clearly above 0
+    errs_with: dict[str, float]
 
     def summary(self) -> dict[str, Any]:
         """As plain data."""
@@ -54,7 +69,7 @@ def standings(settled: Timeline) -> dict[str, Standing]:
     outcomes, labels = (
         np.asarray(rows)[0].tolist() for rows in tally.first_rows(state.forecast.blind)
     )
-    costs, counts, _ = jax.device_get(state.cost_state)
+    costs, counts, _ = jax.device_get(state.costs)
     return {
         peer.name: Standing(
             (1 + outcomes[slot] / labels[slot]) / 2 if labels[slot] > 1e-6 else None,

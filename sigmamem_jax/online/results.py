@@ -15,14 +15,23 @@ _SUMMARISED = 32  # peers
 
 
 class Estimate(NamedTuple):
-    """One peer on one task. A route takes the top `score`, or when exploring one near the top."""
+    """One peer on one task. A route takes the top `score`, or when exploring one near the top.
 
-    probability: float  # of being right
-    evidence: float  # past labels, weighted by likeness and age
-    cost: float | None  # expected
-    charge: float  # what that cost is worth in probability, under a budget
-    bonus: float  # for exploring
-    propensity: float  # the chance that the route is this peer
+    Attributes:
+        probability: that it is right.
+        evidence: its past labels, weighted by age and by how like this task theirs were.
+        cost: what it is expected to cost, if that is known.
+        charge: what that cost is worth in probability, under a budget.
+        bonus: what is added for the sake of exploring.
+        propensity: the probability that the route is this peer.
+    """
+
+    probability: float
+    evidence: float
+    cost: float | None
+    charge: float
+    bonus: float
+    propensity: float
 
     @property
     def score(self) -> float:
@@ -70,7 +79,14 @@ class Estimates(Mapping[str, Estimate]):
 
 @dataclass(frozen=True, slots=True)
 class Decision:
-    """A route. `peers` has the `top` so many that were asked for, and starts with `peer`."""
+    """Whom `route` chose.
+
+    Attributes:
+        id: to give to `feedback`.
+        peer: the one to ask.
+        peers: that one and then its fallbacks, `top` in all.
+        estimates: peer → its `Estimate` on this task, top score first.
+    """
 
     id: str
     peer: str
@@ -89,13 +105,22 @@ class Decision:
 
 @dataclass(frozen=True, slots=True)
 class Vote:
-    """`answer` is as most of its supporters wrote it, and None if no peer gave one."""
+    """The answer that `vote` chose.
+
+    Attributes:
+        id: to give to `feedback`.
+        answer: as most of its supporters wrote it; None if no peer gave one.
+        confidence: the probability that it is right.
+        supporters: the peers that gave it.
+        lineages: theirs, each once. A peer with none is its own.
+        estimates: peer → its `Estimate` on this task, top score first.
+    """
 
     id: str
     answer: str | None
-    confidence: float  # the probability that it is right
+    confidence: float
     supporters: tuple[str, ...]
-    lineages: tuple[str, ...]  # theirs, each once; a peer with none is its own
+    lineages: tuple[str, ...]
     estimates: Mapping[str, Estimate] = field(repr=False)
 
     def summary(self) -> dict[str, Any]:
@@ -105,12 +130,20 @@ class Vote:
 
 @dataclass(frozen=True, slots=True)
 class Selection:
-    """A judge's choice, after the relations G."""
+    """The response that `select` chose.
+
+    Attributes:
+        id: to give to `feedback`.
+        peer: whose it is.
+        utilities: peer → the judge's score.
+        expectations: peer → from −1 (surely wrong) to 1, allowing for who errs with whom.
+        estimates: peer → its `Estimate` on this task, top score first.
+    """
 
     id: str
     peer: str
-    utilities: dict[str, float]  # the judge's
-    expectations: dict[str, float]  # from −1 (surely wrong) to 1, with G taken into account
+    utilities: dict[str, float]
+    expectations: dict[str, float]
     estimates: Mapping[str, Estimate] = field(repr=False)
 
     def summary(self) -> dict[str, Any]:
@@ -119,12 +152,19 @@ class Selection:
 
 
 class Appraisal(NamedTuple):
-    """True if the decision is worth grading."""
+    """What `worth_grading` found. It is true if the decision is worth grading.
+
+    Attributes:
+        worth: that same answer.
+        doubt: the probability that a runner-up was better, and that the labels would show it.
+        chance: the probability that it had of being found worth grading.
+        weight: what its labels will be multiplied by, to make up for that.
+    """
 
     worth: bool
-    doubt: float  # the chance that a runner-up was better, and that the labels would show it
-    chance: float  # that it had of being found worth grading
-    weight: float  # that its labels will be given, to make up for that
+    doubt: float
+    chance: float
+    weight: float
 
     def __bool__(self) -> bool:
         return self.worth

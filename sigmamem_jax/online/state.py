@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Settings:
-    """As `SigmaMem` was given them."""
+    """The arguments of `SigmaMem` that have these names, as they were given."""
 
     feedback: Literal["chosen", "full"]
     seed: int
@@ -57,14 +57,14 @@ class Settings:
     def rules(self, roster: Roster, head: "Head | None", steered: bool) -> Rules:
         families = {peer.name: peer.lineage for peer in roster.peers if peer.lineage}
         slots = roster.names + ("",) * (roster.capacity - len(roster.names))
-        [rule] = registry.rules(
-            ["route", "vote"],
+        options = registry.Options(
             chosen=self.feedback == "chosen",
             rank=self.rank,
             allowance=registry.allowance(self.budget, self.give_up),
             lineages=registry.lineages(slots, families),
             head=head,
         )
+        rule = registry.default(options, ["route", "vote"])
         assert isinstance(rule, Default)
         return Rules(rule, Readout(head.decay, head.rank) if head and steered else None)
 
@@ -124,7 +124,7 @@ class MemoryState:
         )
         engine.clear_balance()
         for peer, cost in zip(
-            roster.peers, engine.state.default.cost_state.costs.tolist(), strict=False
+            roster.peers, engine.state.default.costs.costs.tolist(), strict=False
         ):
             if spending.is_absurd(cost, peer.cost, budget):
                 engine.reprice(roster.slot_of.item(peer.serial), peer.cost or math.nan)

@@ -16,7 +16,8 @@ from sigmamem_jax.online.engine import Engine
 from sigmamem_jax.online.event_rows import Row
 from sigmamem_jax.online.roster import Roster
 from sigmamem_jax.online.window import Event, PeerValues, Window
-from sigmamem_jax.policies.rule import PERIOD, Batch
+from sigmamem_jax.policies.rule import Batch
+from sigmamem_jax.runtime import periods
 from sigmamem_jax.runtime.blocks import DRAWS, event_draws
 from sigmamem_jax.runtime.projector import Projector
 
@@ -93,7 +94,7 @@ class Timeline:
         if self.open is not None:
             self._advance(self._closing())
             self.open = None
-            if self.clock % PERIOD == 0:
+            if periods.is_due(self.clock):
                 self.engine.refresh()
         if (change := self.projector.refit()) is not None:
             self.engine.rebase(change)
@@ -122,7 +123,7 @@ class Timeline:
         return self.projector.project(event.vector[None]).squeeze(0)
 
     def _begin(self, event: Event) -> Array:
-        if self.late or self.clock % PERIOD == 0:
+        if self.late or periods.is_due(self.clock):
             self.settle()
         row = self._row(event)
         row[event_rows.CHANCE] = self._generator.random(DRAWS).item(-1)

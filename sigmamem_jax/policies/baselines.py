@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from sigmamem_jax.policies import choice
-from sigmamem_jax.policies.rule import Batch, Decisions, Rule
+from sigmamem_jax.policies.rule import Batch, Decisions, Kind, Rule
 
 Counts = Float[Array, "2 peers"]  # α and β
 
@@ -15,11 +15,14 @@ Counts = Float[Array, "2 peers"]  # α and β
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Majority(Rule):
-    """The commonest answer."""
+    """The built-in `majority`: a vote for the commonest answer."""
+
+    kind = "vote"
+    may_be_sparse = True
 
     @property
-    def may_be_sparse(self) -> bool:
-        return True
+    def outputs(self) -> dict[str, Kind]:
+        return {"majority": "vote"}
 
     def step(self, state: tuple[()], batch: Batch) -> tuple[tuple[()], dict[str, Decisions]]:
         peer = choice.weighted_vote(jnp.ones_like(batch.labels), batch.groups, batch.clock)
@@ -29,16 +32,22 @@ class Majority(Rule):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Beta(Rule):
-    """α ← 0.9 α + y and β ← 0.9 β + 1 − y, from (1, 1); route to the top α / (α + β).
+    """The built-in `beta`: route to the peer with the best recent record, whatever the task.
 
-    A peer that is not graded keeps its counts: decaying them alone would end in 0 / 0.
+    From (1, 1), a label y gives α ← decay · α + y and β ← decay · β + 1 − y, and the record is
+    α / (α + β). A peer that is not graded keeps its counts, which would otherwise end in 0 / 0.
+
+    Args:
+        decay: from 0 to 1.
     """
 
     decay: ArrayLike = 0.9
 
+    may_be_sparse = True
+
     @property
-    def may_be_sparse(self) -> bool:
-        return True
+    def outputs(self) -> dict[str, Kind]:
+        return {"beta": "route"}
 
     def init(self, peers: int) -> Counts:
         return jnp.ones((2, peers), jnp.float32)

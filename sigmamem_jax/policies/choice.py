@@ -39,7 +39,7 @@ def of_peer(
     values: Float[Array, "events peers"], peer: Int[Array, " events"]
 ) -> Float[Array, " events"]:
     """Each event's value for its chosen peer; 0 if there is none."""
-    return jnp.where(peer >= 0, values[jnp.arange(len(peer)), peer], 0)
+    return jnp.where(peer >= 0, values[jnp.arange(len(peer)), peer.clip(0)], 0)
 
 
 def speakers(groups: Int[Array, "events peers"]) -> Bool[Array, "events peers"]:

@@ -15,16 +15,34 @@ _VARIANCE_FLOOR = 0.01  # of the largest, so that whitening does not blow up rou
 
 
 class Tasks(NamedTuple):
-    """A batch's tasks, on the leading components or as a head gives them."""
+    """The tasks of a batch, or the task of one event.
 
-    coordinates: Float[Array, "events components"]  # centred; all 0 for an empty task
-    variances: Float[Array, "events components"]  # of each coordinate, over earlier tasks
+    Attributes:
+        coordinates: on the principal components of earlier tasks, largest first, or as a head or
+            a world gives them. A rule of your own gets 256, of which those that do not exist are 0.
+        variances: of each coordinate.
+    """
 
-    def directions(self, rank: int, whitening: float = 0.0) -> Float[Array, "events rank"]:
-        """Unit rows, or zeros for a task of which nothing is known."""
-        leading = self.coordinates[:, :rank] * scales(self.variances[:, :rank], whitening)
-        squared = jnp.sum(leading**2, axis=1, keepdims=True)
+    coordinates: Float[Array, "*events components"]
+    variances: Float[Array, "*events components"]
+
+    def directions(self, rank: int, whitening: float = 0.0) -> Float[Array, "*events rank"]:
+        """Each task as a unit vector, or as zeros if nothing is known of it.
+
+        Args:
+            rank: how many of the leading coordinates to keep.
+            whitening: from 0, which leaves them alone, to 1, which gives them equal variances.
+        """
+        leading = self.coordinates[..., :rank] * scales(self.variances[..., :rank], whitening)
+        squared = jnp.sum(leading**2, axis=-1, keepdims=True)
         return jnp.where(squared > 1e-12, leading / jnp.sqrt(jnp.maximum(squared, 1e-12)), 0)
+
+
+def padded(values: Float[ArrayLike, "..."], size: int, axes: int = 1) -> Float[Array, "..."]:
+    """With zeros after the last components, up to this size."""
+    shape = jnp.shape(values)
+    widths = [(0, max(size - n, 0) * (i >= len(shape) - axes)) for i, n in enumerate(shape)]
+    return jnp.pad(values, widths)
 
 
 class Change(NamedTuple):

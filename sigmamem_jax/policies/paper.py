@@ -10,21 +10,31 @@ from sigmamem_jax import competence
 from sigmamem_jax.competence import Competence
 from sigmamem_jax.policies import choice
 from sigmamem_jax.policies.directions import Change
-from sigmamem_jax.policies.rule import BasisMaps, Batch, Decisions, Rule
+from sigmamem_jax.policies.rule import BasisMaps, Batch, Decisions, Kind, Memory, Rule
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Paper(Rule):
-    """Route to the top score, and vote by signed scores, with the paper's learned values."""
+    """The built-in `paper_route` and `paper_vote`: Σ-Mem as published, with its learned values.
+
+    Args:
+        decay: from 0 to 1, applied to every peer's matrix once an event.
+        rate: the weight of a new event.
+        rank: how many of a task's coordinates it reads.
+        kind: "route" takes the top score, and "vote" sums the signed scores behind each answer.
+    """
 
     decay: ArrayLike = 0.877
     rate: ArrayLike = 0.42
     rank: int = field(default=16, metadata={"static": True})
+    kind: Kind = field(default="route", metadata={"static": True})
+
+    may_be_sparse = True
 
     @property
-    def may_be_sparse(self) -> bool:
-        return True
+    def outputs(self) -> dict[str, Kind]:
+        return {"paper_route": "route", "paper_vote": "vote"}
 
     def init(self, peers: int) -> Competence:
         return competence.init(peers, self.rank)
@@ -39,11 +49,14 @@ class Paper(Rule):
             "paper_vote": Decisions(choice.weighted_vote(scores, batch.groups, batch.clock)),
         }
 
+    def memory(self, state: Competence) -> Memory:
+        return Memory(state, self.decay, self.rate)
+
     def basis_maps(self, change: Change) -> BasisMaps:
         return (change.leading(self.rank),)
 
-    def apply_basis_maps(self, state: Competence, basis_maps: BasisMaps) -> Competence:
-        return competence.rebase(state, basis_maps[0])
+    def apply_basis_maps(self, state: Competence, maps: BasisMaps) -> Competence:
+        return competence.rebase(state, maps[0])
 
     def decay_idle(self, state: Competence, events: Float[Array, ""]) -> Competence:
         return Competence(jnp.power(self.decay, events) * state.packed)

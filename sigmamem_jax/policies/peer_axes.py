@@ -22,11 +22,6 @@ class PeerAxes:
             for a, b in zip(self._of_one, jax.tree.leaves(two), strict=True)
         ]
 
-    @property
-    def bytes_a_peer(self) -> int:
-        pairs = zip(self._of_one, self.axes, strict=True)
-        return sum(one.size * one.dtype.itemsize for one, axis in pairs if axis is not None)
-
     def take(self, state: Any, sources: Int[np.ndarray, " taken"]) -> Any:
         """On the host: the state whose peer i is this one's peer `sources[i]`."""
 

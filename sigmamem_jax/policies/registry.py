@@ -1,68 +1,250 @@
-"""From settings to rules: the one place where replay, simulation and the live memory get theirs."""
+"""Every rule by its name, and how settings make it. A new built-in rule is one line of `RULES`."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
 from sigmamem_jax._base import checks
+from sigmamem_jax._base.texts import expanded, listed
 from sigmamem_jax.errors import InputError, excerpt
+from sigmamem_jax.policies import checking, own
 from sigmamem_jax.policies.baselines import Beta, Majority
 from sigmamem_jax.policies.default.exploring import Explorer
 from sigmamem_jax.policies.default.forecast import Forecaster
 from sigmamem_jax.policies.default.priced import LabelBudget, Priced
 from sigmamem_jax.policies.default.routing import Allowance, Budget, Default, GiveUp
 from sigmamem_jax.policies.default.voting import Voter
+from sigmamem_jax.policies.own import Own
 from sigmamem_jax.policies.paper import Paper
-from sigmamem_jax.policies.rule import MAX_RANK, Rule
-from sigmamem_jax.rule_names import DEFAULTS, PUBLISHED
+from sigmamem_jax.policies.rule import MAX_RANK, Decided, Rule
 
 if TYPE_CHECKING:
     from sigmamem_jax.nn.head import Head
 
+Rules = str | Rule | Iterable[str | Rule] | Mapping[str, str | Rule]
 
-def rules(
-    wanted: Sequence[str],
-    *,
-    chosen: bool,
-    decay: float | None = None,
-    rank: int | None = None,
-    allowance: Allowance | None = None,
-    lineages: Int[Array, " peers"] | None = None,
-    head: "Head | None" = None,
-    labels: LabelBudget | None = None,
-) -> list[Rule]:
-    """The rules that make the decisions of these names."""
-    if head and rank not in (None, head.rank):
-        raise InputError(f"the head has rank {head.rank}, not {rank}. Leave the rank out.")
-    rank = head.rank if head else rank
-    if rank is not None:
-        checks.count("rank", rank, high=MAX_RANK)
-    paper = Paper(float(head.decay), float(head.rate)) if head else Paper()
-    if decay is not None:
-        checks.number("decay", decay, 0, 1)
-        paper = replace(paper, decay=float(decay))
+_LONGEST_NAME = 60
 
-    def ranked(part: Any) -> Any:
+
+@dataclass(frozen=True)
+class Options:
+    """What the built-in rules are made from."""
+
+    chosen: bool
+    decay: Any = None  # as the user gave them, until they are checked
+    rank: Any = None
+    allowance: Allowance | None = None
+    lineages: Int[Array, " peers"] | None = None
+    head: "Head | None" = None
+    labels: LabelBudget | None = None
+
+    def __post_init__(self) -> None:
+        if self.head and self.rank not in (None, self.head.rank):
+            raise InputError(
+                f"the head has rank {self.head.rank}, not {self.rank}. Leave the rank out."
+            )
+        if self.rank is not None:
+            checks.count("rank", self.rank, high=MAX_RANK)
+        if self.decay is not None:
+            checks.number("decay", self.decay, 0, 1)
+
+    def ranked(self, part: Any) -> Any:
+        rank = self.head.rank if self.head else self.rank
         return part if rank is None else replace(part, rank=rank)
 
+
+def default(options: Options, wanted: Collection[str]) -> Default | Priced:
     # A head has its own constant coordinate. The explorer's stands for a peer's level, and stays.
-    forecaster = ranked(Explorer() if chosen else Forecaster(anchor=0.0) if head else Forecaster())
-    voter = ranked(Voter()) if "vote" in wanted else None
-    default = Default(forecaster, voter, allowance, lineages)
-    makers: dict[tuple[str, ...], Rule] = {
-        DEFAULTS: Priced(default, labels) if labels else default,
-        PUBLISHED: ranked(paper),
-        ("majority",): Majority(),
-        ("beta",): Beta(),
-    }
-    return [rule for made, rule in makers.items() if set(made) & set(wanted)]
+    full = Forecaster(anchor=0.0) if options.head else Forecaster()
+    forecaster = options.ranked(Explorer() if options.chosen else full)
+    voter = options.ranked(Voter()) if "vote" in wanted else None
+    rule = Default(forecaster, voter, options.allowance, options.lineages)
+    return Priced(rule, options.labels) if options.labels else rule
 
 
-def allowance(budget: float | None, give_up: float | None) -> Allowance | None:
+def _paper(options: Options, _: Collection[str]) -> Any:
+    paper = Paper(float(head.decay), float(head.rate)) if (head := options.head) else Paper()
+    decay = paper.decay if options.decay is None else float(options.decay)
+    return options.ranked(replace(paper, decay=decay))
+
+
+class Entry(NamedTuple):
+    """What a name in a table stands for. Entries with one `make` share one rule and its state."""
+
+    kind: Literal["route", "vote", "judge", "hindsight"]
+    meaning: str
+    make: Callable[[Options, Collection[str]], Rule] | None = None
+    reads: str = ""  # the settings that change its result
+    builtin: str = ""  # its name in `RULES`, or else
+    rule: Rule | None = None  # the user's, and
+    output: str = ""  # which of that rule's decisions
+
+
+_EITHER = "rank abstain_below label_budget"
+_ROUTE, _VOTE = f"{_EITHER} budget give_up keep_estimates", f"{_EITHER} lineages"
+
+RULES = {
+    "route": Entry("route", "asks one peer, chosen by the memory", default, _ROUTE),
+    "vote": Entry("vote", "asks every peer, and weighs the answers by the memory", default, _VOTE),
+    "paper_route": Entry("route", "routes as the Σ-Mem paper does", _paper, "rank decay"),
+    "paper_vote": Entry("vote", "votes as the Σ-Mem paper does", _paper, "rank decay"),
+    "majority": Entry("vote", "takes the commonest answer", lambda *_: Majority()),
+    "beta": Entry("route", "asks the peer with the best recent record", lambda *_: Beta()),
+    "best_fixed": Entry("hindsight", "always asks the peer that was best in hindsight"),
+    "oracle": Entry("hindsight", "is right if any peer is"),
+    "ideal": Entry("hindsight", "knows each peer's true chance"),
+    "judge": Entry("judge", "lets the judge choose a response"),
+    "steered": Entry("judge", "lets the steered judge choose"),
+    "steered_with_g": Entry("judge", "adds who errs with whom"),
+    "shuffled": Entry("judge", "is a control, steered by other peers' records"),
+}
+RULES = {name: entry._replace(builtin=name, output=name) for name, entry in RULES.items()}
+LEARNED = tuple(name for name, entry in RULES.items() if entry.make)
+PRESETS = {"all": LEARNED, "paper": tuple(name for name in LEARNED if RULES[name].make != default)}
+
+Entries = Mapping[str, Entry]
+
+
+def entries(
+    rules: object, peers: int, others: Sequence[str], unasked: Sequence[str]
+) -> dict[str, Entry]:
+    """From `rules` as a user gives it. A driver also offers `others`, and its presets `unasked`."""
+    offered, found = (*LEARNED, *others), dict[str, Entry]()
+    presets = {preset: (*names, *unasked) for preset, names in PRESETS.items()}
+    for name, rule in _named(rules, offered, presets).items():
+        if not (isinstance(name, str) and name.isprintable() and 0 < len(name) <= _LONGEST_NAME):
+            raise InputError(
+                f"a rule is named {excerpt(name)}. Give text of up to {_LONGEST_NAME} characters."
+            )
+        if isinstance(rule, str) and rule == name:
+            found |= {one: RULES[one] for one in expanded([rule], offered, presets)}
+        elif isinstance(rule, str):
+            found[name] = RULES[known(rule, offered)]
+        else:
+            checking.require_rule(rule, f"rule {excerpt(name)}")
+            found[name] = _of_own(name, rule, peers)
+    return found
+
+
+def _named(rules: Any, known: Sequence[str], presets: Mapping[str, Sequence[str]]) -> Any:
+    if isinstance(rules, Mapping):
+        return rules or expanded([], known, presets)  # which says what there is to choose from
+    given = listed(rules) if isinstance(rules, str) else rules
+    given = list(given) if isinstance(given, Iterable) else [given]
+    found: dict[str, Any] = {}
+    for rule in (rule for rule in given if not isinstance(rule, str)):
+        if found.setdefault(name := type(rule).__name__, rule) is not rule:
+            raise InputError(f'two rules would be named {name}. Give a dict, as in {{"a": rule}}.')
+    if (names := [name for name in given if isinstance(name, str)]) or not found:
+        found |= {name: name for name in expanded(names, known, presets)}
+    return found
+
+
+def _of_own(name: str, rule: Rule, peers: int) -> Entry:
+    made = own.outputs(rule, peers)
+    fitting = (
+        [name] if name in made else [n for n in made if made[n] == rule.kind or len(made) == 1]
+    )
+    if len(fitting) != 1:
+        raise InputError(
+            f"rule {excerpt(name)} makes several decisions, and none has that name. Use the names "
+            f"that its step returns: {', '.join(made)}."
+        )
+    return Entry(made[fitting[0]], "is a rule of your own", rule=rule, output=fitting[0])
+
+
+def runnable(asked: Entries, votes: bool) -> tuple[dict[str, Entry], list[str]]:
+    """Without the votes if they cannot run, and with a note for each that the user named."""
+    running = {name: entry for name, entry in asked.items() if votes or entry.kind != "vote"}
+    lost = [name for name, entry in asked.items() if name not in (*running, entry.builtin)]
+    return running, [f"{n} did not run: a vote needs answers, and full feedback." for n in lost]
+
+
+def name_of(builtin: str, running: Entries) -> str:
+    """What this built-in rule is called here; blank if it is not running."""
+    return next((name for name, entry in running.items() if entry.builtin == builtin), "")
+
+
+def known(name: str, names: Collection[str]) -> str:
+    if name not in names:
+        raise InputError(f"there is no rule {excerpt(name)}. Choose from {', '.join(names)}.")
+    return name
+
+
+def compared(running: Entries) -> list[str]:
+    """With a rule of the user's among them, a table sets each rule against the first."""
+    names = [name for name, entry in running.items() if entry.kind != "hindsight"]
+    return names if any(entry.rule for entry in running.values()) else []
+
+
+def titles(running: Entries) -> dict[str, str]:
+    """The rules that a headline speaks of, by their titles: the user's, and the best of ours."""
+    found = {name: name for name, entry in running.items() if entry.rule}
+    for title, kind in (("routing", "route"), ("voting", "vote")):
+        if name := name_of(kind, running) or name_of(f"paper_{kind}", running):
+            found[title if name == running[name].builtin and title not in found else name] = name
+    return found or {name: name for name, entry in running.items() if entry.kind != "hindsight"}
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Lineup:
+    """Rules that run side by side. `sources` has each name, its rule's place and its decision."""
+
+    rules: list[Rule]
+    sources: tuple[tuple[str, int, str], ...] = field(metadata={"static": True})
+
+    def named(self, decided: Sequence[Decided]) -> Decided:
+        return {name: decided[place][output] for name, place, output in self.sources}
+
+
+def lineup(
+    running: Entries,
+    options: Options,
+    peers: int,
+    floats: Mapping[str, Mapping[str, Any]] | None = None,
+) -> Lineup:
+    """`floats` has, for a rule of the user's, the fields to trace and their values."""
+    shared: dict[object, list[str]] = {entry.make: [] for entry in RULES.values() if entry.make}
+    for name, entry in running.items():
+        # A rule that sees only its own choice's label cannot share its state with another.
+        alone = options.chosen or (floats or {}).get(name)
+        if entry.rule or entry.make:
+            shared.setdefault(entry.make or (name if alone else id(entry.rule)), []).append(name)
+    rules, sources = list[Rule](), []
+    for names in filter(None, shared.values()):
+        first, wanted = running[names[0]], {running[n].output: running[n].kind for n in names}
+        sources += [(name, len(rules), running[name].output) for name in names]
+        if first.make:
+            rules.append(first.make(options, wanted))
+        elif first.rule:
+            rules.append(Own.of(first.rule, peers, wanted, (floats or {}).get(names[0], {})))  # type: ignore[arg-type]
+    return Lineup(rules, tuple(sources))
+
+
+def doubts(running: Entries, peers: int) -> dict[str, str]:
+    """For each rule of the user's that fails `check_rule`, a sentence that says why."""
+    theirs = {n: e.rule for n, e in running.items() if e.rule and type(e.rule) not in _CHECKED}
+    found = {name: checking.doubt(rule, peers) for name, rule in theirs.items()}
+    return {n: f"The figures of {n} cannot be trusted. {why}" for n, why in found.items() if why}
+
+
+def invalid_choices(name: str, count: int) -> str:
+    return (
+        f"{name} chose a peer that was absent, gave no answer or does not exist, on {count:,} "
+        "events. They count as wrong."
+    )
+
+
+_CHECKED = Default, Paper, Beta, Majority
+
+
+def allowance(budget: Any, give_up: Any) -> Allowance | None:
     if budget is not None and give_up is not None:
         raise InputError("a budget and an accuracy to give up were both given. Give one.")
     if budget is not None:
@@ -74,7 +256,7 @@ def allowance(budget: float | None, give_up: float | None) -> Allowance | None:
     return None
 
 
-def label_budget(fraction: float | None, horizon: int | None) -> LabelBudget | None:
+def label_budget(fraction: Any, horizon: Any) -> LabelBudget | None:
     if horizon is not None:
         checks.count("label_horizon", horizon, high=1 << 30)
         if fraction is None:
@@ -102,23 +284,12 @@ def lineages(
     )
 
 
-_USED_BY = {
-    "budget": ("route",),
-    "give_up": ("route",),
-    "keep_estimates": ("route",),
-    "lineages": ("vote",),
-    "abstain_below": DEFAULTS,
-    "label_budget": DEFAULTS,
-    "decay": PUBLISHED,
-}
-
-
-def require_used(running: Collection[str], **settings: object) -> None:
+def require_used(running: Entries, **settings: object) -> None:
     """A setting that is not None, and that no running rule reads, would be silently lost."""
     for setting, value in settings.items():
-        users = _USED_BY[setting]
-        if value is not None and not set(users) & set(running):
-            needs = " A vote needs answers, and feedback on all peers." * (users == ("vote",))
+        users = [name for name, entry in RULES.items() if setting in entry.reads.split()]
+        if value is not None and not any(name_of(name, running) for name in users):
+            needs = " A vote needs answers, and feedback on all peers." * (users == ["vote"])
             raise InputError(
                 f"{setting} is for {' or '.join(users)}, which is not running.{needs} Add "
                 f"{users[0]} to the rules, or leave {setting} out."

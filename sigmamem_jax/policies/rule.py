@@ -1,15 +1,23 @@
 """What every rule takes, gives and offers."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
 
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
+from sigmamem_jax._base import captured
+from sigmamem_jax.competence import Competence
+from sigmamem_jax.errors import InputError
+from sigmamem_jax.policies import choice
 from sigmamem_jax.policies.directions import Change, Tasks
 
 MAX_RANK = 256
 PERIOD = 32  # events between two calls of `Rule.refresh`
+INVALID = -2  # in place of a chosen peer that is absent or does not exist
 
+Kind = Literal["route", "vote"]
 BasisMaps = tuple[Float[Array, "..."], ...]  # square matrices, which compose by their product
 
 
@@ -32,32 +40,48 @@ class Live(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Consecutive events. A row with no peer present is padding."""
+    """Consecutive events, a row each. `choose` and `update` get one row, with no such axis.
 
-    clock: Int[Array, " events"]  # how many events came before
+    Attributes:
+        clock: how many events came before.
+        tasks: the `Tasks`.
+        present: for each peer, whether it can be chosen. A row with nobody present is padding.
+        labels: each peer's credit from 0 to 1, or NaN if it is not graded.
+        costs: what each peer's answer cost, or NaN if that is not known.
+        groups: for each peer, the index of one peer that gave the same answer, the same for all
+            who did; −1 if it gave none.
+        chance: a number drawn uniformly from 0 to 1.
+    """
+
+    clock: Int[Array, " events"]
     tasks: Tasks
     present: Bool[Array, "events peers"]
-    labels: Float[Array, "events peers"]  # credit from 0 to 1; NaN if not graded
-    costs: Float[Array, "events peers"]  # NaN if not known
-    groups: Int[Array, "events peers"]  # the peer that speaks for this one's answer; -1 if none
+    labels: Float[Array, "events peers"]
+    costs: Float[Array, "events peers"]
+    groups: Int[Array, "events peers"]
     kinds: Int[Array, "events peers"]  # a hash of what kind of answer it is
-    chance: Float[Array, " events"]  # uniform on [0, 1), for rules that explore
+    chance: Float[Array, " events"]
     live: Live | None = None
     members: Int[Array, "events peers"] | None = None  # if columns are slots: who is in each
-    grading_draw: Float[Array, " events"] | None = (
-        None  # like `chance`, for a rule that buys labels
-    )
+    grading_draw: Float[Array, " events"] | None = None  # like `chance`, for buying labels
     weights: Float[Array, " events"] | None = None  # of labels that were chosen for grading
 
     @property
-    def graded(self) -> Bool[Array, "events peers"]:
+    def graded(self) -> Bool[Array, "*events peers"]:
         """Where there is a label."""
         return ~jnp.isnan(self.labels)
 
     @property
-    def outcomes(self) -> Float[Array, "events peers"]:
-        """The labels as `competence` takes them."""
+    def outcomes(self) -> Float[Array, "*events peers"]:
+        """The labels as `competence` takes them: from −1 for wrong to 1, and 0 if not graded."""
         return outcomes_of(self.labels)
+
+    @property
+    def key(self) -> PRNGKeyArray:
+        """A PRNG key for each event, which follows from the seed and the clock."""
+        bits = jax.lax.bitcast_convert_type(self.chance, jnp.uint32)
+        data = jnp.stack([bits, self.clock.astype(jnp.uint32)], axis=-1)
+        return jax.random.wrap_key_data(data, impl="threefry2x32")  # type: ignore[no-any-return]
 
     def seen_by(self, chosen: Int[Array, " events"]) -> "Batch":
         """What is learned by asking the chosen peer alone."""
@@ -66,6 +90,12 @@ class Batch(NamedTuple):
             labels=jnp.where(asked, self.labels, jnp.nan),
             costs=jnp.where(asked, self.costs, jnp.nan),
         )
+
+    def ungraded(self) -> "Batch":
+        return self.seen_by(jnp.full_like(self.clock, -1))
+
+    def unanswered(self) -> "Batch":
+        return self._replace(groups=jnp.full_like(self.groups, -1), kinds=0 * self.kinds)
 
 
 class Terms(NamedTuple):
@@ -77,10 +107,17 @@ class Terms(NamedTuple):
 
 
 class Decisions(NamedTuple):
-    """A choice for each event. A rule leaves out the fields that it has no value for."""
+    """A rule's choice on each event.
 
-    peer: Int[Array, " events"]  # in a vote, the peer that speaks for the answer; -1 if none
-    confidence: Float[Array, " events"] | None = None  # the probability of being right
+    Args:
+        peer: the index of the chosen peer, or in a vote of a peer that gave the chosen answer. −1
+            chooses nobody, and earns nothing.
+        confidence: the probability of being right, if the rule knows it. Its calibration is then
+            reported.
+    """
+
+    peer: Int[Array, " events"]
+    confidence: Float[Array, " events"] | None = None
     propensity: Float[Array, " events"] | None = None  # the probability of this choice
     probabilities: Float[Array, "events peers"] | None = None
     evidence: Float[Array, "events peers"] | None = None
@@ -88,16 +125,50 @@ class Decisions(NamedTuple):
     graded: Bool[Array, " events"] | None = None  # whether the rule bought the labels
 
 
-class Rule:
-    """A way of deciding and learning. Subclasses are frozen dataclasses registered as pytrees.
+Decided = dict[str, Decisions]
 
-    Only `step` has to be overridden.
+
+class Memory(NamedTuple):
+    competence: Competence
+    decay: ArrayLike
+    rate: ArrayLike
+
+
+class Rule:
+    """A way of deciding and learning, as pure JAX functions. Subclass it as a frozen dataclass.
+
+    Write `init`, `choose` and `update`, which take one event at a time and cannot see a label too
+    early. To take a whole batch at once, write `step` in place of the last two. A rule whose `rank`
+    field is not 16 keeps that many coordinates of a log's tasks steady as their basis is refitted.
+
+    Attributes:
+        kind: "route" chooses a peer to ask, and "vote" chooses among the answers that all gave.
+        may_be_sparse: set it to True if `decay_idle` is all that happens to an absent peer, and
+            no decision depends on such a peer or on a peer's index. In a world that sets
+            `present`, an event then costs in proportion to the peers present.
+
+    Example:
+        @dataclass(frozen=True)
+        class Leader(Rule):
+            def init(self, peers):
+                return jnp.zeros(peers)
+
+            def choose(self, state, event):
+                return state
+
+            def update(self, state, event):
+                return state + event.outcomes
     """
 
+    kind: Kind = "route"
+    may_be_sparse: bool = False
+    one_at_a_time: bool = False  # whether `step` takes single events only
+    reads_age: bool = False  # whether `step` takes a late label by `Batch.live`, with no tick
+
     @property
-    def one_at_a_time(self) -> bool:
-        """Whether `step` takes single events only."""
-        return False
+    def outputs(self) -> dict[str, Kind]:
+        """The kind of each decision that `step` returns by name, if it declares them."""
+        return {}
 
     @property
     def periodic(self) -> bool:
@@ -105,29 +176,94 @@ class Rule:
         return type(self).refresh is not Rule.refresh
 
     @property
-    def may_be_sparse(self) -> bool:
-        """Whether `decay_idle` is all that happens to a peer that takes no part in a period."""
-        return False
-
-    @property
-    def reads_age(self) -> bool:
-        """Whether `step` takes a late label by `Batch.live`, apart from its event's own tick."""
-        return False
+    def follows_basis(self) -> bool:
+        """Whether `rebase` carries its state into new coordinates."""
+        return type(self).basis_maps is not Rule.basis_maps
 
     def init(self, peers: int) -> Any:
-        """The state before any event."""
+        """The state before any event: arrays, in any pytree.
+
+        Args:
+            peers: how many the pool has.
+        """
         return ()
 
-    def step(self, state: Any, batch: Batch) -> tuple[Any, dict[str, Decisions]]:
-        """Decide on each event and then learn from it.
+    def choose(self, state: Any, event: Batch) -> Any:
+        """Decide on one event.
 
-        Any way of cutting a period into batches gives the same result, up to rounding.
+        Args:
+            state: as `init` or `update` returned it.
+            event: without its labels and costs, and for a route without its answers.
+
+        Returns:
+            A score for each peer, or a peer's index, or `Decisions`. By scores, a route takes the
+            top peer that is present, and a vote the answer whose peers have the largest sum.
         """
-        raise NotImplementedError
+        name = type(self).__name__
+        raise InputError(f"{name} has no way to decide. Give it a method choose, or step.")
+
+    def update(self, state: Any, event: Batch) -> Any:
+        """The state after learning from one event, with the shapes and types that it had.
+
+        Args:
+            state: the one that `choose` saw.
+            event: with its labels. Under chosen feedback, only the chosen peer has one.
+        """
+        return state
+
+    def step(self, state: Any, batch: Batch) -> tuple[Any, Any]:
+        """Decide on each event of a batch, and then learn from it.
+
+        A decision must not depend on its own labels or on any later row, and the result must not
+        depend on how events are cut into batches. `check_rule` tests both.
+
+        Args:
+            state: before the first of these events.
+            batch: the events, with their labels.
+
+        Returns:
+            The state after them, and `Decisions`. A rule that decides in several ways at once
+            returns a dict of them, where a name that ends in "vote" or "majority" is a vote.
+        """
+
+        def one(state: Any, events: tuple[Batch, Batch]) -> tuple[Any, Any]:
+            event, after = events[1], self.update(state, events[1])
+            captured.require_same_types(f"{type(self).__name__}.update", state, after)
+            after = jax.tree.map(lambda a, b: jnp.where(event.present.any(), a, b), after, state)
+            return after, self.choose(state, events[0])
+
+        unseen = batch.ungraded() if self.kind == "vote" else batch.ungraded().unanswered()
+        state, made = jax.lax.scan(one, state, (unseen, batch))
+        made = made if isinstance(made, Decisions) else Decisions(made)
+        if jnp.shape(made.peer) != batch.present.shape:
+            return state, made
+        scores = made.peer.astype(jnp.float32)
+        if self.kind == "vote":
+            return state, made._replace(
+                peer=choice.weighted_vote(scores, batch.groups, batch.clock)
+            )
+        return state, made._replace(peer=choice.best(scores, batch.present, batch.clock))
 
     def refresh(self, state: Any) -> Any:
-        """Solve again for whatever is held fixed within a period."""
+        """The state after work that is too dear for every event. It is called after each 32.
+
+        Args:
+            state: at the end of such a period.
+        """
         return state
+
+    def decay_idle(self, state: Any, events: Float[Array, ""]) -> Any:
+        """The state of peers that were absent for a while. Only `may_be_sparse` needs it.
+
+        Args:
+            state: of those peers alone.
+            events: how many they missed.
+        """
+        return state
+
+    def memory(self, state: Any) -> Memory | None:
+        """The competence state within this state, if there is one."""
+        return None
 
     def rebase(self, state: Any, change: Change) -> Any:
         """Carry the state into new coordinates."""
@@ -137,13 +273,63 @@ class Rule:
         """The linear maps that `apply_basis_maps` needs for this change."""
         return ()
 
-    def apply_basis_maps(self, state: Any, basis_maps: BasisMaps) -> Any:
-        return state
-
-    def decay_idle(self, state: Any, events: Float[Array, ""]) -> Any:
-        """What whole periods of so many events, without its peers, do to their part of a state."""
+    def apply_basis_maps(self, state: Any, maps: BasisMaps) -> Any:
         return state
 
     def subset(self, peers: Int[Array, " columns"]) -> "Rule":
         """The rule for a pool of these peers."""
         return self
+
+
+def _of_inner(name: str) -> Any:
+    return property(lambda self: getattr(self.rule, name))
+
+
+class Delegating(Rule):
+    """It does as `self.rule` does, and keeps that rule's state."""
+
+    rule: Any
+    kind, outputs, follows_basis = map(_of_inner, ("kind", "outputs", "follows_basis"))
+    one_at_a_time, reads_age = map(_of_inner, ("one_at_a_time", "reads_age"))
+
+    @property
+    def periodic(self) -> bool:
+        return self.rule.periodic or type(self).refresh is not Delegating.refresh
+
+    def init(self, peers: int) -> Any:
+        return self.rule.init(peers)
+
+    def step(self, state: Any, batch: Batch) -> Any:
+        return self.rule.step(state, batch)
+
+    def refresh(self, state: Any) -> Any:
+        return self.rule.refresh(state)
+
+    def decay_idle(self, state: Any, events: Float[Array, ""]) -> Any:
+        return self.rule.decay_idle(state, events)
+
+    def memory(self, state: Any) -> Any:
+        return self.rule.memory(state)
+
+    def basis_maps(self, change: Change) -> Any:
+        return self.rule.basis_maps(change)
+
+    def apply_basis_maps(self, state: Any, maps: BasisMaps) -> Any:
+        return self.rule.apply_basis_maps(state, maps)
+
+
+@dataclass(frozen=True)
+class Wrapper(Delegating):
+    """A rule that is another one, state and all, except for what you override.
+
+    Args:
+        rule: the one that it wraps.
+
+    Example:
+        class Forgetful(Wrapper):  # learns from every other event only
+            def step(self, state, batch):
+                labels = jnp.where(batch.clock[:, None] % 2, jnp.nan, batch.labels)
+                return self.rule.step(state, batch._replace(labels=labels))
+    """
+
+    rule: Rule

@@ -18,9 +18,7 @@ def select(
 ) -> Selection:
     """Among the candidates, with G read from the labels of earlier events, oldest first."""
     recent = earlier[-EVENTS:].astype(np.float32)
-    recent = np.pad(
-        recent, ((EVENTS - len(recent), 0), (0, 0)), constant_values=np.nan
-    )  # one shape
+    recent = np.pad(recent, ((EVENTS - len(recent), 0), (0, 0)), constant_values=np.nan)
     whole = relations.replay(relations.init(recent.shape[1]), outcomes_of(jnp.asarray(recent)))
     among = np.asarray(whole.matrix)[np.ix_(candidates, candidates)]
     return relations.select(Relations(jnp.asarray(among)), utilities)

@@ -83,6 +83,11 @@ def rebase(tally: Tally, transform: Float[Array, "rank rank"]) -> Tally:
     return tally._replace(packed=rebased.packed)
 
 
+def outcomes(tally: Tally) -> Competence:
+    """At the first horizon."""
+    return Competence(_parted(_fold(tally)[0])[0])
+
+
 def matrices(
     tally: Tally,
 ) -> tuple[Float[Array, "peers rank rank"], Float[Array, "peers rank rank"]]:

@@ -16,7 +16,13 @@ def write_report(
     *,
     cost_curve: CostCurve | None = None,
 ) -> None:
-    """Write the page. It first says whether routing or voting beats the best single peer."""
+    """Write the page. It first says whether routing or voting beats the best single peer.
+
+    Args:
+        result: what `evaluate` or `simulate` returned.
+        path: the HTML file.
+        cost_curve: one to draw, in place of any that the evaluation has.
+    """
     if isinstance(result, Simulation):
         made = of_simulation.page(result)
     else:

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import itertools
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,10 +12,11 @@ import numpy as np
 from jaxtyping import Float, Real
 from matplotlib.figure import Figure
 
-from sigmamem_jax._base.texts import money, shortened
+from sigmamem_jax._base.texts import money, not_mathematics, shortened
 from sigmamem_jax.report.page import Picture
 
 Series = Real[np.ndarray, " points"]
+Styles = Mapping[str, Mapping[str, Any]]
 
 _STYLES: dict[str, dict[str, Any]] = {
     "route": {"color": "#1f6fb2", "linewidth": 2},
@@ -24,6 +26,7 @@ _STYLES: dict[str, dict[str, Any]] = {
     "majority": {"color": "#5d9c59", "linewidth": 1},
     "best_fixed": {"color": "#1d2430", "linewidth": 1, "linestyle": "--"},
 }
+_SPARE_COLOURS = ("#7b4fa3", "#1b9e8f", "#c9a400", "#d6457f", "#8a5a44", "#6c7a89")
 _SETTINGS = {"svg.fonttype": "none", "svg.hashsalt": "sigmamem"}
 _NAMED_POINTS = 12
 
@@ -37,28 +40,40 @@ def picture(figure: Figure, description: str) -> Picture:
     return Picture(address, description)
 
 
-def learning(clocks: Series, recent: Mapping[str, Series], leads: Mapping[str, Series]) -> Picture:
+def styles(builtins: Mapping[str, str]) -> Styles:
+    """From each rule's name to its built-in name, which is blank for a rule of the user's."""
+    spare = itertools.cycle(_SPARE_COLOURS)
+    return {
+        name: (_STYLES.get(builtin) or {"color": next(spare), "linewidth": 1 + (not builtin)})
+        | {"label": not_mathematics(name)}
+        for name, builtin in builtins.items()
+    }
+
+
+def learning(
+    clocks: Series, recent: Mapping[str, Series], leads: Mapping[str, Series], styles: Styles
+) -> Picture:
     figure, panels = _figure(1 + bool(leads))
     shown = zip(
         panels, (recent, leads), ("recent accuracy, %", "right answers ahead"), strict=False
     )
     for axes, curves, label in shown:
         for name, curve in curves.items():
-            axes.plot(clocks, curve, label=name, **_STYLES.get(name, {"linewidth": 1}))
+            axes.plot(clocks, curve, **styles[name])
         axes.set(xlabel="events", ylabel=label)
     _legend(figure, panels[0])
     return picture(figure, "Each rule's accuracy as the events go by")
 
 
-def calibration(curves: Mapping[str, tuple[Series, Series, Series]]) -> Picture:
+def calibration(curves: Mapping[str, tuple[Series, Series, Series]], styles: Styles) -> Picture:
     """Each rule's mean confidence, accuracy and count, by bin."""
     figure, panels = _figure(len(curves))
     for axes, (name, (stated, found, counts)) in zip(panels, curves.items(), strict=True):
-        colour = _STYLES[name]["color"]
+        colour, label = styles[name]["color"], styles[name]["label"]
         axes.plot([0, 100], [0, 100], color="0.7", linewidth=1)
         axes.plot(100 * stated, 100 * found, color=colour, linewidth=1)
         axes.scatter(100 * stated, 100 * found, 8 + 200 * counts / counts.max(), colour)
-        axes.set(xlabel=f"{name}'s confidence, %", ylabel="right, %")
+        axes.set(xlabel=f"{label}'s confidence, %", ylabel="right, %")
     return picture(figure, "Accuracy against stated confidence")
 
 
@@ -66,6 +81,7 @@ def costs(
     peers: Mapping[str, tuple[float, float]],
     rules: Mapping[str, tuple[float, float]],
     curve: tuple[Series, Series] | None,
+    styles: Styles,
 ) -> Picture:
     """Each point is a cost and an accuracy."""
     figure, [axes] = _figure(1, 4.4, 9)
@@ -82,9 +98,8 @@ def costs(
             color=_STYLES["route"]["color"],
         )
     for name, (cost, accuracy) in rules.items():
-        axes.scatter(
-            cost, 100 * accuracy, 90, _STYLES[name]["color"], marker="D", label=name, zorder=3
-        )
+        colour, label = styles[name]["color"], styles[name]["label"]
+        axes.scatter(cost, 100 * accuracy, 90, colour, marker="D", label=label, zorder=3)
     if spent.min() > 0 and spent.max() > 10 * spent.min():
         axes.set_xscale("log")
         axes.xaxis.set_minor_formatter("")

@@ -21,14 +21,25 @@ Items = Float[Array, "*items"]
 
 
 class Terms(NamedTuple):
-    """Stakes are in task rewards, and costs in actions."""
+    """What is at stake, in task rewards, and what errands cost, in actions.
 
-    loss: PerItem = 0.337  # ℓ, from using a stale item
-    gain: PerItem = 0.458  # g, lost by shelving a valid one
+    Each is one number, or an array with one for each item.
+
+    Args:
+        loss: ℓ, from using a stale item.
+        gain: g, lost by shelving a valid one.
+        retest: the cost of an exact check.
+        repair: the cost of a repair, once a retest has found the fault.
+        proxy: the cost of a cheap noisy check.
+        proxy_accuracy: how often that is right; ½ for an item that has none.
+    """
+
+    loss: PerItem = 0.337
+    gain: PerItem = 0.458
     retest: PerItem = 1.0
-    repair: PerItem = 1.0  # once a retest has found the fault
+    repair: PerItem = 1.0
     proxy: PerItem = 0.25
-    proxy_accuracy: PerItem = 0.85  # ½ for an item that has no proxy
+    proxy_accuracy: PerItem = 0.85
 
 
 class Plan(NamedTuple):

@@ -38,17 +38,30 @@ class State(NamedTuple):
 
 
 class Errand(NamedTuple):
-    """The most pressing errand, with the terms behind it. Do it only if it is `due`."""
+    """The most pressing errand, with the terms behind it. Do it only if it is `due`.
+
+    Attributes:
+        item: its index.
+        grade: `PROXY` for the cheap noisy check, `RETEST` for the exact one, or `REPAIR`.
+        cost: in actions.
+        funded: whether its priority clears the wage.
+        due: whether it is funded, and the budget has room for it.
+        stale: the probability that the item has stopped being true.
+        usage: its uses a step.
+        horizon: the steps for which the result should hold.
+        priority: the best return on an action spent on it.
+        wage: the return that an errand has to promise.
+    """
 
     item: Int[Array, ""]
     grade: Int[Array, ""]
     cost: Float[Array, ""]
-    funded: Bool[Array, ""]  # its index clears the wage
-    due: Bool[Array, ""]  # and the window has room for it
+    funded: Bool[Array, ""]
+    due: Bool[Array, ""]
     stale: Float[Array, ""]
     usage: Float[Array, ""]
     horizon: Float[Array, ""]
-    priority: Float[Array, ""]  # its index
+    priority: Float[Array, ""]
     wage: Float[Array, ""]
 
 
@@ -67,10 +80,13 @@ def init(
     budget: Float[ArrayLike, ""] = math.inf,
     drift: Float[ArrayLike, ""] = GUESS,
 ) -> State:
-    """Item i rests on the atoms `links[:, i]`, padded with −1.
+    """The state of a briefing in which every item is valid.
 
-    `budget` is the most actions in any 100 steps, and `drift` a first guess at an atom's chance of
-    changing in a step.
+    Args:
+        links: item i rests on the atoms `links[:, i]`, padded with −1.
+        atoms: how many there are.
+        budget: the most actions in any 100 steps.
+        drift: a first guess at an atom's chance of changing in a step.
     """
     links, guess = jnp.asarray(links, jnp.int32), jnp.asarray(drift, jnp.float32)
     items = links.shape[1]
@@ -86,9 +102,13 @@ def tick(
     reward: Float[ArrayLike, ""] = math.nan,
     wanting: Bool[ArrayLike, ""] = False,
 ) -> State:
-    """End a step that needed these items (−1 for none) and earned this, if it was a task.
+    """The state after a step has ended.
 
-    `wanting` says that an errand was funded and not due, which raises the wage.
+    Args:
+        state: the briefing's.
+        used: the items that it needed, padded with −1.
+        reward: from 0 to 1 if it was a task, and otherwise NaN.
+        wanting: whether an errand was funded and not due, which raises the wage.
     """
     old, used = state.traffic, jnp.asarray(used)
     atoms = jax.vmap(beliefs.atoms_of, (None, 0))(state.beliefs, used).ravel()
@@ -126,10 +146,16 @@ def observe(
     diagnoses: Bool[ArrayLike, ""] = True,
     changed: Bool[ArrayLike, " slots"] | None = None,
 ) -> State:
-    """A sign of the item's state, right with this chance. An accuracy of ½ changes nothing.
+    """The state after a sign of whether an item holds.
 
-    `free` marks a receipt. An exact sign `diagnoses` if a repair can follow with no retest.
-    `changed` marks which of the item's atoms flipped, if that is known.
+    Args:
+        state: the briefing's.
+        item: its index.
+        stale: what the sign says.
+        accuracy: the probability that it is right; ½ changes nothing.
+        free: whether it came from ordinary work.
+        diagnoses: whether, after an exact sign, a repair can follow with no retest.
+        changed: which of the item's atoms flipped, if that is known.
     """
     item, stale, accuracy = (
         jnp.asarray(item),
@@ -150,26 +176,45 @@ def observe(
 
 @jax.jit
 def repair(state: State, item: Int[ArrayLike, ""]) -> State:
-    """A new version of the item, valid as of now."""
+    """A new version of the item, valid as of now.
+
+    Args:
+        state: the briefing's.
+        item: its index.
+    """
     renewed = beliefs.renew(state.beliefs, jnp.asarray(item))
     return state._replace(beliefs=renewed, diagnosed=state.diagnosed.at[item].set(False))
 
 
 @jax.jit
 def pay(state: State, cost: Float[ArrayLike, ""]) -> State:
-    """Charge an errand's actions to this step."""
+    """Charge an errand's actions to this step.
+
+    Args:
+        state: the briefing's.
+        cost: in actions.
+    """
     return state._replace(budget=wages.pay(state.budget, cost))
 
 
 @jax.jit
 def staleness(state: State) -> Float[Array, " items"]:
-    """The belief that each item is stale."""
+    """The belief that each item is stale.
+
+    Args:
+        state: the briefing's.
+    """
     return beliefs.of_items(state.beliefs)
 
 
 @jax.jit
 def in_service(state: State, terms: Terms) -> Bool[Array, " items"]:
-    """Which items to serve. The rest are abeyant: not served, but still observed."""
+    """Which items to serve. The rest are abeyant: not served, but still observed.
+
+    Args:
+        state: the briefing's.
+        terms: the stakes and the costs.
+    """
     return staleness(state) <= index.peak(terms.loss, terms.gain)  # type: ignore[no-any-return]
 
 
@@ -184,9 +229,14 @@ def next_errand(
 ) -> Errand:
     """What to check next. After doing it, `pay` for it and `observe` or `repair`.
 
-    An agent that can check just before a use gives the items `needed` now, at every step. An
-    errand for any other item could wait for its next use, and is done early only to use room that
-    would go to waste. So its uses are marked down by the cap, and with no cap it always waits.
+    Args:
+        state: the briefing's.
+        terms: the stakes and the costs.
+        steps_left: how long the briefing will still be used.
+        needed: from an agent that can check just before a use, at every step: the items needed now.
+            An errand for any other item could wait for its next use, and is done early only to use
+            room that would go to waste. With no cap it always waits.
+        eligible: the items that may be checked; by default all.
     """
     everyone = jnp.ones_like(state.diagnosed)
     eligible = everyone if eligible is None else jnp.asarray(eligible)

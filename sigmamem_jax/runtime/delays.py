@@ -14,11 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
-from sigmamem_jax.policies.rule import PERIOD, Batch, Live, Rule
-from sigmamem_jax.rule_names import is_route
+from sigmamem_jax.policies.rule import Batch, Decided, Live, Rule
 from sigmamem_jax.runtime import periods
 from sigmamem_jax.runtime.blocks import Block, Blocks
-from sigmamem_jax.runtime.periods import Decided
 
 Carry = tuple[Any, Int[Array, " events"]]  # the rule's state, and its choices so far
 
@@ -58,21 +56,19 @@ def _run(rule: Rule, carry: Carry, rows: Batch, chosen: bool) -> tuple[Carry, De
         state, choices = carry
         row = row._replace(labels=jnp.full_like(row.labels, jnp.nan), live=None)
         after, decided = periods.one_event(rule, state, row, chosen)
-        after = after if rule.reads_age else state
-        after = jax.lax.cond((row.clock[0] + 1) % PERIOD == 0, rule.refresh, lambda s: s, after)
+        after = periods.refreshed(rule, after if rule.reads_age else state, row)
         if chosen:
-            [routed] = (made for name, made in decided.items() if is_route(name))
+            [routed] = decided.values()
             choices = choices.at[row.clock].set(routed.peer.astype(choices.dtype))
-        return (after, choices), {name: d._replace(terms=None) for name, d in decided.items()}
+        return (after, choices), decided
 
     def learn(carry: Carry, row: Batch) -> Carry:
         state, choices = carry
         row = row.seen_by(choices[row.clock]) if chosen else row
-        if rule.reads_age:  # it has had the costs
-            return rule.step(state, row._replace(costs=jnp.full_like(row.costs, jnp.nan)))[
-                0
-            ], choices
-        return rule.step(state, row._replace(live=None))[0], choices
+        had_costs = row._replace(costs=jnp.full_like(row.costs, jnp.nan))
+        return rule.step(state, had_costs if rule.reads_age else row._replace(live=None))[
+            0
+        ], choices
 
     def step(carry: Carry, row: Batch) -> tuple[Carry, Decided]:
         assert row.live is not None

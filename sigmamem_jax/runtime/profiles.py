@@ -52,12 +52,19 @@ SHOWN = 3
 
 
 class Trait(NamedTuple):
-    """A kind of task on which a peer does clearly better, or worse, than it does on average."""
+    """A kind of task on which a peer does clearly better, or worse, than it does on average.
+
+    Attributes:
+        eigenvalue: of the direction that stands for this kind; positive for a strength.
+        accuracy: the peer's on such tasks.
+        evidence: how many labels stand behind that.
+        examples: a few such tasks.
+    """
 
     eigenvalue: float
     accuracy: float
     evidence: float
-    examples: tuple[str, ...]  # none if the memory keeps no text
+    examples: tuple[str, ...]
 
 
 class Traits(NamedTuple):

@@ -11,10 +11,10 @@ from jaxtyping import ArrayLike, Int
 from sigmamem_jax._base.progress import Advance
 from sigmamem_jax.nn import basis
 from sigmamem_jax.policies.default.priced import Priced
-from sigmamem_jax.policies.rule import Batch, Rule
+from sigmamem_jax.policies.own import Aligned, Own
+from sigmamem_jax.policies.rule import Batch, Decided, Rule
 from sigmamem_jax.runtime import delays, periods
 from sigmamem_jax.runtime.blocks import Block, Blocks
-from sigmamem_jax.runtime.periods import Decided
 from sigmamem_jax.runtime.sparse import Sparse
 
 
@@ -24,10 +24,17 @@ def replay(
     chosen: bool,
     advance: Advance | None = None,
     arrivals: Int[np.ndarray, " events"] | None = None,
+    dense: bool = False,
 ) -> Iterator[tuple[Block, list[Decided]]]:
-    """Each block, with each rule's decisions on it as NumPy arrays."""
+    """Each block, with each rule's decisions on it as NumPy arrays.
+
+    With `dense`, every block has a column for each peer, however few of them are present.
+    """
     if advance:
         advance(0)  # before the first block compiles
+    size = blocks.projector().rank
+    rules = [Aligned(r, size) if isinstance(r, Own) and not r.follows_basis else r for r in rules]
+    blocks = blocks if dense or arrivals is not None else blocks.for_rules(rules)
     started = (
         _started(rules, blocks, chosen)
         if arrivals is None

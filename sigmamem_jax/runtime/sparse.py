@@ -17,7 +17,17 @@ from sigmamem_jax.kernels.precision import contract
 from sigmamem_jax.policies import choice, tally
 from sigmamem_jax.policies.directions import Change
 from sigmamem_jax.policies.peer_axes import PeerAxes, Rows
-from sigmamem_jax.policies.rule import MAX_RANK, PERIOD, BasisMaps, Batch, Decisions, Rule
+from sigmamem_jax.policies.rule import (
+    MAX_RANK,
+    PERIOD,
+    BasisMaps,
+    Batch,
+    Decided,
+    Decisions,
+    Delegating,
+    Kind,
+    Rule,
+)
 from sigmamem_jax.runtime import periods
 
 _OVERHEAD = 4  # about how many dense columns cost as much as a row that is fetched and put back
@@ -55,6 +65,10 @@ class Sparse(Rule):
     max_refits: int = field(default=0, metadata={"static": True})
 
     @property
+    def outputs(self) -> dict[str, Kind]:
+        return self.rule.outputs
+
+    @property
     def periodic(self) -> bool:
         return True
 
@@ -65,7 +79,7 @@ class Sparse(Rule):
         return SparseState(idle, one, zero, zero, self._identity_maps() if self.max_refits else ())
 
     def step(self, state: SparseState, batch: Batch) -> tuple[SparseState, dict[str, Decisions]]:
-        assert batch.members is not None and len(batch.clock) == PERIOD
+        assert batch.members is not None and len(batch.clock) <= PERIOD
         nobody = len(state.idle.clocks)
         members = jnp.where(batch.present, batch.members, nobody)
         size = min(members.size, nobody) + 1  # so the last column is always nobody's
@@ -79,7 +93,7 @@ class Sparse(Rule):
             _in_columns(batch, columns, size),
             self.chosen,
         )
-        clock, rows = state.clock + PERIOD, self._columns.rows(small)
+        clock, rows = state.clock + len(batch.clock), self._columns.rows(small)
         places = ordering.after((rows, decided), peers)
         idle = jax.tree.map(
             lambda old, new: old.at[places].set(new, mode="drop", indices_are_sorted=True),
@@ -89,6 +103,11 @@ class Sparse(Rule):
         pool = tally.with_total(self._columns.with_own(small, [row[-1] for row in rows]), small)
         decided = {name: _in_slots(made, columns) for name, made in decided.items()}
         return SparseState(idle, pool, clock, state.refits, state.basis_maps), decided
+
+    def whole(self, state: SparseState) -> Any:
+        """The state that the rule within would have, with a column for every peer."""
+        rows = self._fetch(state, jnp.arange(len(state.idle.clocks)))
+        return self._columns.with_rows(state.pool, rows)
 
     def rebase(self, state: SparseState, change: Change) -> SparseState:
         basis_maps = self.rule.basis_maps(change)
@@ -131,6 +150,35 @@ class Sparse(Rule):
         return jax.vmap(caught_up)(peers, jax.tree.map(lambda x: x[peers], state.idle))
 
 
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Dense(Delegating):
+    """It takes what `Sparse` takes, for a rule that needs a column for every peer of the pool."""
+
+    rule: Rule
+    chosen: bool = field(metadata={"static": True})
+    peers: int = field(metadata={"static": True})
+
+    one_at_a_time = False
+
+    @property
+    def periodic(self) -> bool:
+        return True
+
+    def step(self, state: Any, batch: Batch) -> tuple[Any, Decided]:
+        members = batch.members
+        assert members is not None
+        dense = _in_columns(batch, members, self.peers)
+        state, decided = periods.run(self.rule, state, dense, self.chosen)
+        return state, {name: _in_slots(made, members) for name, made in decided.items()}
+
+    def refresh(self, state: Any) -> Any:
+        return state  # `step` has done it
+
+    def whole(self, state: Any) -> Any:
+        return state
+
+
 def _in_columns(batch: Batch, columns: Int[Array, "events slots"], size: int) -> Batch:
     events, places = jnp.arange(len(columns))[:, None], jnp.where(batch.present, columns, size)
 
@@ -154,5 +202,5 @@ def _in_slots(made: Decisions, columns: Int[Array, "events slots"]) -> Decisions
         None if values is None else jnp.take_along_axis(values, columns, axis=1)
         for values in (made.probabilities, made.evidence)
     )
-    slot = jnp.where(made.peer >= 0, jnp.argmax(columns == made.peer[:, None], axis=1), -1)
+    slot = jnp.where(made.peer >= 0, jnp.argmax(columns == made.peer[:, None], axis=1), made.peer)
     return made._replace(peer=slot, probabilities=probabilities, evidence=evidence)

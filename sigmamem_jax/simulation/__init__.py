@@ -1,8 +1,21 @@
-"""Simulated pools of peers, generated on the device."""
+"""Simulated pools of peers, generated on the device: ours, and how to write your own."""
 
 from sigmamem_jax.simulation.drawing import Events, draw
-from sigmamem_jax.simulation.result import Simulation
+from sigmamem_jax.simulation.fitted import FittedWorld
+from sigmamem_jax.simulation.protocol import BaseWorld, Event
+from sigmamem_jax.simulation.result import Eigenvalues, Simulation
 from sigmamem_jax.simulation.run import simulate
-from sigmamem_jax.simulation.world import World
+from sigmamem_jax.simulation.world import TrustWorld, World
 
-__all__ = ["Events", "Simulation", "World", "draw", "simulate"]
+__all__ = [
+    "BaseWorld",
+    "Eigenvalues",
+    "Event",
+    "Events",
+    "FittedWorld",
+    "Simulation",
+    "TrustWorld",
+    "World",
+    "draw",
+    "simulate",
+]

@@ -1,6 +1,7 @@
 """A simulation's sharded checkpoint. Each host writes its own shards, and Orbax commits them."""
 
 import json
+import warnings
 import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import orbax.checkpoint as ocp
 
 from sigmamem_jax.errors import InputError, excerpt
@@ -16,14 +18,24 @@ from sigmamem_jax.storage import arrays, formats, keys, snapshots
 
 
 class Checkpoints:
-    """Refuses at once a folder that holds another simulation. `identity` defines this one."""
+    """Refuses at once a folder that holds another simulation. `identity` defines this one.
 
-    def __init__(self, folder: Path, identity: dict[str, Any]) -> None:
-        self._path = folder.absolute()
-        self._details = {
+    `code` has a digest of each part that the user wrote. Version 1 has only the `shown` rules.
+    """
+
+    def __init__(
+        self, folder: Path, identity: dict[str, Any], code: dict[str, str], shown: str
+    ) -> None:
+        self._path, self._shown, self._version = (
+            folder.absolute(),
+            shown,
+            formats.SIMULATION.version,
+        )
+        self._details: dict[str, Any] = {
             "format": formats.SIMULATION.name,
             "version": formats.SIMULATION.version,
             "identity": identity,
+            "code": code,
         }
         with snapshots.writing(self._path):
             self._path.mkdir(parents=True, exist_ok=True)
@@ -59,7 +71,9 @@ class Checkpoints:
     def restore(self, like: Carry) -> Carry:
         """Onto the mesh of `like`. A mesh of another size pads the pool differently."""
         target = _named(like)
-        found = self._read(self.clock, target)
+        new = [name for name in target if self._version < 2 and name.startswith("sums-choices-")]
+        found = self._read(self.clock, {n: leaf for n, leaf in target.items() if n not in new})
+        found |= {n: jnp.zeros_like(target[n], device=target[n].sharding) for n in new}
         return jax.tree.unflatten(jax.tree.structure(like), [found[name] for name in target])  # type: ignore[no-any-return]
 
     def _read(self, clock: int, like: dict[str, Any]) -> Any:
@@ -72,7 +86,10 @@ class Checkpoints:
         snapshots.require_format(
             self._path, formats.SIMULATION, stored["format"], stored["version"]
         )
-        for name, value in json.loads(json.dumps(self._details["identity"])).items():
+        self._version, identity = stored["version"], dict(self._details["identity"])
+        if unchecked := self._version < 2 and stored["identity"]["own rules"]:
+            identity["own rules"] = self._shown
+        for name, value in json.loads(json.dumps(identity)).items():
             if (old := stored["identity"].get(name)) != value:
                 if name == "runs" and len(old) == len(value):  # show the first that differs
                     old, value = next(p for p in zip(old, value, strict=True) if p[0] != p[1])
@@ -82,6 +99,20 @@ class Checkpoints:
                 raise InputError(
                     f"{self._path}: it holds another simulation, in which {name} is {excerpt(old)} "
                     f"and not {excerpt(value)}. Name another folder, or delete this one."
+                )
+        code, old_code = self._details["code"], stored.get("code", {})
+        for name in sorted({*code, *old_code}):
+            if unchecked and name.startswith("the rule"):
+                warnings.warn(
+                    f"{self._path} was written before a rule's code was recorded, and {name} is "
+                    "taken to be unchanged. If you have edited it, delete that folder.",
+                    stacklevel=1,
+                )
+            elif code.get(name) != old_code.get(name):
+                raise InputError(
+                    f"{self._path}: {name} does not compute what it did when this was written. Its "
+                    "code, its settings or the version of JAX has changed. Name another folder, or "
+                    "delete this one."
                 )
 
     @contextmanager

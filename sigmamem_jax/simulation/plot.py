@@ -5,15 +5,18 @@ import math
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
+from matplotlib import colormaps
 from matplotlib.figure import Figure
 
+from sigmamem_jax._base.texts import not_mathematics
 from sigmamem_jax.simulation import sweeps
 
-Simulation = Any  # which imports this module
+Groups = list[tuple[dict[str, float], list[int]]]  # each combination of settings, with its runs
+ByRule = dict[str, Float[np.ndarray, "runs ..."]]
 
 _STYLES = {"ideal": ("0.4", ":"), "best_fixed": ("0.1", "--")}
-_MAX_ROWS = 12
+_MAX_ROWS, _MAX_LINES, _PANELS_A_ROW = 12, 10, 3
 _SMOOTHING = 40  # a curve is averaged over one part in so many of its points
 
 
@@ -24,51 +27,100 @@ class _Figure(Figure):
         return content.getvalue()
 
 
-def plot(result: Simulation) -> Figure:
-    """A row for each combination of swept settings, or for a dozen spread evenly among them."""
-    groups = result.groups()
-    swept, groups = len(groups) > 1, groups[:: math.ceil(len(groups) / _MAX_ROWS)]
-    figure = _Figure(figsize=(11, 0.8 + 2.8 * len(groups) + 3.5 * swept), layout="constrained")
+def plot(
+    groups: Groups,
+    clocks: Int[np.ndarray, " points"],
+    accuracy: ByRule,
+    curves: ByRule,
+    regret: ByRule,
+    upsets: tuple[int, ...],
+) -> Figure:
+    """Any sweep; then a row for each combination of settings, or for a dozen spread among them."""
+    shown, varied = _spread(groups, _MAX_ROWS), _varied(groups)
+    rules = [name for name in accuracy if name not in _STYLES]
+    top = 3.5 * (math.ceil(len(rules) / _PANELS_A_ROW) if varied[1:] else len(varied))
+    figure = _Figure(figsize=(11, 0.8 + 2.8 * len(shown) + top), layout="constrained")
     panel: Any = figure
-    if swept:
-        grid = figure.add_gridspec(2, height_ratios=[3.5, 2.8 * len(groups)])
+    if varied:
+        grid = figure.add_gridspec(2, height_ratios=[top, 0.8 + 2.8 * len(shown)])
         above, panel = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
-        _against_settings(above.subplots(), result, groups)
-    rows = panel.subplots(len(groups), 2, squeeze=False, sharex=True, sharey="col")
-    for (settings, runs), (accuracy, regret) in zip(groups, rows, strict=True):
-        for i, (name, curves) in enumerate(result.curves.items()):
+        if varied[1:]:
+            _against_two_settings(above, {name: accuracy[name] for name in rules}, groups, varied)
+        else:
+            _against_one_setting(above, accuracy, groups, varied[0])
+    rows = panel.subplots(len(shown), 2, squeeze=False, sharex=True, sharey="col")
+    for (settings, runs), (left, right) in zip(shown, rows, strict=True):
+        for i, (name, curve) in enumerate(curves.items()):
             colour, style = _STYLES.get(name, (f"C{i}", "-"))
-            curve = 100 * _smoothed(curves[runs].mean(axis=0))
-            accuracy.plot(result.clocks, curve, style, color=colour, label=name)
-            if name in result.regret_sums:
-                lost = result.regret_sums[name][runs].mean(axis=0).cumsum()
-                regret.plot(result.clocks, lost, color=colour)
-        accuracy.set_title(sweeps.described(settings), loc="left")
-        for axes, label in ((accuracy, "accuracy, %"), (regret, "regret, in right answers")):
+            left.plot(clocks, 100 * _smoothed(curve[runs].mean(axis=0)), style, color=colour)
+            if name in regret:
+                right.plot(clocks, regret[name][runs].mean(axis=0).cumsum(), color=colour)
+        left.set_title(not_mathematics(sweeps.described(settings)), loc="left")
+        for axes, label in ((left, "accuracy, %"), (right, "regret, in right answers")):
             axes.set_ylabel(label)
-            axes.spines[["top", "right"]].set_visible(False)
-            for at in result.upsets:
+            for at in upsets:
                 axes.axvline(at, color="0.8", linewidth=1, zorder=0)
     for axes in rows[-1]:
         axes.set_xlabel("events")
-    lines, labels = figure.axes[0].get_legend_handles_labels()
-    figure.legend(lines, labels, loc="outside upper center", ncols=8, frameon=False)
+    _legend(panel, rows[0, 0], list(curves))
+    for axes in figure.axes:
+        axes.spines[["top", "right"]].set_visible(False)
     return figure
 
 
-def _against_settings(
-    axes: Any, result: Simulation, groups: list[tuple[dict[str, float], list[int]]]
+def _against_one_setting(panel: Any, accuracy: ByRule, groups: Groups, setting: str) -> None:
+    axes = panel.subplots()
+    for i, (name, values) in enumerate(accuracy.items()):
+        _line(axes, values, groups, setting, *_STYLES.get(name, (f"C{i}", "-")))
+    _legend(panel, axes, list(accuracy))
+
+
+def _against_two_settings(panel: Any, accuracy: ByRule, groups: Groups, varied: list[str]) -> None:
+    """A panel for each rule, with a line for each value of the settings after the first."""
+    lines: dict[str, Groups] = {}
+    for settings, runs in groups:
+        others = sweeps.described({name: settings[name] for name in varied[1:]})
+        lines.setdefault(others, []).append((settings, runs))
+    columns, shown = min(len(accuracy), _PANELS_A_ROW), _spread(list(lines), _MAX_LINES)
+    panels = panel.subplots(math.ceil(len(accuracy) / columns), columns, squeeze=False, sharey=True)
+    for axes, (name, values) in zip(panels.flat, accuracy.items(), strict=False):
+        for others, shade in zip(shown, np.linspace(0.85, 0, len(shown)), strict=True):
+            _line(axes, values, lines[others], varied[0], colormaps["viridis"](shade), "-")
+        axes.set_title(not_mathematics(name), loc="left")
+    for axes in panels.flat[len(accuracy) :]:
+        axes.remove()
+    _legend(panel, panels[0, 0], shown)
+
+
+def _line(
+    axes: Any,
+    accuracy: Float[np.ndarray, " runs"],
+    groups: Groups,
+    setting: str,
+    colour: Any,
+    style: str,
 ) -> None:
-    for i, (name, accuracy) in enumerate(result.accuracy.items()):
-        colour, style = _STYLES.get(name, (f"C{i}", "-"))
-        found = 100 * np.array([accuracy[runs] for _, runs in groups])
-        axes.plot(found.mean(axis=1), style, color=colour, marker="o", markersize=4, label=name)
-        span = found.min(axis=1), found.max(axis=1)
-        axes.fill_between(range(len(groups)), *span, color=colour, alpha=0.12, linewidth=0)
-    ticks = [", ".join(f"{value:g}" for value in settings.values()) for settings, _ in groups]
-    axes.set_xticks(range(len(groups)), ticks)
-    axes.set(xlabel=", ".join(groups[0][0]), ylabel="accuracy, %; a band spans the seeds")
-    axes.spines[["top", "right"]].set_visible(False)
+    found, places = 100 * np.array([accuracy[runs] for _, runs in groups]), range(len(groups))
+    axes.plot(found.mean(axis=1), style, color=colour, marker="o", markersize=4)
+    axes.fill_between(places, found.min(axis=1), found.max(axis=1), color=colour, alpha=0.12, lw=0)
+    ticks = _spread(list(places), _MAX_ROWS)
+    axes.set_xticks(ticks, [sweeps.shown(groups[i][0][setting]) for i in ticks])
+    band = "; a band spans the seeds" * (found.shape[1] > 1)
+    axes.set(xlabel=not_mathematics(setting), ylabel=f"accuracy, %{band}")
+
+
+def _legend(panel: Any, axes: Any, names: list[str]) -> None:
+    columns = max(min(8, 130 // (max(map(len, names)) + 8)), 1)
+    lines, labels = axes.get_lines()[: len(names)], list(map(not_mathematics, names))
+    panel.legend(lines, labels, loc="outside upper center", ncols=columns, frameon=False)
+
+
+def _varied(groups: Groups) -> list[str]:
+    return [name for name in groups[0][0] if len({settings[name] for settings, _ in groups}) > 1]
+
+
+def _spread(items: list[Any], most: int) -> list[Any]:
+    return items[:: math.ceil(len(items) / most)]
 
 
 def _smoothed(curve: Float[np.ndarray, " points"]) -> Float[np.ndarray, " points"]:

@@ -9,18 +9,19 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 
-from sigmamem_jax.errors import InputError
+from sigmamem_jax._base.captured import Captured
 from sigmamem_jax.policies import choice
 from sigmamem_jax.policies.peer_axes import PeerAxes
-from sigmamem_jax.policies.rule import PERIOD, Batch, Rule
-from sigmamem_jax.rule_names import is_route
+from sigmamem_jax.policies.registry import Lineup
+from sigmamem_jax.policies.rule import INVALID, Batch, Decided, Decisions
 from sigmamem_jax.runtime import periods
-from sigmamem_jax.runtime.periods import Decided
-from sigmamem_jax.runtime.sparse import Sparse
-from sigmamem_jax.simulation import devices, generate
-from sigmamem_jax.simulation.generate import Floats, Plan, Pool, Truth
+from sigmamem_jax.simulation import devices, drawing
+from sigmamem_jax.simulation.drawing import Floats, Plan
+from sigmamem_jax.simulation.protocol import Event
 
 POINTS = 500  # on a curve, at most
+
+Curves = dict[str, Float[Array, " points"]]
 
 
 class Runs(NamedTuple):
@@ -28,26 +29,30 @@ class Runs(NamedTuple):
 
     seeds: Int[Array, " runs"]
     floats: Floats
-    rules: list[Rule]
+    lineup: Lineup
 
 
 class Totals(NamedTuple):
-    right: dict[str, Float[Array, " points"]]
-    regret: dict[str, Float[Array, " points"]]  # of routes: the top chance, less the chosen one's
+    right: Curves
+    regret: Curves  # of routes: the top chance, less the chosen one's
     by_peer: Int[Array, " peers"]  # right answers
+    choices: dict[str, Int[Array, " choices"]]  # how many were invalid, of nobody, and of each peer
+    metrics: dict[str, Curves]
 
 
 class Carry(NamedTuple):
     states: list[Any]
     sums: Totals
+    world: Any  # its state if it reacts; any other world's is made again from the seed
 
 
 @dataclass(frozen=True)
 class Program:
-    """All that is compiled in. `names` are the decisions to measure, beside `ideal`."""
+    """All that is compiled in. A world that reacts has one rule, or none to stand for `ideal`."""
 
     plan: Plan
-    names: tuple[str, ...]
+    routes: tuple[str, ...]
+    metrics: tuple[tuple[str, Captured], ...]
     mesh: Mesh
     block: int  # events drawn at once
     blocks: int  # in one call of `advance`
@@ -58,76 +63,110 @@ class Program:
         return -(-self.plan.world.events // POINTS)
 
     @partial(jax.jit, static_argnums=0)
-    def start(self, runs: Runs) -> tuple[Pool, Carry]:
+    def start(self, runs: Runs) -> tuple[Any, Carry]:
+        """The state of a world that does not react, and all else."""
         return _each_run(self._start, runs)  # type: ignore[no-any-return]
 
     @partial(jax.jit, static_argnums=0, donate_argnums=3)
-    def advance(self, runs: Runs, pool: Pool, carry: Carry, clock: Int[Array, ""]) -> Carry:
+    def advance(self, runs: Runs, pool: Any, carry: Carry, clock: Int[Array, ""]) -> Carry:
         return _each_run(partial(self._advance, clock=clock), runs, pool, carry)  # type: ignore[no-any-return]
 
-    def _start(self, run: Runs) -> tuple[Pool, Carry]:
-        zeros = jnp.zeros(-(-self.plan.world.events // self.spacing), jnp.float32)
+    def _start(self, run: Runs) -> tuple[Any, Carry]:
+        world, names = self.plan.bound(run.floats), [name for name, *_ in run.lineup.sources]
+        zeros = jnp.zeros(-(-world.events // self.spacing), jnp.float32)
         sums = Totals(
-            dict.fromkeys((*self.names, "ideal"), zeros),
-            dict.fromkeys(filter(is_route, self.names), zeros),
+            dict.fromkeys((*names, "ideal"), zeros),
+            dict.fromkeys(self.routes, zeros),
             jnp.zeros(self.plan.padded, jnp.int32),
+            dict.fromkeys(names, jnp.zeros(world.peers - INVALID, jnp.int32)),
+            {metric: dict.fromkeys(names, zeros) for metric, _ in self.metrics},
         )
-        carry = Carry([rule.init(self.plan.padded) for rule in run.rules], sums)
-        pool = generate.pool(self.plan, run.floats, run.seeds)
-        return jax.tree.map(self._by_peers, pool), self._placed(run.rules, carry)
+        pool = jax.tree.map(self._by_peers, drawing.start(world, run.seeds))
+        states = [rule.init(self.plan.padded) for rule in run.lineup.rules]
+        carry = self._placed(run.lineup, Carry(states, sums, pool if world.reacts else None))
+        return None if world.reacts else pool, carry
 
-    def _advance(self, run: Runs, pool: Pool, carry: Carry, clock: Int[Array, ""]) -> Carry:
+    def _advance(self, run: Runs, pool: Any, carry: Carry, clock: Int[Array, ""]) -> Carry:
+        world = self.plan.bound(run.floats)
+        chosen = world.feedback == "chosen" and not world._slots()  # where the rule sees to it
+
+        def block(carry: Carry, clocks: Int[Array, " events"]) -> Carry:
+            batch, truth = self.plan.batch(drawing.events(world, pool, run.seeds, clocks), clocks)
+            pairs = zip(run.lineup.rules, carry.states, strict=True)
+            ran = [periods.run(rule, state, batch, chosen) for rule, state in pairs]
+            decided = run.lineup.named([made for _, made in ran])
+            return Carry(
+                [s for s, _ in ran], self._counted(carry.sums, decided, batch, truth), None
+            )
+
+        def event(carry: Carry, clock: Int[Array, ""]) -> tuple[Carry, None]:
+            drawn = drawing.event(world, carry.world, run.seeds, clock)
+            batch, truth = self.plan.batch(jax.tree.map(lambda x: x[None], drawn), clock[None])
+            states, decided = [], Decided()
+            peer = choice.best(truth.chances, batch.present, batch.clock)
+            for rule, state in zip(run.lineup.rules, carry.states, strict=True):
+                state, made = periods.one_event(rule, state, batch, chosen)
+                states, decided = [periods.refreshed(rule, state, batch)], run.lineup.named([made])
+            columns = jnp.arange(self.plan.padded)
+            for name, made_one in decided.items():
+                peer, columns = made_one.peer, columns if name in self.routes else batch.groups[0]
+            after = world.react(
+                carry.world, drawn, ((columns == peer[0]) & (peer[0] >= 0))[: world.peers]
+            )
+            return Carry(states, self._counted(carry.sums, decided, batch, truth), after), None
+
         def step(carry: Carry, first: Int[Array, ""]) -> tuple[Carry, None]:
             clocks = first + jnp.arange(self.block)
-            batch, truth = generate.events(self.plan, run.floats, run.seeds, pool, clocks)
-            states, decided = [], Decided()
-            for rule, state in zip(run.rules, carry.states, strict=True):
-                state, made = self._run(rule, state, batch)
-                states.append(state)
-                decided |= made
-            sums = self._counted(carry.sums, decided, batch, truth)
-            return self._placed(run.rules, Carry(states, sums)), None
+            carry = jax.lax.scan(event, carry, clocks)[0] if world.reacts else block(carry, clocks)
+            return self._placed(run.lineup, carry), None
 
         return jax.lax.scan(step, carry, clock + self.block * jnp.arange(self.blocks))[0]
 
-    def _run(self, rule: Rule, state: Any, batch: Batch) -> tuple[Any, Decided]:
-        chosen = self.plan.world.feedback == "chosen" and not isinstance(rule, Sparse)
-        if chosen or rule.periodic or rule.one_at_a_time:
-            return periods.over(PERIOD, partial(periods.run, rule, chosen=chosen), state, batch)
-        return rule.step(state, batch)  # one long chunk passes over the state once
-
-    def _counted(self, sums: Totals, decided: Decided, batch: Batch, truth: Truth) -> Totals:
-        if missing := [name for name in self.names if name not in decided]:
-            raise InputError(
-                f"no rule made a decision named {missing[0]!r}. Use the names that each rule's "
-                f"step returns: {', '.join(decided)}."
-            )
-        points, right = batch.clock // self.spacing, truth.right.astype(jnp.float32)
-        chances = jnp.where(batch.present, truth.chances, 0)
+    def _counted(self, sums: Totals, decided: Decided, batch: Batch, truth: Any) -> Totals:
+        right, chances = truth.right.astype(jnp.float32), jnp.where(batch.present, truth.chances, 0)
         top = chances.max(axis=1)
-        earned = {name: choice.of_peer(right, decided[name].peer) for name in self.names}
-        lost = {name: top - choice.of_peer(chances, decided[name].peer) for name in sums.regret}
-        by_peer = sums.by_peer
-        if batch.members is None:
-            by_peer += truth.right.sum(axis=0, dtype=jnp.int32)
+        earned = {name: choice.of_peer(right, made.peer) for name, made in decided.items()}
+        lost = {name: top - choice.of_peer(chances, decided[name].peer) for name in self.routes}
+        measured = {
+            metric: {name: self._measured(code, truth, made) for name, made in decided.items()}
+            for metric, code in self.metrics
+        }
         counted = jax.tree.map(
-            lambda total, new: total.at[points].add(new),
-            (sums.right, sums.regret),
-            (earned | {"ideal": top}, lost),
+            lambda total, new: total.at[batch.clock // self.spacing].add(new),
+            (sums.right, sums.regret, sums.metrics),
+            (earned | {"ideal": top}, lost, measured),
         )
-        return Totals(counted[0], counted[1], by_peer)
+        by_peer, peers = sums.by_peer, {name: made.peer for name, made in decided.items()}
+        if (members := batch.members) is None:
+            by_peer += truth.right.sum(axis=0, dtype=jnp.int32)
+        else:
+            rows = jnp.arange(len(members))
+            peers = {name: jnp.where(p < 0, p, members[rows, p]) for name, p in peers.items()}
+        real = (batch.clock < self.plan.world.events).astype(jnp.int32)
+        choices = {name: sums.choices[name].at[p - INVALID].add(real) for name, p in peers.items()}
+        return Totals(counted[0], counted[1], by_peer, choices, counted[2])
 
-    def _placed(self, rules: list[Rule], carry: Carry) -> Carry:
-        states = []
-        for rule, state in zip(rules, carry.states, strict=True):
+    def _measured(self, metric: Captured, truth: Event, made: Decisions) -> Float[Array, " events"]:
+        peers = self.plan.world.peers
+        unpadded = jax.tree.map(lambda x: x[:, :peers] if x.ndim > 1 else x, truth)
+        values = jax.vmap(metric.value)(unpadded._replace(task=truth.task), Decisions(*made[:2]))
+        return jnp.where(made.peer >= 0, jnp.asarray(values, jnp.float32), 0)
+
+    def _placed(self, lineup: Lineup, carry: Carry) -> Carry:
+        whole, states = partial(devices.split, self.mesh, axis=None), []
+        for rule, state in zip(lineup.rules, carry.states, strict=True):
             leaves, structure = jax.tree.flatten(state)
-            placed = map(partial(devices.split, self.mesh), leaves, PeerAxes(rule.init).axes)
+            axes = PeerAxes(rule.init).axes if self.mesh.size > 1 else [None] * len(leaves)
+            placed = map(partial(devices.split, self.mesh), leaves, axes)
             states.append(jax.tree.unflatten(structure, placed))
-        sums = jax.tree.map(lambda leaf: devices.split(self.mesh, leaf, None), carry.sums)
-        return Carry(states, sums._replace(by_peer=self._by_peers(carry.sums.by_peer)))
+        by_peer = devices.split(self.mesh, carry.sums.by_peer, 0)
+        sums = jax.tree.map(whole, carry.sums)._replace(by_peer=by_peer)
+        return Carry(states, sums, jax.tree.map(self._by_peers, carry.world))
 
     def _by_peers(self, leaf: Array) -> Array:
-        return devices.split(self.mesh, leaf, leaf.ndim - 1)
+        """A world's state is not padded, so it is split only if the pool divides evenly."""
+        splits = leaf.shape[-1:] == (self.plan.world.peers,) == (self.plan.padded,)
+        return devices.split(self.mesh, leaf, leaf.ndim - 1 if splits else None)
 
 
 def _each_run(function: Any, runs: Runs, *arguments: Any) -> Any:

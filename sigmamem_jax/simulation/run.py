@@ -1,51 +1,47 @@
 """`simulate`: from settings to compiled programs, and from their sums to a result."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, replace
-from operator import itemgetter
-from typing import TYPE_CHECKING, Any, NamedTuple
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 
-from sigmamem_jax import rule_names
-from sigmamem_jax._base import checks
+from sigmamem_jax._base import captured, checks
+from sigmamem_jax._base.captured import Captured
 from sigmamem_jax._base.folders import Folder, local
 from sigmamem_jax._base.progress import Listener, counter
-from sigmamem_jax.errors import InputError
+from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.kernels.precision import in_32_bits
 from sigmamem_jax.policies import registry
-from sigmamem_jax.policies.rule import MAX_RANK, Rule
-from sigmamem_jax.rule_names import PUBLISHED, is_route
-from sigmamem_jax.runtime.sparse import Sparse
-from sigmamem_jax.simulation import loop, sizing, sweeps
+from sigmamem_jax.policies.own import Own
+from sigmamem_jax.policies.paper import Paper
+from sigmamem_jax.policies.registry import Entries, Lineup, Options, Rules
+from sigmamem_jax.policies.rule import Decisions, Rule
+from sigmamem_jax.runtime.projector import COMPONENTS
+from sigmamem_jax.runtime.sparse import Dense, Sparse
+from sigmamem_jax.simulation import drawing, loop, sizing, sweeps
 from sigmamem_jax.simulation.devices import Devices, mesh_of
-from sigmamem_jax.simulation.generate import Plan
+from sigmamem_jax.simulation.drawing import Plan
 from sigmamem_jax.simulation.program import Program, Runs
+from sigmamem_jax.simulation.protocol import BaseWorld, Event
 from sigmamem_jax.simulation.result import Simulation
-from sigmamem_jax.simulation.sweeps import Run, Sweep
-from sigmamem_jax.simulation.world import FLOATS, World
+from sigmamem_jax.simulation.sweeps import Part, Run, Sweep
+from sigmamem_jax.simulation.world import World
 
 if TYPE_CHECKING:
     from sigmamem_jax.simulation.checkpoints import Checkpoints
 
 _ALWAYS = ("best_fixed", "ideal")  # reported, whatever is asked for
+_FOLDERS = ("checkpoints", "checkpoints-of-others")
 
-Rules = str | Iterable[str] | Mapping[str, Rule]
-
-
-class _Part(NamedTuple):
-    """Rules that share one compiled program."""
-
-    folder: str  # of its checkpoints
-    rules: Rules
-    settings: list[Run]
-    places: list[int]  # for each run of the whole simulation, the one here that stands for it
+Metrics = Mapping[str, Callable[[Event, Decisions], Any]]
 
 
 @in_32_bits
 def simulate(
-    world: World | Folder = "steady",
+    world: BaseWorld | Folder = "steady",
     *,
     rules: Rules = "all",
     rank: int | None = None,
@@ -53,6 +49,8 @@ def simulate(
     seed: int = 0,
     seeds: int = 1,
     sweep: Sweep | None = None,
+    metrics: Metrics | None = None,
+    keep_states: bool = False,
     devices: Devices = None,
     out: Folder | None = None,
     checkpoint_every: int | None = None,
@@ -61,131 +59,187 @@ def simulate(
     """Run rules on a simulated pool. Each starts empty, and decides before it learns.
 
     Args:
-        world: a `World`, a preset's name, or a TOML file.
-        rules: names as in `evaluate`, where `ideal` stands for `oracle`. Or your own: from a
-            decision's name to the `Rule` that makes it.
-        rank: of every memory; by default as in `evaluate`.
+        world: a `World` or any other `BaseWorld`, a preset's name, or a TOML file.
+        rules: as in `evaluate`, where `ideal` stands for `oracle`.
+        rank: of every built-in rule; by default as in `evaluate`.
         decay: of the published rules.
         seed: draws the pool and its events.
         seeds: how many to run, from `seed` on.
-        sweep: from `decay`, or a float setting of the world, to its values. Every combination runs
-            with every seed, under `vmap`.
+        sweep: from a setting to its values. A setting is `decay`, `rank`, a number among the
+            world's fields such as `peers`, or a field of your own rule such as `mine.rate`. Every
+            combination runs with every seed.
+        metrics: from a name to a JAX function of one `Event` and one rule's `Decisions` on it,
+            which returns a number. An event on which nobody was chosen counts as 0.
+        keep_states: keep each rule's final state, for `Simulation.states` and `spectrum`.
         devices: how many, which ones, or a mesh; by default all. The peers are split among them.
         out: a folder for checkpoints. The same call resumes from it, on any devices.
         checkpoint_every: so many events; by default a tenth of them.
         progress: called with a `Progress` now and then.
     """
-    world = world if isinstance(world, World) else World.load(world)
-    settings, names = sweeps.runs(seed, seeds, sweep or {}), _names(rules, world)
-    _check_decay(decay, settings[0], () if isinstance(rules, Mapping) else names)
+    world = drawing.as_world(world)
+    running, notes = entries(rules, world)
+    settings = sweeps.runs(seed, seeds, sweep or {}, world, running)
+    _check_options(world, running, settings[0], decay, rank)
     every = max(world.events // 10, 1) if checkpoint_every is None else checkpoint_every
     checks.count("checkpoint_every", every)
+    options = Options(world.feedback == "chosen", decay, rank)
 
-    own = repr(rules) if isinstance(rules, Mapping) else None
-    identity = asdict(world) | {"rules": names, "rank": rank, "decay": decay, "own rules": own}
-    ready = []
-    for part in _state(rules, names, settings):
-        saving = every if out else None
-        program, runs = prepare(world, part.rules, rank, decay, part.settings, devices, saving)
-        ready.append((program, runs, _checkpoints(out, part, identity), part.places))
+    identity = world._plain() | {"rules": list(running), "rank": rank, "decay": decay}
+    identity["keep_states"] = bool(keep_states) or None
+    parts, ready = sweeps.parts(world, running, settings), []
+    for i, part in enumerate(parts):
+        saving = 1 if keep_states else every if out else None  # the last call must end exactly
+        program, runs = prepare(world, part, options, metrics or {}, devices, saving)
+        folder = out and local(out) / (_FOLDERS[i] if i < 2 else f"checkpoints-{i}")
+        ready.append((program, runs, _checkpoints(folder, identity, part, program, runs, rules)))
+    doubts = registry.doubts(running, world.peers)
+    for doubt in doubts.values():
+        warnings.warn(doubt, stacklevel=3)
+        notes.append(doubt)
 
-    clocks = [store.clock if store else 0 for _, _, store, _ in ready]
+    clocks = [store.clock if store else 0 for _, _, store in ready]
     advance = counter(progress, "simulate", len(ready) * world.events, sum(clocks))
-    right, regret = dict[str, Any](), dict[str, Any]()
-    for program, runs, store, places in ready:
-        sums = jax.tree.map(itemgetter(places), loop.run(program, runs, store, every, advance))
-        right |= sums.right
-        regret |= sums.regret
-    right, regret = ({n: of[n] for n in (*names, "ideal") if n in of} for of in (right, regret))
-    best_fixed = None if world.present else sums.by_peer.max(axis=1) / world.events
-    return Simulation(world, settings, program.spacing, right, regret, best_fixed, min(clocks))
+    outcomes: list[dict[str, loop.Outcome]] = [{} for _ in settings]
+    for part, (program, runs, store) in zip(parts, ready, strict=True):
+        found = loop.run(program, runs, store, every, advance, keep_states)
+        for i, place in part.places.items():
+            outcomes[i] |= found[place]
+    return Simulation(
+        world, settings, program.spacing, running, outcomes, min(clocks), notes, [*doubts]
+    )
+
+
+def entries(rules: Rules, world: BaseWorld) -> tuple[Entries, list[str]]:
+    """The rules that can run in this world, and notes on the others."""
+    asked = registry.entries(rules, world.peers, _ALWAYS, ())
+    for name, entry in asked.items():
+        if (name in _ALWAYS or entry.builtin in _ALWAYS) and name != entry.builtin:
+            raise InputError(
+                f"best_fixed and ideal are always reported, under those names. Leave out "
+                f"{excerpt(name)}, or give a rule of your own another name."
+            )
+    asked = {name: entry for name, entry in asked.items() if name not in _ALWAYS}
+    running, notes = registry.runnable(
+        asked, drawing.gives_answers(world) and world.feedback == "full"
+    )
+    if not running:
+        raise InputError(
+            "none of these rules can run: votes need full feedback and a world with answers, and "
+            "best_fixed and ideal only accompany others. Ask for a route."
+        )
+    return running, notes
 
 
 def prepare(
-    world: World,
-    rules: Rules,
-    rank: int | None,
-    decay: float | None,
-    settings: list[Run],
+    world: BaseWorld,
+    part: Part,
+    options: Options,
+    metrics: Metrics,
     devices: Devices,
     checkpoint_every: int | None = None,
 ) -> tuple[Program, Runs]:
     """Everything is checked, and nothing large is made."""
-    mesh, names = mesh_of(devices), _names(rules, world)
-    worlds = [replace(world, **{k: v for k, v in run.items() if k in FLOATS}) for run in settings]
-    lineups = [_rules(rules, names, world, rank, run.get("decay", decay)) for run in settings]
-    widest = MAX_RANK if isinstance(rules, Mapping) else rank or 32
-    plan = Plan.of(worlds, world.peers + -world.peers % mesh.size, widest)
-    block = sizing.block_size(plan, len(settings))
-    blocks = sizing.blocks_a_call(
-        plan, len(settings), block, checkpoint_every or world.events + block
+    mesh, count = mesh_of(devices), len(part.runs)
+    worlds = [captured.changed(world, sweeps.of_world(world, run)) for run in part.runs]
+    swept = [name for name in sweeps.of_world(world, part.runs[0]) if name in part.traced]
+    rank = part.runs[0].get("rank", options.rank)
+    plan, floats = Plan.of(worlds, swept, mesh.size, rank or COMPONENTS)
+    lineup = _lineup(worlds[0], part, replace(options, rank=rank))
+    if world._slots():
+        lineup = replace(lineup, rules=[_in_slots(rule, plan) for rule in lineup.rules])
+
+    block = sizing.block_size(plan, count)
+    blocks = sizing.blocks_a_call(plan, count, block, checkpoint_every or world.events + block)
+    routes = tuple(name for name, entry in part.rules.items() if entry.kind == "route")
+    program = Program(plan, routes, _captured(metrics, worlds[0]), mesh, block, blocks)
+    sizing.require_room(program, jax.tree.map(lambda x: x[0], lineup.rules), count)
+    seeds: Any = np.array([run["seed"] for run in part.runs], np.int32)
+    return program, Runs(seeds, floats, lineup)
+
+
+def _lineup(world: BaseWorld, part: Part, options: Options) -> Lineup:
+    """Every leaf has a leading axis of runs."""
+    running, values = dict(part.rules), dict[str, Any]()
+    for name, entry in part.rules.items():
+        read = sweeps.of_rule(world, name, entry, part.runs[0])
+        traced = {field: setting for setting, field in read.items() if setting in part.traced}
+        values[name] = {
+            f: np.array([r[s] for r in part.runs], np.float32) for f, s in traced.items()
+        }
+        for run in reversed(part.runs):  # each is made, so that it checks its values
+            changes = {field: run[setting] for setting, field in read.items()}
+            made = captured.changed(entry.rule or options, changes)
+        if entry.rule:
+            running[name] = entry._replace(rule=made)
+    lineup = registry.lineup(running, options, world.peers, jax.tree.map(lambda x: x[0], values))
+    lineup = jax.tree.map(lambda leaf: np.stack([leaf] * len(part.runs)), lineup)
+    for name, place, _ in lineup.sources:
+        if isinstance(rule := lineup.rules[place], Own | Paper) and values[name]:
+            fields = {"floats": values[name]} if isinstance(rule, Own) else values[name]
+            lineup.rules[place] = replace(rule, **fields)
+    return lineup  # type: ignore[no-any-return]
+
+
+def _in_slots(rule: Rule, plan: Plan) -> Rule:
+    chosen = plan.world.feedback == "chosen"
+    if rule.may_be_sparse:
+        return Sparse(rule, chosen)
+    if isinstance(rule, Own):
+        return Dense(rule, chosen, plan.padded)
+    raise InputError(
+        "exploring depends on every peer's state, so route cannot take chosen-peer feedback "
+        "in a world that sets present. Use full feedback, or the rules paper_route and beta."
     )
-    program = Program(plan, names, mesh, block, blocks)
-    sizing.require_room(program, lineups[0], len(settings))
-
-    each = [
-        Runs(np.int32(run["seed"]), one.floats, running)  # type: ignore[arg-type]
-        for run, one, running in zip(settings, worlds, lineups, strict=True)
-    ]
-    return program, jax.tree.map(lambda *leaves: np.stack(leaves), *each)
 
 
-def _state(rules: Rules, names: Sequence[str], settings: list[Run]) -> list[_Part]:
-    """Rules that do not read the decay run once for all its values."""
-    whole = _Part("checkpoints", rules, settings, list(range(len(settings))))
-    if "decay" not in settings[0] or not (others := [n for n in names if n not in PUBLISHED]):
-        return [whole]
-    return [
-        whole._replace(rules=[name for name in names if name in PUBLISHED]),
-        _Part("checkpoints-of-others", others, *sweeps.without_decay(settings)),
-    ]
+def _captured(metrics: Metrics, world: BaseWorld) -> tuple[tuple[str, Captured], ...]:
+    def use(metric: Any, name: str, event: Event) -> Any:
+        value = metric(event, Decisions(event.domain, event.chance))  # type: ignore[arg-type]
+        checks.shape(f"what the metric {excerpt(name)} returns", value)
+        return value
+
+    if not isinstance(metrics, Mapping) or not all(
+        isinstance(name, str) and callable(metric) for name, metric in metrics.items()
+    ):
+        raise InputError(
+            f"metrics is {excerpt(metrics)}. Give a dict, from a name to a function of an event "
+            "and a decision."
+        )
+    event = jax.eval_shape(lambda: drawing.first_event(world)) if metrics else None
+    return tuple(
+        (name, captured.capture(metric, {}, lambda m, e, name=name: use(m, name, e), event))
+        for name, metric in metrics.items()
+    )
 
 
-def _checkpoints(out: Folder | None, part: _Part, identity: dict[str, Any]) -> "Checkpoints | None":
-    if out is None:
+def _checkpoints(
+    folder: Any, identity: dict[str, Any], part: Part, program: Program, runs: Runs, given: Rules
+) -> "Checkpoints | None":
+    if not folder:
         return None
     from sigmamem_jax.simulation.checkpoints import Checkpoints  # loads Orbax
 
-    return Checkpoints(local(out) / part.folder, identity | {"runs": part.settings})
+    code = {f"the metric {name}": metric.digest for name, metric in program.metrics}
+    for name, place, output in runs.lineup.sources:
+        rule = runs.lineup.rules[place]
+        if isinstance(rule := rule.rule if isinstance(rule, Sparse | Dense) else rule, Own):
+            code[f"the rule {name}"] = f"{output} {rule.code.digest}"
+        elif name != output:
+            code[f"the rule {name}"] = output
+    if type(program.plan.world) is not World:
+        code["the world"] = drawing.code_of(program.plan.world, {})
+    return Checkpoints(folder, identity | {"runs": part.runs}, code, repr(given))
 
 
-def _check_decay(decay: float | None, run: Run, names: Sequence[str]) -> None:
+def _check_options(
+    world: BaseWorld, running: Entries, run: Run, decay: float | None, rank: int | None
+) -> None:
     if decay is not None:
         checks.number("decay", decay, 0, 1, ', or several as sweep={"decay": [0.9, 0.99]}')
-        if "decay" in run:
-            raise InputError("decay is both given and swept. Leave one out.")
-    registry.require_used(names, decay=run.get("decay", decay))
-
-
-def _names(rules: Rules, world: World) -> tuple[str, ...]:
-    if isinstance(rules, Mapping):
-        names = list(rules)
-    else:
-        asked = rule_names.expanded(rules, (*rule_names.LEARNED, *_ALWAYS))
-        names = [name for name in asked if name not in _ALWAYS]
-    if not (names := [name for name in names if world.feedback == "full" or is_route(name)]):
-        raise InputError(
-            "none of these rules can run: votes need full feedback, and best_fixed and ideal "
-            "only accompany others. Ask for a route."
-        )
-    return tuple(names)
-
-
-def _rules(
-    rules: Rules, names: Sequence[str], world: World, rank: int | None, decay: float | None
-) -> list[Rule]:
-    chosen = world.feedback == "chosen"
-    if isinstance(rules, Mapping):
-        made = list({id(rules[name]): rules[name] for name in names}.values())
-    else:
-        made = registry.rules(names, chosen=chosen, decay=decay, rank=rank)
-    if not world.present:
-        return made
-    if isinstance(rules, Mapping) and not all(rule.may_be_sparse for rule in made):
-        raise InputError("a rule of your own needs a column for each peer. Leave present out.")
-    if not all(rule.may_be_sparse for rule in made):
-        raise InputError(
-            "exploring depends on every peer's state, so route cannot take chosen-peer feedback "
-            "in a world that sets present. Use full feedback, or the rules paper_route and beta."
-        )
-    return [Sparse(rule, chosen) for rule in made]
+    registry.require_used(running, decay=decay)
+    read = {s for name, entry in running.items() for s in sweeps.of_rule(world, name, entry, run)}
+    for name, given in (("decay", decay), ("rank", rank)):
+        if name in run and given is not None:
+            raise InputError(f"{name} is both given and swept. Leave one out.")
+        if name not in (*read, *sweeps.of_world(world, run)):
+            registry.require_used(running, **{name: run.get(name)})

@@ -1,21 +1,23 @@
 """How large a block to draw, and whether the run will fit."""
 
 import math
+from collections.abc import Callable
+from functools import partial
+
+import jax
 
 from sigmamem_jax.errors import InputError
-from sigmamem_jax.policies.peer_axes import PeerAxes
 from sigmamem_jax.policies.rule import PERIOD, Rule
-from sigmamem_jax.runtime.sparse import Sparse
-from sigmamem_jax.simulation import devices
-from sigmamem_jax.simulation.generate import Plan
+from sigmamem_jax.runtime.sparse import Dense, Sparse
+from sigmamem_jax.simulation import devices, drawing
+from sigmamem_jax.simulation.drawing import CELL_BYTES, Plan
 from sigmamem_jax.simulation.program import Program
 
 _BLOCK_CELLS, _LONGEST_BLOCK = 1 << 21, 512
 _CALL_CELLS, _LONGEST_CALL = 1 << 25, 8192  # about a second's work, between reports of progress
 
 # From XLA's accounting of the compiled programs, rounded up.
-CELL_BYTES = 40  # for an event and a peer in a block
-_PERIOD_CELL_BYTES = 150  # and in a period of a rule that has periods
+_PERIOD_CELL_BYTES = 150  # for an event and a peer, in a rule that has periods
 _COPIES = 3  # of a state, with what is computed from it
 
 
@@ -36,11 +38,12 @@ def blocks_a_call(plan: Plan, runs: int, block: int, checkpoint_every: int) -> i
 def peak_bytes(plan: Plan, block: int, rules: list[Rule], runs: int) -> float:
     """An estimate for all the devices together, from shapes alone."""
     columns = _columns(plan)
-    total = 24 * (3 + plan.world.domains) * plan.padded + CELL_BYTES * block * columns
+    total = 2.5 * size_of(partial(drawing.start, plan.world, 0)) + CELL_BYTES * block * columns
     for rule in rules:
         inner = rule.rule if isinstance(rule, Sparse) else rule
-        each = PeerAxes(inner.init).bytes_a_peer
-        total += columns * (_COPIES * each + _PERIOD_CELL_BYTES * PERIOD * inner.periodic)
+        each = size_of(partial(inner.init, plan.padded)) / plan.padded
+        touched = plan.padded if isinstance(rule, Dense) else columns
+        total += touched * (_COPIES * each + _PERIOD_CELL_BYTES * PERIOD * inner.periodic)
         total += plan.padded * each * isinstance(rule, Sparse)
     return float(total * runs)
 
@@ -57,4 +60,8 @@ def require_room(program: Program, rules: list[Rule], runs: int) -> None:
 
 def _columns(plan: Plan) -> int:
     """The peers that a period touches."""
-    return min(plan.padded, PERIOD * plan.world.present) if plan.world.present else plan.padded
+    return min(plan.padded, PERIOD * (plan.world._slots() or plan.padded))
+
+
+def size_of(make: Callable[[], object]) -> int:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(jax.eval_shape(make)))

@@ -1,54 +1,129 @@
-"""From seeds and a sweep to each run's settings."""
+"""From seeds and a sweep to each run's settings, and to the runs that can share a program."""
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from sigmamem_jax._base import checks
+from sigmamem_jax._base import captured, checks
 from sigmamem_jax.errors import InputError, excerpt
-from sigmamem_jax.simulation.world import FLOATS
+from sigmamem_jax.policies.own import Own
+from sigmamem_jax.policies.registry import Entries, Entry
+from sigmamem_jax.simulation import drawing
+from sigmamem_jax.simulation.protocol import BaseWorld
 
 MAX_RUNS = 10_000
-SWEEPABLE = ("decay", *FLOATS)
+OPTIONS = {"decay": float, "rank": int}  # of the built-in rules
+
 Sweep = Mapping[str, Iterable[float]]
 Run = dict[str, Any]  # the swept settings and the seed
 
 
-def runs(seed: int, seeds: int, sweep: Sweep) -> list[Run]:
+class Part(NamedTuple):
+    """Rules and runs that share one compiled program."""
+
+    rules: Entries
+    runs: list[Run]  # without the settings that these rules do not read
+    traced: list[str]  # the settings that may differ between those runs
+    places: dict[int, int]  # from a run of the whole simulation to the one here that stands for it
+
+
+def runs(seed: int, seeds: int, sweep: Sweep, world: BaseWorld, rules: Entries) -> list[Run]:
     """Every combination. The seed changes fastest."""
     checks.count("seeds", seeds, high=MAX_RUNS)
     checks.count("seed", seed, 0, 2**31 - seeds)
-    axes = {name: _values(name, values) for name, values in sweep.items()}
+    if not isinstance(sweep, Mapping):
+        raise InputError(f'sweep is {excerpt(sweep)}. Give a dict, as in {{"peers": [10, 100]}}.')
+    types = OPTIONS | _of_world(world)
+    for name, entry in rules.items():
+        own = captured.numbers(entry.rule)
+        types = own | types | {f"{name}.{field}": kind for field, kind in own.items()}
+    types.pop("seed", None)
+    axes = {name: _values(name, values, types) for name, values in sweep.items()}
     axes["seed"] = range(seed, seed + seeds)
     if (count := math.prod(map(len, axes.values()))) > MAX_RUNS:
         raise InputError(f"this sweep has {count:,} runs or more. Keep it to {MAX_RUNS:,}.")
     return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
 
 
-def without_decay(runs: list[Run]) -> tuple[list[Run], list[int]]:
-    """The runs that still differ, and the place of each given run among them."""
-    distinct: dict[tuple[tuple[str, Any], ...], int] = {}
-    keys = (tuple(item for item in run.items() if item[0] != "decay") for run in runs)
-    places = [distinct.setdefault(key, len(distinct)) for key in keys]
-    return list(map(dict, distinct)), places
+def parts(world: BaseWorld, rules: Entries, runs: list[Run]) -> list[Part]:
+    """A rule runs once for all the values of a setting that it does not read."""
+    first, shared = runs[0], dict[tuple[tuple[str, ...], str], dict[str, Entry]]()
+    for name, entry in rules.items():
+        its = {*of_world(world, first), *of_rule(world, name, entry, first), "seed"}
+        key = tuple(setting for setting in first if setting in its), name * world.reacts
+        shared.setdefault(key, {})[name] = entry
+    if world.reacts:
+        shared[(*of_world(world, first), "seed"), "ideal"] = {}
+    found = []
+    for (read, _), some in sorted(shared.items(), key=lambda item: -len(item[0][0])):
+        traced = [name for name in read if _can_be_traced(world, some, name, first[name])]
+        programs: dict[tuple[Any, ...], dict[tuple[Any, ...], list[int]]] = {}
+        for i, run in enumerate(runs):
+            distinct = programs.setdefault(tuple(run[n] for n in read if n not in traced), {})
+            distinct.setdefault(tuple(run[name] for name in read), []).append(i)
+        for distinct in programs.values():
+            places = {i: place for place, same in enumerate(distinct.values()) for i in same}
+            own = [dict(zip(read, values, strict=True)) for values in distinct]
+            found.append(Part(some, own, traced, places))
+    return found
+
+
+def of_world(world: BaseWorld, run: Run) -> Run:
+    return {name: value for name, value in run.items() if name in _of_world(world)}
+
+
+def of_rule(world: BaseWorld, name: str, entry: Entry, run: Run) -> dict[str, str]:
+    """From each setting that this rule reads to its field. A bare name is the world's first."""
+    own = captured.numbers(entry.rule) if entry.rule else OPTIONS.keys() & entry.reads.split()
+    names = (setting for setting in run if setting not in (*_of_world(world), "seed"))
+    fields = {setting: setting.removeprefix(f"{name}.") for setting in names}
+    return {setting: field for setting, field in fields.items() if field in own}
 
 
 def described(settings: Mapping[str, float]) -> str:
-    return ", ".join(f"{name} = {value:g}" for name, value in settings.items())
+    return ", ".join(f"{name} = {shown(value)}" for name, value in settings.items())
 
 
-def _values(name: str, given: Any) -> Sequence[Any]:
-    if name not in SWEEPABLE:
+def shown(value: float) -> str:
+    return f"{value:,}" if isinstance(value, int) else f"{value:g}"
+
+
+def _of_world(world: BaseWorld) -> dict[str, type]:
+    return {n: kind for n, kind in captured.numbers(world).items() if n not in ("events", "seed")}
+
+
+def _can_be_traced(world: BaseWorld, rules: Entries, setting: str, value: float) -> bool:
+    """A float that Python code branches on is compiled in, once for each value."""
+    if setting == "seed" or not isinstance(value, float):
+        return setting == "seed"
+    if setting in _of_world(world):
+        known = setting in world._always_traced([world.changed(**{setting: value})])
+        return known or _works(drawing.code_of, world, {setting: value})
+    read = ((e, of_rule(world, n, e, {setting: value})) for n, e in rules.items() if e.rule)
+    return all(_works(Own.of, e.rule, world.peers, {}, {f[setting]: value}) for e, f in read)
+
+
+def _works(function: Callable[..., Any], *arguments: Any) -> bool:
+    try:
+        function(*arguments)
+    except TypeError:  # as JAX's errors about tracers are
+        return False
+    return True
+
+
+def _values(name: str, given: Any, types: Mapping[str, type]) -> Sequence[Any]:
+    if name not in types:
         raise InputError(
-            f"{excerpt(name)} cannot be swept. Run once for each value, or choose from "
-            f"{', '.join(SWEEPABLE)}."
+            f"{excerpt(name)} cannot be swept. Run once for each value, or choose from these "
+            f"fields of the world's and the rules' dataclasses: {', '.join(types)}."
         )
     values = list(itertools.islice(given, MAX_RUNS + 1)) if np.iterable(given) else [given]
     values = [value.item() if hasattr(value, "item") else value for value in values]
     if not values or not all(isinstance(value, Real) for value in values):
         raise InputError(f"the values of {name} are {excerpt(given)}. Give a list of numbers.")
-    return list(dict.fromkeys(map(float, values)))
+    whole = types[name] is int and all(float(value).is_integer() for value in values)
+    return list(dict.fromkeys(map(int if whole else float, values)))

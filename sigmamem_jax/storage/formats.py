@@ -7,6 +7,6 @@ BRIEFING = Format("briefing", 1, "atoms")
 HEAD = Format("head", 1, "form")
 STEERING = Format("steering", 1, "head")
 TRAINING = Format("training checkpoint", 1, "history")
-SIMULATION = Format("simulation checkpoint", 1, "identity")
+SIMULATION = Format("simulation checkpoint", 2, "identity")
 
 SNAPSHOTS = (MEMORY, BRIEFING, HEAD, STEERING, TRAINING)

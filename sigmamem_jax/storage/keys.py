@@ -21,8 +21,12 @@ _FIELDS = {
     "Competence": "packed",
     "Relations": "matrix",
     # A simulation
-    "Carry": "states sums",
-    "Totals": "right regret by_peer",
+    "Carry": "states sums world",
+    "Totals": "right regret by_peer choices metrics",
+    "TrustState": "world exploiters chosen idle",
+    "WorldState": "centres pool",
+    "Pool": "phases speeds jumps roles joins leaves overrides",
+    "Sources": "pairs weights",
     "SparseState": "resting pool clock refits turns",
     "IdleRows": "rows clocks bases",
     # A briefing

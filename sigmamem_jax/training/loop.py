@@ -24,10 +24,16 @@ _WARM_UP = 0.03
 
 @dataclass(frozen=True)
 class Run(Generic[Model]):
-    """A finished run. `model` is from the step that validated best, which may be the start."""
+    """A finished run of training.
+
+    Attributes:
+        model: the head or the steering from the step that validated best, which may be the start.
+        history: the lines of metrics.jsonl.
+        resumed_from: the step at which a checkpoint was taken up, or 0.
+    """
 
     model: Model
-    history: list[Metrics]  # the lines of metrics.jsonl
+    history: list[Metrics]
     resumed_from: int = 0
 
     def __repr__(self) -> str:

@@ -54,24 +54,55 @@ class Settings:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """From a TOML file with lines such as `steps = 100`. The rest keep their defaults."""
+        """From a TOML file with lines such as `steps = 100`. The rest keep their defaults.
+
+        Args:
+            path: the file.
+        """
         return config_files.read(cls, path)
 
 
 @dataclass(frozen=True, kw_only=True)
 class HeadSettings(Settings):
-    """For `train_head`. An example is a window of events, replayed from an empty memory."""
+    """For `train_head`. An example is a window of events, replayed from an empty memory.
 
-    form: str = "general"  # or "centroids", as published
+    Args:
+        seed: draws the first weights, the examples and the tasks held back.
+        steps: the most updates to make.
+        batch: examples a step, shared among the devices.
+        learning_rate: AdamW's highest, on a cosine schedule.
+        weight_decay: AdamW's.
+        validation: the share of tasks held back.
+        validate_every: so many steps.
+        patience: stop after this many validations without a new best.
+        checkpoint_every: so many steps.
+        shuffle: for a log that is grouped by topic, and not in the order of time.
+        form: "general", or "centroids" as published.
+        rank: the length of a direction.
+        window: events in an example.
+        dropout: the share of a vector's entries that are dropped in training.
+        domain_weight: of the general head's extra target; 0 ignores domain labels.
+    """
+
+    form: str = "general"
     rank: int = 32
     window: int = 512
     dropout: float = 0.3
-    domain_weight: float = 1.0  # of the general head's extra target; 0 ignores domain labels
+    domain_weight: float = 1.0
 
 
 @dataclass(frozen=True, kw_only=True)
 class SteeringSettings(Settings):
-    """For `train_steering`. An example is one event, with all its candidates."""
+    """For `train_steering`. An example is one event, with all its candidates.
+
+    The settings from `seed` to `shuffle` are as in `HeadSettings`.
+
+    Args:
+        max_validation_events: the most that the judge reads in a validation.
+        max_tokens: of a prompt.
+        dtype: "float32" or "bfloat16", for the frozen model.
+        remat: compute each block again for the gradient, to save memory.
+    """
 
     steps: int = 100
     learning_rate: float = 0.01
@@ -80,5 +111,5 @@ class SteeringSettings(Settings):
     checkpoint_every: int = 5
     max_validation_events: int = 64
     max_tokens: int = 1024
-    dtype: str = "float32"  # or "bfloat16", for the frozen model
-    remat: bool = False  # compute each block again for the gradient, to save memory
+    dtype: str = "float32"
+    remat: bool = False

@@ -16,13 +16,17 @@ from sigmamem_jax.nn.encoders.hashed import HashedEncoder
 
 
 class Encoder(Protocol):
-    """BasisMaps texts into vectors. A text's vector must not depend on the other texts.
+    """Turns texts into vectors. A text's vector must not depend on the other texts.
 
     Give it a `fingerprint` string, and whatever is saved will refuse an encoder with another.
     """
 
     def encode(self, texts: Sequence[str]) -> Float[np.ndarray, "texts width"]:
-        """One vector a text."""
+        """One vector a text.
+
+        Args:
+            texts: a list of them.
+        """
         ...
 
 
@@ -54,10 +58,13 @@ OWN_VECTORS = Identity("your own vectors", "vectors", loadable=False)
 
 
 def load_encoder(name: str | Encoder | None = None, *, max_tokens: int = MAX_TOKENS) -> Encoder:
-    """`"hashed"`, or by hub name or folder a BERT sentence model or a Llama or Qwen decoder.
+    """An `Encoder` by its name.
 
-    A model reads the first `max_tokens` of each text, or with a name such as
-    `all-MiniLM-L6-v2:256` that many.
+    Args:
+        name: "hashed", or the hub name or folder of a BERT sentence model or a Llama or Qwen
+            decoder.
+        max_tokens: how much of each text a model reads. A name such as `all-MiniLM-L6-v2:256` sets
+            it too.
     """
     checks.count("max_tokens", max_tokens)
     if name is None or name == "hashed":

@@ -35,7 +35,11 @@ class Maps(nnx.Module):
 
 @dataclass(frozen=True, eq=False)
 class Steering:
-    """Trained maps that steer one judge, with the head whose readouts they were trained on."""
+    """Trained maps that steer one judge.
+
+    Attributes:
+        head: the one whose readouts they were trained on.
+    """
 
     maps: Maps
     head: heads.Head
@@ -68,13 +72,20 @@ class Steering:
     def save(self, path: Folder, *, overwrite: bool = False) -> None:
         """Write it to a folder, with its head and the name of its judge.
 
-        A steering that is already there is set aside with a warning, unless `overwrite`.
+        Args:
+            path: the folder.
+            overwrite: replace a steering that is there, which is otherwise set aside with a
+                warning.
         """
         snapshots.save(path, formats.STEERING, self.snapshot(), overwrite)
 
     @staticmethod
     def load(path: Folder) -> "Steering":
-        """The steering that training or `save` left in this folder."""
+        """The steering that training or `save` left in this folder.
+
+        Args:
+            path: the folder.
+        """
         return from_snapshot(snapshots.load(path, formats.STEERING))
 
 

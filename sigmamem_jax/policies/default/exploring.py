@@ -103,7 +103,14 @@ def _solve(tasks: Tally, slope_ridge: Float[Array, ""], ridges: Ridges) -> Poste
 
 @dataclass(frozen=True)
 class Explorer(Forecaster):
-    """For the chosen peer's label only, one event at a time. It adds a bonus for doubt."""
+    """The part of `Default` that forecasts and explores, when only the chosen peer is graded.
+
+    It takes the arguments of `Forecaster`, and these.
+
+    Args:
+        level_bonus: the weight of a bonus for a peer that has had few trials.
+        task_bonus: the weight of a bonus for a peer that has had few tasks like this one.
+    """
 
     one_at_a_time: ClassVar[bool] = True
 
@@ -144,10 +151,10 @@ class Explorer(Forecaster):
     def refresh(self, state: ForecastState) -> ForecastState:
         return self._solved(super().refresh(state))
 
-    def apply_basis_maps(
+    def rebase(
         self, state: ForecastState, transform: Float[Array, "anchored anchored"]
     ) -> ForecastState:
-        return self._solved(super().apply_basis_maps(state, transform))
+        return self._solved(super().rebase(state, transform))
 
     def _solved(self, state: ForecastState) -> ForecastState:
         assert state.posterior is not None

@@ -1,6 +1,6 @@
 """The probability that each peer is right on a task, from several horizons mixed online.
 
-A forecaster basis_maps tallies into signals in log-odds, and `mixture` learns how to weigh them.
+A forecaster turns tallies into signals in log-odds, and `mixture` learns how to weigh them.
 """
 
 from dataclasses import dataclass
@@ -35,7 +35,17 @@ class Forecast(NamedTuple):
 
 @dataclass(frozen=True)
 class Forecaster:
-    """For labels that do not depend on the choice. Settings other than `rank` are for ablations."""
+    """The part of `Default` that forecasts, when labels do not depend on the choice.
+
+    Args:
+        rank: how many of a task's coordinates it reads.
+        task_decays: one for each record that weighs a past label by how like this task its own
+            was. The first is the long one.
+        recent_decays: one for each short record that ignores the task.
+        anchor: a constant added to every direction, so that opposite directions are unlike.
+        whitening: from 0, which leaves the coordinates alone, to 1, for equal variances.
+        mixture_ridge: how strongly the weights of these records are held at their first values.
+    """
 
     one_at_a_time: ClassVar[bool] = False
 
@@ -72,7 +82,7 @@ class Forecaster:
     def basis_map(self, change: Change) -> Float[Array, "anchored anchored"]:
         return change.of_anchored(self.rank, self.anchor, self.whitening)
 
-    def apply_basis_maps(
+    def rebase(
         self, state: ForecastState, transform: Float[Array, "anchored anchored"]
     ) -> ForecastState:
         return state._replace(tasks=tally.rebase(state.tasks, transform))

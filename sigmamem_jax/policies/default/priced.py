@@ -16,7 +16,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from sigmamem_jax.policies.default.routing import Default, DefaultState
 from sigmamem_jax.policies.directions import Change, Tasks
-from sigmamem_jax.policies.rule import BasisMaps, Batch, Decisions, Rule
+from sigmamem_jax.policies.rule import BasisMaps, Batch, Decisions, Kind, Rule
 from sigmamem_jax.revalidation import index
 
 _FLOOR = 0.3  # the share of labels bought blindly, which bounds every weight
@@ -120,9 +120,11 @@ class Priced(Rule):
     rule: Default
     budget: LabelBudget
 
+    one_at_a_time = True
+
     @property
-    def one_at_a_time(self) -> bool:
-        return True
+    def outputs(self) -> dict[str, Kind]:
+        return self.rule.outputs
 
     def init(self, peers: int) -> PricedState:
         return PricedState(self.rule.init(peers), init())
@@ -134,7 +136,7 @@ class Priced(Rule):
         routed = decided["route"]
         assert routed.probabilities is not None and routed.evidence is not None
         if "vote" not in decided:  # a route has not seen the answers
-            unseen = unseen._replace(groups=jnp.full_like(batch.groups, -1))
+            unseen = unseen.unanswered()
         estimates = routed.probabilities[0], routed.evidence[0]
         label_state, found = appraise(state.label_state, self.budget, unseen, *estimates)
         labels = jnp.where(found.worth, batch.labels, jnp.nan)
@@ -150,5 +152,5 @@ class Priced(Rule):
     def basis_maps(self, change: Change) -> BasisMaps:
         return self.rule.basis_maps(change)
 
-    def apply_basis_maps(self, state: PricedState, basis_maps: BasisMaps) -> PricedState:
-        return state._replace(rule=self.rule.apply_basis_maps(state.rule, basis_maps))
+    def apply_basis_maps(self, state: PricedState, maps: BasisMaps) -> PricedState:
+        return state._replace(rule=self.rule.apply_basis_maps(state.rule, maps))

@@ -13,11 +13,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from sigmamem_jax.policies import choice
+from sigmamem_jax.policies import choice, tally
 from sigmamem_jax.policies.default.forecast import Forecast, Forecaster, ForecastState
 from sigmamem_jax.policies.default.voting import Voter, VoteState
 from sigmamem_jax.policies.directions import Change
-from sigmamem_jax.policies.rule import BasisMaps, Batch, Decisions, Rule, Terms
+from sigmamem_jax.policies.rule import BasisMaps, Batch, Decisions, Kind, Memory, Rule, Terms
 
 _TEMPERATURE = 0.005  # peers this close in probability share the traffic
 _FLOOR = 0.005  # the share of choices made blindly, which bounds every inverse propensity
@@ -54,54 +54,48 @@ def init_costs(peers: int) -> CostState:
 
 
 def route(
-    cost_state: CostState, forecast: Forecast, batch: Batch, allowance: Allowance | None
+    state: CostState, forecast: Forecast, batch: Batch, allowance: Allowance | None
 ) -> tuple[CostState, Decisions]:
     if allowance is None:
-        free = jnp.zeros_like(cost_state.costs)
+        free = jnp.zeros_like(state.costs)
         decisions = _choose(forecast, batch, charges=free, restraint=free)
         # A live memory shows its costs, so it follows them though it has no use for them.
-        return cost_state if batch.live is None else _follow(cost_state, batch.costs[0]), decisions
+        return state if batch.live is None else _follow(state, batch.costs[0]), decisions
 
-    def one(cost_state: CostState, event: tuple[Forecast, Batch]) -> tuple[CostState, Decisions]:
+    def one(state: CostState, event: tuple[Forecast, Batch]) -> tuple[CostState, Decisions]:
         forecast, batch = jax.tree.map(lambda x: x[None], event)
-        decisions = _choose(forecast, batch, *_charges(cost_state, batch, allowance))
-        cost_state = _settle(cost_state, decisions, batch, allowance)
-        return cost_state, jax.tree.map(lambda x: x[0], decisions)
+        decisions = _choose(forecast, batch, *_charges(state, batch, allowance))
+        state = _settle(state, decisions, batch, allowance)
+        return state, jax.tree.map(lambda x: x[0], decisions)
 
-    return jax.lax.scan(one, cost_state, (forecast, batch))
+    return jax.lax.scan(one, state, (forecast, batch))
 
 
-def followed(cost_state: CostState, costs: Float[Array, "events peers"]) -> CostState:
+def followed(state: CostState, costs: Float[Array, "events peers"]) -> CostState:
     """With these costs seen, and nothing spent."""
-    return jax.lax.scan(
-        lambda cost_state, row: (_follow(cost_state, row), None), cost_state, costs
-    )[0]
+    return jax.lax.scan(lambda state, row: (_follow(state, row), None), state, costs)[0]
 
 
 def amended(
-    cost_state: CostState,
+    state: CostState,
     costs: Float[Array, " peers"],
     stand_ins: Float[Array, " peers"],
     owed: Float[Array, ""],
 ) -> CostState:
     """With costs that came late, and without the listed ones that stood in. NaN is neither."""
-    costs, withdrawn = (
-        _without_outliers(cost_state, costs),
-        ~jnp.isnan(stand_ins) & (cost_state.counts > 0),
-    )
-    counts = cost_state.counts - jnp.where(withdrawn, 1.0, 0.0)
-    means = cost_state.costs + jnp.where(withdrawn, cost_state.costs - stand_ins, 0) / jnp.maximum(
-        counts, 1
-    )
+    costs = _without_outliers(state, costs)
+    withdrawn = ~jnp.isnan(stand_ins) & (state.counts > 0)
+    counts = state.counts - jnp.where(withdrawn, 1.0, 0.0)
+    means = state.costs + jnp.where(withdrawn, state.costs - stand_ins, 0) / jnp.maximum(counts, 1)
     means = jnp.where(counts > 0, jnp.maximum(means, 0), 0)
-    return _follow(CostState(means, counts, cost_state.balance - owed), costs)
+    return _follow(CostState(means, counts, state.balance - owed), costs)
 
 
-def repriced(cost_state: CostState, peer: Int[Array, ""], cost: Float[Array, ""]) -> CostState:
+def repriced(state: CostState, peer: Int[Array, ""], cost: Float[Array, ""]) -> CostState:
     """As if this were its only cost so far, or with NaN none. One never asked is still tried."""
-    seen = jnp.where(jnp.isnan(cost), 0, jnp.minimum(cost_state.counts[peer], 1))
-    costs = cost_state.costs.at[peer].set(seen * jnp.nan_to_num(cost))
-    return CostState(costs, cost_state.counts.at[peer].set(seen), cost_state.balance)
+    seen = jnp.where(jnp.isnan(cost), 0, jnp.minimum(state.counts[peer], 1))
+    costs = state.costs.at[peer].set(seen * jnp.nan_to_num(cost))
+    return CostState(costs, state.counts.at[peer].set(seen), state.balance)
 
 
 def unpriced_cost(dearest: Any, budget: Any) -> Any:
@@ -133,14 +127,12 @@ def _choose(
 
 
 def _charges(
-    cost_state: CostState, event: Batch, allowance: Allowance
+    state: CostState, event: Batch, allowance: Allowance
 ) -> tuple[Float[Array, " peers"], Float[Array, " peers"]]:
     """Price × expected cost, and the log of how much less often each peer is tried blindly."""
     present = event.present[0]
-    extra = jnp.where(
-        present, cost_state.costs - cost_state.costs.min(where=present, initial=1e30), 0
-    )
-    saved = cost_state.balance / _balance_unit(cost_state, allowance)
+    extra = jnp.where(present, state.costs - state.costs.min(where=present, initial=1e30), 0)
+    saved = state.balance / _balance_unit(state, allowance)
     if isinstance(allowance, GiveUp):
         relative = extra / jnp.maximum(extra.max(), 1e-30)
         return relative * jnp.exp(saved + 4 - _PRICE_RANGE), jnp.zeros_like(extra)
@@ -150,39 +142,37 @@ def _charges(
     return relative * jnp.exp(1 - jnp.maximum(saved, -20)), jnp.log(jnp.maximum(excess, 1))
 
 
-def _balance_unit(cost_state: CostState, allowance: Allowance) -> Float[Array, ""]:
+def _balance_unit(state: CostState, allowance: Allowance) -> Float[Array, ""]:
     """Spending of mean m, in lumps of up to L, swings by about √(mL) an event."""
-    lump = cost_state.costs.max() if isinstance(allowance, Budget) else 0.25
+    lump = state.costs.max() if isinstance(allowance, Budget) else 0.25
     return _PACE * jnp.maximum(jnp.sqrt(allowance.amount) * jnp.sqrt(lump), 1e-30)
 
 
-def _without_outliers(
-    cost_state: CostState, costs: Float[Array, " peers"]
-) -> Float[Array, " peers"]:
+def _without_outliers(state: CostState, costs: Float[Array, " peers"]) -> Float[Array, " peers"]:
     """An outlier counts as twice the expected cost, so that a real jump in price is followed."""
-    known = (cost_state.counts > 0) & (cost_state.costs > 0)
-    return jnp.where(known & (costs > OUTLIER * cost_state.costs), 2 * cost_state.costs, costs)
+    known = (state.counts > 0) & (state.costs > 0)
+    return jnp.where(known & (costs > OUTLIER * state.costs), 2 * state.costs, costs)
 
 
-def _follow(cost_state: CostState, costs: Float[Array, " peers"]) -> CostState:
-    seen, costs = ~jnp.isnan(costs), _without_outliers(cost_state, costs)
-    counts = jnp.minimum(cost_state.counts + jnp.where(seen, 1.0, 0.0), _COST_MEMORY)
-    steps = jnp.where(seen, costs - cost_state.costs, 0) / jnp.maximum(counts, 1)
-    return CostState(cost_state.costs + steps, counts, cost_state.balance)
+def _follow(state: CostState, costs: Float[Array, " peers"]) -> CostState:
+    seen, costs = ~jnp.isnan(costs), _without_outliers(state, costs)
+    counts = jnp.minimum(state.counts + jnp.where(seen, 1.0, 0.0), _COST_MEMORY)
+    steps = jnp.where(seen, costs - state.costs, 0) / jnp.maximum(counts, 1)
+    return CostState(state.costs + steps, counts, state.balance)
 
 
 def _settle(
-    cost_state: CostState, decisions: Decisions, event: Batch, allowance: Allowance
+    state: CostState, decisions: Decisions, event: Batch, allowance: Allowance
 ) -> CostState:
-    chosen = jnp.arange(len(cost_state.costs)) == decisions.peer[0]
+    chosen = jnp.arange(len(state.costs)) == decisions.peer[0]
     asked = chosen if event.live is None else event.live.asked[0]
     # A peer that has been asked and has never given a cost must not go on looking free.
-    dearest = cost_state.costs.max(where=cost_state.counts > 0, initial=0)
+    dearest = state.costs.max(where=state.counts > 0, initial=0)
     unpriced = unpriced_cost(
         dearest, allowance.amount if isinstance(allowance, Budget) else dearest
     )
-    expected = jnp.where(asked & (cost_state.counts == 0), unpriced, cost_state.costs)
-    cost_state = _follow(cost_state._replace(costs=expected), event.costs[0])
+    expected = jnp.where(asked & (state.counts == 0), unpriced, state.costs)
+    state = _follow(state._replace(costs=expected), event.costs[0])
     if isinstance(allowance, Budget):
         spent = jnp.where(jnp.isnan(event.costs[0]), expected, event.costs[0]).sum(where=asked)
     else:
@@ -190,85 +180,85 @@ def _settle(
         chances = decisions.probabilities[0]
         spent = chances.max(where=event.present[0], initial=0) - chances.max(where=asked, initial=0)
     # Savings are capped, so that a long cheap spell does not pay for a spree.
-    cap = _PRICE_RANGE * _balance_unit(cost_state, allowance)
-    balance = jnp.minimum(cost_state.balance + allowance.amount - spent, cap)
-    return cost_state._replace(balance=jnp.where(asked.any(), balance, cost_state.balance))
+    cap = _PRICE_RANGE * _balance_unit(state, allowance)
+    balance = jnp.minimum(state.balance + allowance.amount - spent, cap)
+    return state._replace(balance=jnp.where(asked.any(), balance, state.balance))
 
 
 class DefaultState(NamedTuple):
     forecast: ForecastState
-    cost_state: CostState
-    vote_state: VoteState | None
+    costs: CostState
+    vote: VoteState | None
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Default(Rule):
-    """With `voter=None` it only routes. `lineages` gives each peer the index of its root."""
+    """The built-in `route`, or with a voter `vote`. Change one of its parts for an ablation.
+
+    Args:
+        forecaster: gives each peer's probability of being right. `Forecaster()` is for feedback on
+            every peer, and `Explorer()` for feedback on the chosen peer alone.
+        voter: a `Voter()` makes it a vote, which weighs the answers by that forecast.
+
+    Example:
+        evaluate(events, rules={"route": "route", "no anchor": Default(Forecaster(anchor=0.0))})
+    """
 
     forecaster: Forecaster = field(default=Forecaster(), metadata={"static": True})
-    voter: Voter | None = field(default=Voter(), metadata={"static": True})
+    voter: Voter | None = field(default=None, metadata={"static": True})
     allowance: Allowance | None = None
-    lineages: Int[Array, " peers"] | None = None
+    lineages: Int[Array, " peers"] | None = None  # for each peer, the index of its lineage's root
+
+    reads_age = True
 
     @property
-    def one_at_a_time(self) -> bool:
+    def kind(self) -> Kind:  # type: ignore[override]
+        return "vote" if self.voter else "route"
+
+    @property
+    def outputs(self) -> dict[str, Kind]:
+        return {"route": "route", self.kind: self.kind}
+
+    @property
+    def one_at_a_time(self) -> bool:  # type: ignore[override]
         return self.forecaster.one_at_a_time
 
     @property
-    def may_be_sparse(self) -> bool:
-        """Exploring and prices both depend on every peer's state."""
+    def may_be_sparse(self) -> bool:  # type: ignore[override]
+        # Exploring and prices both depend on every peer's state.
         return not self.one_at_a_time and self.allowance is None
 
-    @property
-    def reads_age(self) -> bool:
-        return True
-
     def init(self, peers: int) -> DefaultState:
-        vote_state = self.voter.init(peers) if self.voter else None
-        return DefaultState(self.forecaster.init(peers), init_costs(peers), vote_state)
+        vote = self.voter.init(peers) if self.voter else None
+        return DefaultState(self.forecaster.init(peers), init_costs(peers), vote)
 
     def step(self, state: DefaultState, batch: Batch) -> tuple[DefaultState, dict[str, Decisions]]:
         memory, forecast = self.forecaster.step(state.forecast, batch)
-        cost_state, routed = route(state.cost_state, forecast, batch, self.allowance)
-        if not (self.voter and state.vote_state):
-            return DefaultState(memory, cost_state, None), {"route": routed}
-        vote_state, voted = self.voter.step(
-            state.vote_state, forecast.log_odds, batch, self.lineages
-        )
-        return DefaultState(memory, cost_state, vote_state), {"route": routed, "vote": voted}
+        costs, routed = route(state.costs, forecast, batch, self.allowance)
+        if not (self.voter and state.vote):
+            return DefaultState(memory, costs, None), {"route": routed}
+        vote, voted = self.voter.step(state.vote, forecast.log_odds, batch, self.lineages)
+        return DefaultState(memory, costs, vote), {"route": routed, "vote": voted}
 
     def refresh(self, state: DefaultState) -> DefaultState:
-        vote_state = (
-            self.voter.refresh(state.vote_state) if self.voter and state.vote_state else None
-        )
-        return DefaultState(self.forecaster.refresh(state.forecast), state.cost_state, vote_state)
+        vote = self.voter.refresh(state.vote) if self.voter and state.vote else None
+        return DefaultState(self.forecaster.refresh(state.forecast), state.costs, vote)
+
+    def memory(self, state: DefaultState) -> Memory:
+        return Memory(tally.outcomes(state.forecast.tasks), self.forecaster.task_decays[0], 1.0)
 
     def basis_maps(self, change: Change) -> BasisMaps:
         voters = (change.leading(self.voter.rank),) if self.voter else ()
         return self.forecaster.basis_map(change), *voters
 
-    def apply_basis_maps(self, state: DefaultState, basis_maps: BasisMaps) -> DefaultState:
-        vote_state = (
-            self.voter.apply_basis_maps(state.vote_state, basis_maps[1])
-            if self.voter and state.vote_state
-            else None
-        )
-        return DefaultState(
-            self.forecaster.apply_basis_maps(state.forecast, basis_maps[0]),
-            state.cost_state,
-            vote_state,
-        )
+    def apply_basis_maps(self, state: DefaultState, maps: BasisMaps) -> DefaultState:
+        vote = self.voter.rebase(state.vote, maps[1]) if self.voter and state.vote else None
+        return DefaultState(self.forecaster.rebase(state.forecast, maps[0]), state.costs, vote)
 
     def decay_idle(self, state: DefaultState, events: Float[Array, ""]) -> DefaultState:
-        vote_state = (
-            self.voter.decay_idle(state.vote_state, events)
-            if self.voter and state.vote_state
-            else None
-        )
-        return DefaultState(
-            self.forecaster.decay_idle(state.forecast, events), state.cost_state, vote_state
-        )
+        vote = self.voter.decay_idle(state.vote, events) if self.voter and state.vote else None
+        return DefaultState(self.forecaster.decay_idle(state.forecast, events), state.costs, vote)
 
     def subset(self, peers: Int[Array, " columns"]) -> "Default":
         if self.lineages is None:

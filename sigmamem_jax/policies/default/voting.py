@@ -51,7 +51,15 @@ class VoteState(NamedTuple):
 
 @dataclass(frozen=True)
 class Voter:
-    """Settings other than `rank` are for ablations."""
+    """The part of `Default` that votes.
+
+    Args:
+        rank: how many of a task's coordinates each peer's weight depends on.
+        shared_ridge: how slowly the weights that all peers share are learned.
+        peer_rate: the learning rate of each peer's own weight.
+        kind_rate: the learning rate of the prior on each kind of answer.
+        discount: whether peers that give the same wrong answers count for less.
+    """
 
     rank: int = 32
     shared_ridge: float = 3.0
@@ -132,7 +140,7 @@ class Voter:
         peers = state.peers._replace(squares=fade * state.peers.squares)
         return state._replace(errors=tally.decayed(state.errors, fade[None]), peers=peers)
 
-    def apply_basis_maps(self, state: VoteState, transform: Float[Array, "rank rank"]) -> VoteState:
+    def rebase(self, state: VoteState, transform: Float[Array, "rank rank"]) -> VoteState:
         weights = state.peers.weights
         slopes = contract("ab,pb->pa", transform, weights[:, 1:])
         return state._replace(peers=state.peers._replace(weights=weights.at[:, 1:].set(slopes)))

@@ -12,9 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from sigmamem_jax import rule_names
 from sigmamem_jax._base import checks, statistics
 from sigmamem_jax._base.progress import Listener, counter
+from sigmamem_jax._base.texts import expanded
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.kernels.precision import in_32_bits
 from sigmamem_jax.revalidation.simulated import baselines, episode, worlds
@@ -35,22 +35,36 @@ Runs = Float[np.ndarray, " seeds"]
 
 
 class Scores(NamedTuple):
-    """Over the steps after the warm-up."""
+    """A rule's figures over the steps after the warm-up, with a value for each seed.
 
-    success: Runs  # of the steps that needed an item: intention to treat
+    Attributes:
+        success: the share of the steps that needed an item on which the agent succeeded.
+        success_when_served: the same, of the steps on which the item was served.
+        stale_use: the share of the steps that needed an item and were served a stale one.
+        spend: the actions spent on checks in 100 steps.
+    """
+
+    success: Runs
     success_when_served: Runs
-    stale_use: Runs  # the share of those steps that were served a stale item
-    spend: Runs  # actions in 100 steps
+    stale_use: Runs
+    spend: Runs
 
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
-    """Each rule's scores at each budget, a value a seed. `summary()` averages them."""
+    """Each rule's scores at each budget, a value a seed. `summary()` averages them.
+
+    Attributes:
+        world: the one that was simulated.
+        seeds: those that were scored.
+        scores: budget → rule → its `Scores`.
+        settings: budget → baseline → the settings at which it did best.
+    """
 
     world: World
     seeds: range
-    scores: dict[float, dict[str, Scores]]  # by budget, and then by rule
-    settings: dict[float, dict[str, dict[str, float]]]  # each baseline's best
+    scores: dict[float, dict[str, Scores]]
+    settings: dict[float, dict[str, dict[str, float]]]
 
     def summary(self) -> dict[str, Any]:
         """As plain data, with 95% intervals over the seeds. The lead is paired by seed."""
@@ -94,7 +108,7 @@ def compare(
         progress: called with a `Progress` after each rule and budget.
     """
     world = World(world) if isinstance(world, str) else world
-    names = rule_names.expanded(rules, (*RULES, *ABLATIONS), PRESETS)
+    names = expanded(rules, (*RULES, *ABLATIONS), PRESETS)
     caps = [*dict.fromkeys(map(float, budgets))]
     _check(world, caps, seed, seeds)
     result = Comparison(

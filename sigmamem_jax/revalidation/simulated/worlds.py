@@ -25,9 +25,13 @@ MAX_CELLS = 1 << 24  # steps × items
 
 @dataclass(frozen=True, eq=False)
 class World:
-    """A briefing that drifts by a `schedule`: steady, mixed, bursts or use.
+    """A simulated briefing whose facts go stale.
 
-    `gap` is the share of items that ordinary work never observes.
+    Args:
+        schedule: how they do: steady, mixed (at rates that differ), bursts, or use (by being used).
+        items: how many facts there are.
+        steps: the length of a run.
+        gap: the share of items that ordinary work never observes.
     """
 
     schedule: str = "steady"
@@ -48,7 +52,12 @@ class World:
 
     @classmethod
     def from_history(cls, path: str | os.PathLike[str], gap: float = 0.5) -> "World":
-        """Real drift, from a table with the columns step, item and event. An item is one atom."""
+        """A world with real drift, in which an item is one atom.
+
+        Args:
+            path: a table with the columns step, item and event.
+            gap: the share of items that ordinary work never observes.
+        """
         changes = histories.read(path, MAX_CELLS)
         return cls(os.fspath(path), changes.shape[1], len(changes), gap, changes)
 

@@ -1,0 +1,59 @@
+"""A rule or a world that is named on the command line as `module:name`."""
+
+import importlib
+import inspect
+import re
+import sys
+from typing import Any
+
+from sigmamem_jax._base.texts import listed
+from sigmamem_jax.errors import InputError, excerpt
+
+_REFERENCE = re.compile(r"(\w[\w.]+?|\w)(?:\.py)?:(\w+)")
+
+
+def rules(text: str) -> Any:
+    """From a list with commas, in which each may be `NAME=RULE`."""
+    if not {":", "="} & set(text):
+        return text
+    found = {}
+    for item in listed(text):
+        name, _, rule = item.rpartition("=")
+        if (name := name or rule.rpartition(":")[2]) in found:
+            raise InputError(f"--rules has {excerpt(name)} twice. Name one, as in other={rule}.")
+        found[name] = load(rule) if ":" in rule else rule
+    return found
+
+
+def is_reference(text: str) -> bool:
+    return bool(_REFERENCE.fullmatch(text))
+
+
+def load(reference: str) -> Any:
+    """The object, or if it is a class or a function, what it returns when given nothing."""
+    if not (parts := _REFERENCE.fullmatch(reference)):
+        raise InputError(
+            f"{excerpt(reference)} names no object. Write module:name, as in my_rules:Mine for "
+            "my_rules.py in this folder."
+        )
+    sys.path.append("")  # last, so that a file here cannot stand in for a library
+    importlib.invalidate_caches()
+    try:
+        module = importlib.import_module(parts[1])
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"{reference}: there is no module {error.name}. Run this in the folder of "
+            f"{error.name}.py, or install it."
+        ) from None
+    if not hasattr(module, parts[2]):
+        raise InputError(f"{reference}: {module.__file__} has no {parts[2]}. Check the name.")
+    found = getattr(module, parts[2])
+    if not callable(found):
+        return found
+    try:
+        inspect.signature(found).bind()
+    except TypeError as error:
+        raise InputError(
+            f"{reference} needs arguments ({error}). Make one in the module, and name that."
+        ) from None
+    return found()
