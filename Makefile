@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+BUILD := pyproject.toml sigmamem_jax/kernels/fused.cc
 
 .PHONY: demo test lint mutate bench
 
@@ -25,11 +26,11 @@ bench: $(VENV)/.bench
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.base: pyproject.toml | $(BIN)/python
+$(VENV)/.base: $(BUILD) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
 # A stamp for each extra, so that it is installed once. dev includes test.
-$(VENV)/.%: pyproject.toml | $(BIN)/python
+$(VENV)/.%: $(BUILD) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	touch $@ $(VENV)/.base $(if $(filter dev,$*),$(VENV)/.test)

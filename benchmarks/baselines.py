@@ -1,22 +1,9 @@
-"""The competence rule as others would write it: a plain `lax.scan`, and two Numba loops."""
+"""The competence rule as others would write it: two Numba loops."""
 
-import jax
-import jax.numpy as jnp
 import numba
 import numpy as np
 
 CACHE_BLOCK_BYTES = 256 * 1024  # half of a typical core's L2 cache
-
-
-@jax.jit
-def plain_scan(matrices, directions, outcomes, decay, rate):
-    def step(matrices, event):
-        direction, outcome = event
-        scores = jnp.einsum("pij,j->pi", matrices, direction, precision="highest") @ direction
-        written = (rate * outcome)[:, None, None] * jnp.outer(direction, direction)
-        return decay * matrices + written, scores
-
-    return jax.lax.scan(step, matrices, (directions, outcomes))
 
 
 @numba.njit(parallel=True, fastmath=True)

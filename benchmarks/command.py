@@ -8,6 +8,8 @@ from functools import partial
 import measure
 import numpy as np
 
+from sigmamem_jax.bench import timing
+
 FLOOR = """
 import gzip, json, sys
 import jax
@@ -35,8 +37,8 @@ def main():
 
     with tempfile.TemporaryDirectory() as cache:
         calls = {name: partial(run, name, f"{cache}/{i}") for i, name in enumerate(commands)}
-        cold = measure.interleaved(calls, 1)
-        warm = measure.interleaved(calls, args.rounds)
+        cold = timing.interleaved(calls, 1)
+        warm = timing.interleaved(calls, args.rounds)
     results = {
         name: {
             "first run, s": cold[name][0],

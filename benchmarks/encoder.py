@@ -6,6 +6,7 @@ import torch
 import transformers
 
 from sigmamem_jax import events
+from sigmamem_jax.bench import timing
 from sigmamem_jax.nn.encoders.sentence import SentenceEncoder
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
@@ -49,7 +50,7 @@ def main():
         "PyTorch, batches of 32": lambda: theirs(texts, 32),
     }
     vectors = {name: call() for name, call in calls.items()}
-    times = measure.interleaved(calls, args.rounds)
+    times = timing.interleaved(calls, args.rounds)
     results = {
         name: {
             "texts/s": len(texts) / np.median(times[name]),

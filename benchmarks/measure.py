@@ -1,17 +1,16 @@
-"""Timing contenders side by side, and printing the result."""
+"""What the scripts share: options, timing a command, and printing the result."""
 
 import argparse
 import json
 import os
-import platform
 import resource
 import subprocess
 import sys
 import time
 from pathlib import Path
 
-import jax
-import numpy as np
+from sigmamem_jax._base.texts import rounded
+from sigmamem_jax.bench import timing
 
 sys.path.append(str(Path(__file__).parents[1] / "docs"))
 import marked
@@ -25,38 +24,8 @@ def options(description, rounds=None):
     return parser
 
 
-def seconds(call):
-    start = time.perf_counter()
-    jax.block_until_ready(call())
-    return time.perf_counter() - start
-
-
-def interleaved(calls, rounds):
-    """Each call's time in each round. Taking turns spreads a noisy spell over all of them."""
-    times = {name: [] for name in calls}
-    for _ in range(rounds):
-        for name, call in calls.items():
-            time.sleep(0.15)  # the last contender's threads spin for a while before they sleep
-            times[name].append(seconds(call))
-    return {name: np.array(values) for name, values in times.items()}
-
-
-def machine():
-    return {
-        "device": jax.devices()[0].device_kind,
-        "cores": os.cpu_count(),
-        "python": platform.python_version(),
-        "jax": jax.__version__,
-    }
-
-
 def table(name, header, rows, args):
     marked.table(name, header, rows, args.write)
-
-
-def rounded(value):
-    """To three figures, and never with an exponent above 1."""
-    return f"{float(f'{value:.3g}'):,.0f}" if value >= 1000 else f"{value:.3g}"
 
 
 def figures(table_name, results, args):
@@ -83,5 +52,5 @@ def command(arguments, environment=None):
 def write_json(name, results):
     path = Path("build", f"{name}.json")
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps({"machine": machine(), "results": results}, indent=1) + "\n")
-    print(f"{machine()}\nWrote {path}")
+    path.write_text(json.dumps({"machine": timing.device(), "results": results}, indent=1) + "\n")
+    print(f"{timing.device()}\nWrote {path}")

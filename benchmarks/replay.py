@@ -9,39 +9,36 @@ import baselines
 import jax
 import measure
 import numpy as np
+import plain
 import roofline
 from rich.console import Console
 from rich.progress import track
 
 from sigmamem_jax import competence
+from sigmamem_jax.bench import timing, workloads
 from sigmamem_jax.kernels import packing
 
-DECAY, RATE = np.float32(0.99), np.float32(1)
+DECAY, RATE = np.float32(workloads.LONG_DECAY), np.float32(1)
 LONGEST_CALL = 1.5  # seconds; a slower contender replays a prefix of the events
 FEWEST_EVENTS = 64  # so that copying the state once does not count against it
 COSTED_EVENTS = 512  # compile time and memory are for this many, the same for all
-PRODUCT_SIZE = 2048
-COPY_BYTES = 1 << 28
 OTHERS = ["plain scan", "plain Numba", "tuned Numba"]
 
 
 def draw_events(peers, rank):
     flops = 4 * packing.packed_size(rank) * peers
     events = min(1 << int(np.log2(1.5e11 / flops)), (1 << 24) // peers, 1 << 16)
-    rng = np.random.default_rng(0)
-    directions = rng.standard_normal((events, rank), np.float32)
-    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
-    return directions, np.sign(rng.standard_normal((events, peers), np.float32))
+    return workloads.random_events(events, peers, rank)
 
 
 def prefix(function, state, directions, outcomes):
     """As many of the events as fit in the longest call."""
     count = 16
     function(state, directions[:count], outcomes[:count], DECAY, RATE)
-    probe = measure.seconds(
+    probe = timing.seconds(
         lambda: function(state, directions[:count], outcomes[:count], DECAY, RATE)
     )
-    empty = measure.seconds(lambda: state.copy())
+    empty = timing.seconds(lambda: state.copy())
     count = max(int(count * LONGEST_CALL / max(probe - empty, probe / 4)), FEWEST_EVENTS)
     return state, directions[:count], outcomes[:count], DECAY, RATE
 
@@ -49,15 +46,7 @@ def prefix(function, state, directions, outcomes):
 def jax_costs(function, arguments):
     """Seconds to compile, and the bytes of inputs, outputs and temporaries."""
     jax.clear_caches()
-    compiled = []
-    seconds = measure.seconds(
-        lambda: compiled.append(jax.jit(function).lower(*arguments).compile())
-    )
-    sizes = compiled[0].memory_analysis()
-    return (
-        seconds,
-        sizes.argument_size_in_bytes + sizes.output_size_in_bytes + sizes.temp_size_in_bytes,
-    )
+    return workloads.compiled(function, *arguments)[1:]
 
 
 def numba_costs(function, arguments):
@@ -70,26 +59,15 @@ def numba_costs(function, arguments):
     return timers["compiler_lock"], peak + sum(argument.nbytes for argument in arguments)
 
 
-def products():
-    square = np.random.default_rng(0).random((PRODUCT_SIZE,) * 2, np.float32)
-    on_device = jax.device_put(square)
-    product = jax.jit(partial(jax.numpy.matmul, precision="highest"))
-    # A copy, because NumPy halves the work of some products of an array with itself.
-    return {
-        "BLAS": partial(np.matmul, square, square.copy()),
-        "XLA": partial(product, on_device, on_device),
-    }
-
-
 def run(peers, rank, rounds):
-    host = draw_events(peers, rank)
-    device = jax.device_put(host)
+    device = draw_events(peers, rank)
+    host = [np.array(values) for values in device]
     full, empty = np.zeros((peers, rank, rank), np.float32), competence.init(peers, rank)
     packed = np.zeros((peers, packing.packed_size(rank)), np.float32)
     contenders = {
         "sigmamem": (competence.replay, (empty, *device, DECAY, RATE), jax_costs),
         "plain scan": (
-            f := baselines.plain_scan,
+            f := plain.scan,
             prefix(f, jax.device_put(full), *device),
             jax_costs,
         ),
@@ -104,20 +82,19 @@ def run(peers, rank, rounds):
     calls = {name: partial(f, *arguments) for name, (f, arguments, _) in contenders.items()}
     scores = {name: np.asarray(call()[1]) for name, call in calls.items()}
     for name, found in scores.items():
-        np.testing.assert_allclose(found, scores["sigmamem"][: len(found)], atol=1e-4, err_msg=name)
+        ours = scores["sigmamem"][: len(found)]
+        np.testing.assert_allclose(found, ours, atol=1e-4 * np.abs(ours).max(), err_msg=name)
 
-    multiply, source = products(), np.ones(COPY_BYTES, np.uint8)
-    limits = multiply | {"copy": partial(np.copyto, source.copy(), source)}
-    measure.interleaved(limits, 1)
-    times = measure.interleaved(calls | limits, rounds)
+    limits = timing.limits()
+    times = timing.interleaved(calls | {name: one.call for name, one in limits.items()}, rounds)
     rates = {name: len(scores[name]) / times[name] for name in calls}
-    product_rate = max(2 * PRODUCT_SIZE**3 / np.median(times[name]) for name in multiply)
-    flops = 4 * packing.packed_size(rank) * peers * np.median(rates["sigmamem"])
+    product_rate, bandwidth = timing.rates(limits, times)
+    flops = workloads.replay_flops(workloads.Size(peers, rank, np.median(rates["sigmamem"])))
     return {
         "peers": peers,
         "rank": rank,
         "product_gflops": product_rate / 1e9,
-        "copy_gigabytes_per_second": 2 * COPY_BYTES / np.median(times["copy"]) / 1e9,
+        "copy_gigabytes_per_second": bandwidth / 1e9,
         "flops_per_byte": 4 * packing.packed_size(rank) * peers / (4 * (2 * peers + rank)),
         "share_of_product_rate": flops / product_rate,
         "contenders": {

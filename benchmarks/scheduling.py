@@ -10,6 +10,7 @@ import measure
 import numpy as np
 
 from sigmamem_jax import revalidation as rv
+from sigmamem_jax.bench import timing
 from sigmamem_jax.revalidation import wages
 
 STEPS = 50  # in one timing
@@ -113,7 +114,7 @@ def main():
     stale = [state.beliefs.stale for state in states.values()]
     np.testing.assert_allclose(*stale, atol=1e-5)
     del stale
-    times = measure.interleaved({"sigmamem": ours, "NumPy": theirs}, args.rounds)
+    times = timing.interleaved({"sigmamem": ours, "NumPy": theirs}, args.rounds)
     results = {
         name: {
             "ms a step": 1e3 * np.median(taken) / STEPS,

@@ -2,6 +2,7 @@
 
 import measure
 
+from sigmamem_jax._base.texts import rounded
 from sigmamem_jax.kernels import packing
 from sigmamem_jax.policies import registry
 from sigmamem_jax.policies.rule import PERIOD
@@ -21,7 +22,7 @@ def row(name, peers, rank):
     traffic = 3 * state / (PERIOD if rule.periodic else block)
     peak = sizing.peak_bytes(plan, block, [rule], 1)
     figures = state / 1e9, peak / 1e9, 4 * numbers * peers / 1e6, traffic / 1e6
-    return [name, f"{peers:,}", rank, *map(measure.rounded, figures)]
+    return [name, f"{peers:,}", rank, *map(rounded, figures)]
 
 
 def main():

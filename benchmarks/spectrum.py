@@ -6,21 +6,15 @@ import measure
 import numpy as np
 
 from sigmamem_jax import competence
-from sigmamem_jax.simulation import World, draw
-
-
-def replayed(peers, rank, task_noise):
-    world = World(peers=peers, events=2048, width=rank, task_noise=task_noise)
-    directions, outcomes, *_ = draw(world, rank=rank)
-    return competence.replay(competence.init(peers, rank), directions, outcomes, 0.999)[0]
+from sigmamem_jax.bench import timing, workloads
 
 
 def compare(state, k, rounds):
     matrices = competence.matrices(state)
     eigh = jax.jit(lambda matrices: jnp.linalg.eigh(matrices, symmetrize_input=False))
     calls = {"sigmamem": lambda: competence.spectrum(state, k), "eigh": lambda: eigh(matrices)}
-    compiling = measure.interleaved(calls, 1)["sigmamem"][0]
-    times, found = measure.interleaved(calls, rounds), calls["sigmamem"]()
+    compiling = timing.interleaved(calls, 1)["sigmamem"][0]
+    times, found = timing.interleaved(calls, rounds), calls["sigmamem"]()
     exact = np.sort(np.abs(np.linalg.eigvalsh(np.float64(matrices))))[:, ::-1][:, :k]
     return {
         "seconds": np.median(times["sigmamem"]),
@@ -37,8 +31,9 @@ def main():
     parser.add_argument("--rank", type=int, default=64)
     parser.add_argument("--k", type=int, default=4)
     args = parser.parse_args()
+    size = workloads.Size(args.peers, args.rank, 2048)
     results = {
-        name: compare(replayed(args.peers, args.rank, noise), args.k, args.rounds)
+        name: compare(workloads.simulated_state(size, task_noise=noise), args.k, args.rounds)
         for name, noise in (("eight domains", 0.5), ("no structure", 1.0))
     }
     measure.figures("spectrum", results, args)

@@ -3,24 +3,17 @@
 Needs the `reference` and `bench` extras.
 """
 
-import baselines
 import jax
-import jax.numpy as jnp
 import measure
 import numpy as np
-import optax
+import plain
 import torch
 import transformers
 
 from sigmamem_jax import events
-from sigmamem_jax.nn.encoders.loading import OWN_VECTORS
-from sigmamem_jax.nn.head import GeneralHead, unit
+from sigmamem_jax.bench import timing, workloads
 from sigmamem_jax.nn.judge.prompts import Candidate
 from sigmamem_jax.nn.judge.scoring import Judge
-from sigmamem_jax.policies import readout, tally
-from sigmamem_jax.training.head import Regularisation, Window, window_loss
-from sigmamem_jax.training.losses import choice_loss
-from sigmamem_jax.training.parallel import params_of, with_params
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -59,42 +52,18 @@ def judge_calls(count):
     return calls, sum(judge.prompt(*item).lengths.sum() for item in items)
 
 
-def scanned_loss(head, _, window, __):
-    """`window_loss` without dropout, with each event in turn on full matrices."""
-    directions, labels = unit(head.project(head.standardise(window.vectors))), window.labels
-    written = jnp.concatenate([2 * labels - 1, jnp.ones_like(labels)], axis=1)
-    empty = jnp.zeros((written.shape[1], head.rank, head.rank))
-    _, scores = baselines.plain_scan(empty, directions, written, head.decay, 1.0)
-    sums = tally.Sums(*jnp.split(scores[None], 2, axis=2))
-    return choice_loss(readout.scores(sums, head.rate), labels)
-
-
-def head_calls(peers, size, width=384):
-    rng = np.random.default_rng(0)
-    head = GeneralHead(OWN_VECTORS, width, groups=16, rank=32)
-    head.components[...] = jnp.asarray(rng.standard_normal((width, 31), np.float32))
-    head.start_at(horizon=1000, rate=6)
-    vectors, labels = rng.standard_normal((size, width)), rng.random((size, peers)) < 0.6
-    window = Window(np.float32(vectors), np.float32(labels), np.full(size, -1), 1.0, np.uint8(0))
-    params, optimiser = params_of(head), optax.adamw(1e-3)
-
-    def stepper(loss):
-        @jax.jit
-        def step(params, state, window):
-            value, gradient = jax.value_and_grad(
-                lambda params: loss(with_params(head, params), Regularisation(0, 0), window, False)
-            )(params)
-            updates, state = optimiser.update(gradient, state, params)
-            return value, optax.apply_updates(params, updates), state
-
-        return lambda: jax.block_until_ready(step(params, optimiser.init(params), window))[0]
-
-    return {"sigmamem": stepper(window_loss), "plain scan": stepper(scanned_loss)}, 1
+def head_calls(peers, events):
+    size, losses = (
+        workloads.Size(peers, 32, events),
+        {"sigmamem": None, "plain scan": plain.window_loss},
+    )
+    steps = {name: workloads.training(size, loss).call for name, loss in losses.items()}
+    return {name: lambda s=step: jax.block_until_ready(s())[0] for name, step in steps.items()}, 1
 
 
 def compare(calls, work, unit_name, rounds):
     values = {name: np.asarray(call()) for name, call in calls.items()}
-    times = measure.interleaved(calls, rounds)
+    times = timing.interleaved(calls, rounds)
     return {
         name: {
             unit_name: float(work / np.median(times[name])),

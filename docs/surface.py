@@ -56,12 +56,13 @@ INTERNAL = {
     "Competence": "packed",
     "State": "beliefs traffic budget diagnosed guess",
     "Rule": "one_at_a_time periodic reads_age outputs follows_basis memory rebase basis_maps "
-    "apply_basis_maps subset",
+    "apply_basis_maps subset over_periods over_period",
     "Default": "allowance lineages",
-    "Forecaster": "init step refresh basis_map rebase decay_idle directions",
-    "Explorer": "ridges",
+    "Forecaster": "init step refresh basis_map rebase decay_idle directions ahead",
+    "Explorer": "ridges open_period close_period",
     "Voter": "init step idle refresh rebase decay_idle",
-    "Batch": "kinds live members grading_draw weights seen_by ungraded unanswered",
+    "Batch": "kinds live members grading_draw weights seen_by ungraded unanswered speakers "
+    "labelled prepared answers",
     "Decisions": "propensity probabilities evidence terms graded",
 }
 # The other classes are only ever returned, so their constructors are not promised.

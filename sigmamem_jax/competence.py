@@ -123,8 +123,8 @@ def replay(
         outcomes: from −1 (wrong) to 1 (right); 0 is not observed, and the state only decays.
         decay: from 0 to 1, applied once an event.
         rate: the weight of a new event.
-        form: "recurrent", "chunked" or "unpacked". All give the same result up to rounding, and
-            the default is the fastest for these shapes.
+        form: "recurrent", "chunked" or "unpacked". All give the same result up to rounding. The
+            default is the fastest: on a CPU the fused kernel, and for a short decay a window.
         chunk_size: events a chunk, if the default is not the fastest on your device.
 
     Returns:
@@ -136,8 +136,11 @@ def replay(
         checks.count("chunk_size", chunk_size)
     directions = _directions(state, directions, events=None)
     outcomes = _outcomes(state, outcomes, events=len(directions))
+    terms, window = _decay_and_rate(state, decay, rate), None
+    if not (form or chunk_size or isinstance(decay, jax.core.Tracer)):
+        window = dispatch.choose_window(float(np.asarray(decay)), len(directions), state.rank)
     packed, scores = dispatch.replay(
-        state.packed, directions, outcomes, *_decay_and_rate(state, decay, rate), form, chunk_size
+        state.packed, directions, outcomes, *terms, form, chunk_size, window
     )
     return Competence(packed), scores
 

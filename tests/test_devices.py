@@ -93,7 +93,7 @@ def test_eight_devices_equal_one_and_never_gather_the_state(changes, rules, tmp_
 
 # Process 1 alone saves a memory, and process 0 takes longer over its report than the others wait.
 OUT_OF_STEP = """
-import sys, time
+import sys, time, jax
 from sigmamem_jax import SigmaMem, report, simulation
 from sigmamem_jax.cli import process
 
@@ -102,11 +102,16 @@ def simulate_and_save(*arguments, simulate=simulation.simulate, **settings):
         SigmaMem(["a", "b"]).save("store")
     return simulate(*arguments, **settings)
 
+def simulate_on_own_gpu(*arguments, **settings):
+    assert jax.config.read("jax_cuda_visible_devices") == sys.argv[-1]
+    return simulate_and_save(*arguments, **settings)
+
 def slowly(*arguments, write=report.write_report):
     time.sleep(process._HEARTBEAT_SECONDS + 2)
     write(*arguments)
 
-process._HEARTBEAT_SECONDS, simulation.simulate, report.write_report = 6, simulate_and_save, slowly
+process._HEARTBEAT_SECONDS, report.write_report = 6, slowly
+simulation.simulate = simulate_on_own_gpu
 """
 
 
@@ -119,7 +124,7 @@ def two_processes(code, line, folder):
     return [subprocess.Popen([*command, n], stdout=-1, env=direct, cwd=folder) for n in "01"]
 
 
-def test_one_process_saves_or_writes_a_report_without_the_other(tmp_path):
+def test_each_process_takes_its_own_gpu_and_writes_without_the_other(tmp_path):
     line = "simulate --peers 4 --events 64 --rules beta --report r.html --out run[1]"
     started = two_processes(OUT_OF_STEP, line, tmp_path)
     try:

@@ -124,15 +124,26 @@ def test_the_key_names_the_rule_even_if_a_built_in_has_that_name(tmp_path):
         assert "_my $x$ &lt;b&gt;/1.2" in (tmp_path / "r.html").read_text("utf-8")
 
 
+class Frozen(Wrapper):
+    def update(self, state, event):
+        return state
+
+
 def test_built_in_rules_can_be_given_and_wrapped():
     class Blind(Wrapper):
         def step(self, state, batch):
             return self.rule.step(state, batch._replace(labels=batch.labels * jnp.nan))
 
-    ours = {"a": Wrapper(Default()), "b": Paper(kind="vote"), "c": Blind(Beta())}
+    ours = {
+        "a": Wrapper(Default()),
+        "b": Paper(kind="vote"),
+        "c": Blind(Beta()),
+        "d": Frozen(OwnBeta()),
+    }
     found = evaluate(STREAM, rules=ours | {"route": "route", "paper_vote": "paper_vote"})
     assert found.choices("a") == found.choices("route")
     assert found.choices("b") == found.choices("paper_vote")
+    assert found.choices("c") == found.choices("d")
     assert found.choices("c") == evaluate(STREAM, rules="beta", feedback=0.0).choices("beta")
 
 
@@ -183,6 +194,9 @@ class FalselySparse(rival_rules.Thompson):
             "answers that it has not asked for",
         ),
         (Stepping(lambda state, batch: state[None]), "how events are batched"),
+        (Stepping(lambda s, b: (b.clock[:, None] > 500) * b.outcomes), "its own labels"),
+        (Always(np.full(8, np.nan)), "a score of NaN"),
+        (Always(Decisions(np.ones(8), 2.0)), "confidence is no probability"),
         (Always(3), "absent"),
         (Always(8), "does not exist"),
         (FalselySparse(0.9), "sets may_be_sparse"),
@@ -288,6 +302,8 @@ class Unpaired(Rule):
         ({"mine": Rule()}, "Give it a method choose"),
         ({"mine": Always(0.5)}, "a score for each peer or one peer's index"),
         ({"mine": Growing()}, r"Growing.update turned a state of float32"),
+        ({"mine": Always((1, 0.5))}, "choose returned tuple"),
+        ({"mine": Frozen(Beta())}, "calls neither. Override step"),
         ({"mine": Unpaired()}, "returned no pair"),
     ],
 )

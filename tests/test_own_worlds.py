@@ -31,7 +31,7 @@ class Tiring(BaseWorld):
         return jnp.zeros(self.peers, bool)
 
     def draw(self, state, key, clock):
-        return Event(jnp.ones(1), 1.0 - state, answers=state.astype(int))
+        return Event(jnp.ones(1), 1.0 - state, ~state, answers=state.astype(int))
 
     def react(self, state, event, chosen):
         return chosen
@@ -168,6 +168,8 @@ class Giving(BaseWorld):
         ),
         (Giving(Event(np.ones(2), np.full(100, 70))), {}, "the chances of Giving"),
         (Coins(), {"metrics": {"all": lambda event, _: event.chances}}, "what the metric 'all'"),
+        (Coins(), {"sweep": {"top": [0.9, 1.5]}}, "the chances of Coins leave 0 to 1"),
+        (Giving(Event(np.ones(2), np.ones(100), answers=np.ones(100))), {}, "Give right="),
         (Coins(), {"metrics": [len]}, "Give a dict"),
         (Coins(), {"sweep": {"bottom": [1]}}, "'bottom' cannot be swept"),
         (Coins(), {"rules": {"ideal": OwnBeta()}}, "always reported"),

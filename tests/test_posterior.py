@@ -30,9 +30,10 @@ def test_the_posterior_is_one_joint_ridge_regression():
     batch = batch_of(np.where(asked[:, None] == np.arange(4), y[:, None], np.nan))
     written = anchored(jnp.asarray(directions), exploring.ANCHOR)
     sums, _ = tally.replay(tally.init(1, 4, 5), written, batch.labels, jnp.ones(1))
-    found = exploring.read_posterior(
-        exploring.init_posterior(sums, exploring.RIDGES), sums, jnp.asarray(directions[:9])
-    ).outcome
+    first = exploring.init_posterior(4, 4, exploring.RIDGES)
+    solved = exploring.refresh_posterior(first, sums, exploring.RIDGES)
+    level, _ = exploring.levels(solved, exploring.level_sums(solved, sums))
+    found = level + exploring.along(solved, jnp.asarray(directions[:9])).slope
 
     inputs = np.hstack([np.ones((300, 1)), directions])
     design = np.hstack([inputs] + [inputs * (asked == p)[:, None] for p in range(4)])
@@ -49,7 +50,7 @@ def test_the_mixture_ends_near_the_batch_logistic_regression():
     state, step = mixture.init(prior), jax.jit(mixture.step)
     for start in range(0, 1600, 32):
         period = jnp.asarray(labels[start : start + 32], jnp.float32)
-        state, _ = step(state, signals[:, start : start + 32], period, period >= 0)
+        state, _ = step(state, [*signals[:, start : start + 32]], batch_of(period))
         state = mixture.refresh(state, prior, 1.0)
 
     mean = np.broadcast_to(signals.mean(axis=2, keepdims=True), signals.shape)
@@ -68,7 +69,7 @@ def test_the_mixture_unlearns_a_signal_that_stops_helping():
     labels = np.float32(rng.random((600, 32, 4)) < 1 / (1 + np.exp(-slopes * signals[:, 0])))
 
     def period(state, events):
-        state, _ = mixture.step(state, *events, jnp.ones((32, 4), bool))
+        state, _ = mixture.step(state, [*events[0]], batch_of(events[1]))
         return mixture.refresh(state, prior, 1.0), None
 
     state, _ = jax.lax.scan(period, mixture.init(prior), (signals, labels))
@@ -109,5 +110,5 @@ def test_the_forecast_before_any_refresh_is_a_float64_loop():
 
 def test_an_ungraded_event_adds_nothing_to_the_mixture():
     state, signals = mixture.init(jnp.ones(1)), jnp.arange(8.0).reshape(1, 2, 4)
-    after, _ = mixture.step(state, signals, jnp.full((2, 4), jnp.nan), jnp.ones((2, 4), bool))
+    after, _ = mixture.step(state, [*signals], batch_of(jnp.full((2, 4), jnp.nan)))
     jax.tree.map(np.testing.assert_array_equal, after, state)

@@ -10,6 +10,8 @@ from jaxtyping import Array, ArrayLike
 
 from sigmamem_jax.errors import InputError, excerpt
 
+_ON_THE_HOST = 1 << 20  # entries; more are checked where they are, in one pass
+
 
 def count(name: str, value: object, low: int = 1, high: float = math.inf) -> None:
     if not isinstance(value, Integral) or not low <= int(value) <= high:
@@ -54,6 +56,10 @@ def within(name: str, value: ArrayLike, low: float, high: float, advice: str = "
     """Every entry is finite and from `low` to `high`."""
     if isinstance(value, jax.core.Tracer) or not np.size(value):
         return
+    if isinstance(value, jax.Array) and value.size > _ON_THE_HOST and -low == high < math.inf:
+        excess = _excess(value, high)
+        if not isinstance(excess, jax.core.Tracer) and not excess:
+            return
     values = np.asarray(value)
     smallest, largest = float(values.min()), float(values.max())
     if low <= smallest and largest <= high and math.isfinite(largest - smallest):
@@ -61,6 +67,12 @@ def within(name: str, value: ArrayLike, low: float, high: float, advice: str = "
     place = np.argwhere(~((values >= low) & (values <= high) & np.isfinite(values)))[0]
     where = f"{name}{place.tolist()}" if values.ndim else name
     raise InputError(f"{where} is {values[tuple(place)]:g}. Give {_span(low, high)}{advice}.")
+
+
+@jax.jit
+def _excess(values: Array, limit: float) -> Array:
+    """0 only if all are within ± this. It is a sum, since XLA's maximum on a CPU can lose a NaN."""
+    return jnp.sum(jnp.maximum(jnp.abs(values) - limit, 0) + (values - values))
 
 
 def _span(low: float, high: float) -> str:

@@ -4,8 +4,6 @@ import os
 import re
 from pathlib import Path
 
-import platformdirs
-
 from sigmamem_jax.errors import InputError
 
 Folder = str | os.PathLike[str]
@@ -23,4 +21,6 @@ def local(path: Folder) -> Path:
 
 def cache_folder() -> Path:
     """`SIGMAMEM_CACHE`, or else the platform's cache folder. Deleting it is always safe."""
+    import platformdirs  # here, so that the kernels run from a checkout where it is missing
+
     return Path(os.environ.get("SIGMAMEM_CACHE") or platformdirs.user_cache_dir("sigmamem"))

@@ -67,3 +67,8 @@ def expanded(
             raise InputError(f"there is no rule {excerpt(name)}. Choose from {options}.")
         wanted.update(presets.get(name, [name]))
     return [name for name in known if name in wanted]
+
+
+def rounded(value: float) -> str:
+    """To three figures, and never with an exponent above 1."""
+    return f"{float(f'{value:.3g}'):,.0f}" if value >= 999.5 else f"{value:.3g}"

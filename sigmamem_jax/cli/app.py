@@ -9,6 +9,7 @@ import typer
 from sigmamem_jax import __version__
 from sigmamem_jax._base.texts import printable
 from sigmamem_jax.cli import (
+    bench,
     convert,
     decide,
     demo,
@@ -27,6 +28,7 @@ app.command()(demo.demo)
 app.command()(evaluate.evaluate)
 app.command()(convert.convert)
 app.command()(simulate.simulate)
+app.command()(bench.bench)
 app.add_typer(train.app, name="train")
 app.add_typer(errand.app, name="errand")
 for _command in (

@@ -2,7 +2,9 @@
 
 import os
 import re
+import socket
 import sys
+from typing import Any
 
 from sigmamem_jax._base.folders import cache_folder
 from sigmamem_jax.errors import InputError
@@ -50,6 +52,22 @@ def join(
         heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
         shutdown_timeout_seconds=_HEARTBEAT_SECONDS,
     )
+    _take_own_gpu(processes, process_id)
+
+
+def _take_own_gpu(processes: int, process_id: int) -> None:
+    """Processes that would see the same GPUs take one each. A process that is alone takes all."""
+    import jax
+    from jax._src.distributed import global_state  # no public call exchanges before devices exist
+
+    client: Any = global_state.client
+    here = f"{socket.gethostname()} {os.environ.get('CUDA_VISIBLE_DEVICES')}"
+    client.key_value_set(f"sigmamem/host/{process_id}", here)
+    wait = 1000 * _HEARTBEAT_SECONDS
+    hosts = [client.blocking_key_value_get(f"sigmamem/host/{i}", wait) for i in range(processes)]
+    if hosts.count(here) > 1 and not os.environ.get("JAX_LOCAL_DEVICE_IDS"):
+        for setting in ("jax_cuda_visible_devices", "jax_rocm_visible_devices"):
+            jax.config.update(setting, str(hosts[:process_id].count(here)))  # type: ignore[no-untyped-call]
 
 
 def leave() -> None:

@@ -1,6 +1,7 @@
 """`sigmamem simulate`."""
 
 import json
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -122,6 +123,7 @@ def _deliver(result: "Simulation", out: Path | None, report: Path | None, as_jso
         print(json.dumps(summary))
     else:
         _print(summary, result.resumed_from)
+    print(result.speed, file=sys.stderr if as_json else sys.stdout)
     if out:
         with snapshots.writing(out):
             (out / "result.json").write_text(json.dumps(summary, indent=1) + "\n")

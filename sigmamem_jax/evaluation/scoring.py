@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from sigmamem_jax._base import statistics
+from sigmamem_jax._base import checks, statistics
 from sigmamem_jax.events import Stream
 from sigmamem_jax.events.stream import Table
 from sigmamem_jax.policies import registry
@@ -55,6 +55,8 @@ class Scorecard:
                 parts.append(fixed(self._best, table))
             else:
                 parts.append(score(entry.kind, decisions[name], table))
+                if entry.rule and (stated := decisions[name].confidence) is not None:
+                    checks.within(f"the confidence of {name}", stated, 0, 1)
                 self.invalid[name] += int(np.sum(decisions[name].peer == INVALID))
         if routed := decisions.get(registry.name_of("route", self._running)):
             probabilities, evidence = np.asarray(routed.probabilities), np.asarray(routed.evidence)

@@ -4,7 +4,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
@@ -23,7 +22,7 @@ class Case(NamedTuple):
 
 
 def errors(
-    case: Case, form: dispatch.Form | None, chunk_size: int | None = None
+    case: Case, form: str | None, chunk_size: int | None = None, window_size: int | None = None
 ) -> dict[str, float]:
     """The largest error in the scores, the state and each gradient, over its largest entry."""
     inputs, weights = _draw(case)
@@ -32,7 +31,7 @@ def errors(
     gradients = reference.gradients(*loop, *weights)
     expected = {"state": matrices, "scores": scores}
     expected |= {f"d {name}": gradient for name, gradient in gradients._asdict().items()}
-    found = _run(inputs, weights, form, chunk_size)
+    found = _run(inputs, weights, (form, chunk_size, window_size))
     return {
         name: float(np.abs(np.asarray(f) - e).max(initial=0) / np.abs(e).max(initial=1e-30))
         for (name, e), f in zip(expected.items(), found, strict=True)
@@ -52,16 +51,15 @@ def _draw(case: Case) -> tuple[tuple[Any, ...], tuple[Any, Any]]:
     return jax.tree.map(lambda x: np.asarray(x, np.float32), (inputs, weights))  # type: ignore[no-any-return]
 
 
-@partial(jax.jit, static_argnames=("form", "chunk_size"))
+@partial(jax.jit, static_argnames="schedule")
 def _run(
     inputs: tuple[Array, ...],
     weights: tuple[Array, Array],
-    form: dispatch.Form | None,
-    chunk_size: int | None,
+    schedule: tuple[Any, ...],
 ) -> tuple[Array, ...]:
     def replay(matrices: Float[Array, "peers rank rank"], *rest: Array) -> tuple[Array, Array]:
-        state, scores = dispatch.replay(packing.pack(matrices), *rest, form, chunk_size)
+        state, scores = dispatch.replay(packing.pack(matrices), *rest, *schedule)
         return packing.unpack(state), scores
 
-    outputs, pull_back = jax.vjp(replay, *map(jnp.asarray, inputs))
-    return *outputs, *pull_back(weights)
+    # The results come from a call of their own, since under `vjp` XLA stands in for the CPU kernel.
+    return *replay(*inputs), *jax.vjp(replay, *inputs)[1](weights)

@@ -8,7 +8,7 @@ import jax
 from jaxtyping import Array, Float
 
 from sigmamem_jax.kernels import chunks, packing
-from sigmamem_jax.kernels.precision import contract
+from sigmamem_jax.kernels.precision import contract, product
 
 
 def replay(
@@ -27,9 +27,9 @@ def _step(
 ) -> tuple[Float[Array, "packed peers"], Float[Array, "chunk peers"]]:
     outers = packing.outer(chunk.directions)
     overlaps = contract("ir,jr->ij", chunk.directions, chunk.directions) ** 2
-    from_state = contract("cd,dp->cp", (outers * chunk.since_start[None]).T, state)
-    from_chunk = contract("ij,jp->ip", overlaps * chunk.between, chunk.outcomes)
+    from_state = product((outers * chunk.since_start[None]).T, state)
+    from_chunk = product(overlaps * chunk.between, chunk.outcomes)
     # The barrier stops XLA folding a transpose into the product, which has no fast CPU kernel.
     weighted = jax.lax.optimization_barrier(outers * chunk.until_end[None])  # type: ignore[no-untyped-call]
-    written = contract("dc,cp->dp", weighted, chunk.outcomes)
+    written = product(weighted, chunk.outcomes)
     return chunk.across * state + written, from_state + from_chunk

@@ -2,12 +2,13 @@
 
 import math
 from functools import partial
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from sigmamem_jax.kernels import chunked, packing, recurrent, unpacked
+from sigmamem_jax.kernels import chunked, fused, packing, recurrent, unpacked, window
 
 Form = Literal["recurrent", "chunked", "unpacked"]
 FORMS: tuple[Form, ...] = get_args(Form)
@@ -38,7 +39,13 @@ def write(
     return recurrent.write_indexed(state, direction, outcomes, decay, rate, groups, group_size)
 
 
+def backend() -> str:
+    """What `replay` runs on the default device when it is left to choose."""
+    return f"fused, {_fused()}" if jax.default_backend() == "cpu" and _fused() else "xla"
+
+
 def choose_form(events: int, peers: int) -> Form:
+    """Among XLA's."""
     if events <= 1:
         return "recurrent"
     return "unpacked" if peers <= 8 else "chunked"
@@ -57,20 +64,92 @@ def choose_chunk_size(form: Form, events: int, peers: int, rank: int) -> int:
     return math.ceil(events / math.ceil(events / target)) if events else 1
 
 
-@partial(jax.jit, static_argnames=("form", "chunk_size"))
+def choose_window(decay: float, events: int, rank: int) -> int | None:
+    """The window form's H, if it at least halves the arithmetic at this decay."""
+    size, exact = window.horizon(decay), 4 * packing.packed_size(rank)
+    pays = 2 * (size + window.CHUNK) * events + 2 * size * exact < exact * events / 2
+    return int(size) if pays else None
+
+
+@partial(jax.jit, static_argnames=("form", "chunk_size", "window_size"))
 def replay(
     state: Float[Array, "packed peers"],
     directions: Float[Array, "events rank"],
     outcomes: Float[Array, "events peers"],
     decay: Float[Array, ""],
     rate: Float[Array, ""],
-    form: Form | None = None,
+    form: str | None = None,
+    chunk_size: int | None = None,
+    window_size: int | None = None,
+) -> tuple[Float[Array, "packed peers"], Float[Array, "events peers"]]:
+    """A `form` is one of XLA's, or one of `fused.instruction_sets()`."""
+    if window_size:
+        exact = partial(replay, decay=decay, rate=rate, form=form)
+        return window.replay(exact, state, directions, outcomes, decay, rate, window_size)
+    if form in FORMS or chunk_size:
+        return _by_xla(state, directions, outcomes, decay, rate, form or "chunked", chunk_size)
+    arguments = state[None], directions, outcomes[:, None], decay[None], rate[None]
+    after, scores = _replay(*arguments, choose_form(*outcomes.shape), form or _fused())
+    return after[0], scores[:, 0, 0]
+
+
+def replay_horizons(
+    state: Float[Array, "horizons packed columns"],
+    directions: Float[Array, "events rank"],
+    outcomes: Float[Array, "events planes peers"],
+    decays: Float[Array, " horizons"],
+) -> tuple[Float[Array, "horizons packed columns"], Float[Array, "events horizons planes peers"]]:
+    """At several decays and a rate of 1, where a peer has one or two columns side by side."""
+    # The form for tiny pools would take longer to compile than it saves on a period.
+    form, instructions = ("chunked", _fused()) if len(directions) > 1 else ("recurrent", None)
+    return _replay(state, directions, outcomes, decays, jnp.ones_like(decays), form, instructions)
+
+
+def _fused() -> str | None:
+    """XLA cannot split a custom call among devices, and would gather the state for it."""
+    found = fused.instruction_sets()
+    return found[0] if found and len(jax.devices("cpu")) == 1 else None
+
+
+def _replay(*arguments: Any) -> tuple[Array, Array]:
+    """By the CPU kernel if `instructions` names one, and on any other device by this form."""
+    *arrays, form, instructions = arguments
+
+    def by_xla(state: Array, directions: Array, outcomes: Array, *terms: Array) -> Any:
+        (events, planes, peers), one = outcomes.shape, partial(_by_xla, form=form)
+        columns = outcomes.swapaxes(1, 2).reshape(events, peers * planes)
+        if len(state) > 1:
+            each = jax.vmap(one, (0, None, None, 0, 0), (0, 1))
+            after, scores = each(state, directions, columns, *terms)
+        else:  # since a batched product is slower
+            after, scores = one(state[0], directions, columns, terms[0][0], terms[1][0])
+        planar = scores.reshape(events, len(state), peers, planes).swapaxes(2, 3)
+        return after.reshape(state.shape), planar
+
+    if not instructions or not len(arrays[1]) or arrays[0].dtype != jnp.float32:
+        return by_xla(*arrays)  # type: ignore[no-any-return]
+
+    @jax.custom_jvp
+    def either(*arrays: Array) -> Any:
+        on_cpu = partial(fused.replay, instructions=instructions)
+        return jax.lax.platform_dependent(*arrays, cpu=on_cpu, default=by_xla)
+
+    either.defjvp(lambda arrays, tangents: jax.jvp(by_xla, arrays, tangents))
+    return either(*arrays)  # type: ignore[no-any-return]
+
+
+def _by_xla(
+    state: Float[Array, "packed peers"],
+    directions: Float[Array, "events rank"],
+    outcomes: Float[Array, "events peers"],
+    decay: Float[Array, ""],
+    rate: Float[Array, ""],
+    form: Any,
     chunk_size: int | None = None,
 ) -> tuple[Float[Array, "packed peers"], Float[Array, "events peers"]]:
-    events, peers = outcomes.shape
-    form = form or ("chunked" if chunk_size else choose_form(events, peers))
     if form == "recurrent":
         return recurrent.replay(state, directions, outcomes, decay, rate)
+    events, peers = outcomes.shape
     chunk_size = chunk_size or choose_chunk_size(form, events, peers, directions.shape[1])
     kernel = chunked.replay if form == "chunked" else unpacked.replay
     return kernel(state, directions, outcomes, decay, rate, min(chunk_size, max(events, 1)))

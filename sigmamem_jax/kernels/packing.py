@@ -5,6 +5,7 @@ A column is the upper triangle, row by row, with off-diagonal entries times √2
 packing copies whole rows and every product has the peers or the events innermost.
 """
 
+import functools
 import math
 
 import jax.numpy as jnp
@@ -20,7 +21,7 @@ def rank_of(size: int) -> int:
     return math.isqrt(2 * size)
 
 
-def _layout(
+def layout(
     rank: int,
 ) -> tuple[Int[np.ndarray, " packed"], Int[np.ndarray, " packed"], Float[np.ndarray, "packed 1"]]:
     rows, columns = np.triu_indices(rank)
@@ -29,20 +30,20 @@ def _layout(
 
 def outer(directions: Float[Array, "events rank"]) -> Float[Array, "packed events"]:
     """φφᵀ for each direction."""
-    rows, columns, scale = _layout(directions.shape[1])
+    rows, columns, scale = layout(directions.shape[1])
     return directions.T[rows] * directions.T[columns] * scale
 
 
 def pack(matrices: Float[Array, "peers rank rank"]) -> Float[Array, "packed peers"]:
     """The symmetric part of each matrix."""
-    rows, columns, scale = _layout(matrices.shape[1])
+    rows, columns, scale = layout(matrices.shape[1])
     entries = matrices.transpose(1, 2, 0)
     return jnp.multiply(entries[rows, columns] + entries[columns, rows], scale / 2)
 
 
 def first_row(packed: Float[Array, "packed peers"]) -> Float[Array, "rank peers"]:
     rank = rank_of(len(packed))
-    return packed[:rank] / _layout(rank)[2][:rank]
+    return packed[:rank] / layout(rank)[2][:rank]
 
 
 def unpack(packed: Float[Array, "packed peers"]) -> Float[Array, "peers rank rank"]:
@@ -51,7 +52,24 @@ def unpack(packed: Float[Array, "packed peers"]) -> Float[Array, "peers rank ran
 
 def square(packed: Float[Array, "packed peers"]) -> Float[Array, "rank rank peers"]:
     rank = rank_of(len(packed))
-    rows, columns, scale = _layout(rank)
-    place = np.empty((rank, rank), np.int32)
-    place[rows, columns] = place[columns, rows] = np.arange(rows.size)
-    return (packed / scale)[place]
+    return (packed / layout(rank)[2])[places(rank)]
+
+
+def places(rank: int) -> Int[np.ndarray, "rank rank"]:
+    """Where each entry of a matrix is in its column."""
+    rows, columns, _ = layout(rank)
+    found = np.empty((rank, rank), np.int32)
+    found[rows, columns] = found[columns, rows] = np.arange(rows.size)
+    return found
+
+
+def times(
+    packed: Float[Array, "packed peers"], vectors: Float[Array, "rank columns"]
+) -> Float[Array, "rank peers"]:
+    """Each matrix times its vector, or all times one, with nothing unpacked."""
+    entries = packed / layout(len(vectors))[2]
+    terms = (
+        entries[row] * vector[None]
+        for row, vector in zip(places(len(vectors)), vectors, strict=True)
+    )
+    return functools.reduce(jnp.add, terms)  # type: ignore[no-any-return]

@@ -13,11 +13,33 @@ Result = TypeVar("Result")
 
 # Left to the default, float32 products run in TF32 on a GPU and bfloat16 on a TPU.
 PRECISION = jax.lax.Precision.HIGHEST
+SPLIT = jax.lax.DotAlgorithmPreset.BF16_BF16_F32_X3
 
 
 def contract(subscripts: str, *operands: Float[Array, "..."]) -> Float[Array, "..."]:
     """`jnp.einsum` in full float32 on every device."""
     return jnp.einsum(subscripts, *operands, precision=PRECISION)
+
+
+def product(
+    left: Float[Array, "rows depth"], right: Float[Array, "depth columns"]
+) -> Float[Array, "rows columns"]:
+    """A large product, which a GPU or a TPU makes in three bfloat16 passes on its matrix units.
+
+    Under `jax.default_matmul_precision("highest")` it is in full float32 there too.
+    """
+    full = functools.partial(jnp.matmul, precision=PRECISION)
+    if not splits() or left.dtype != jnp.float32:
+        return full(left, right)
+    split = functools.partial(jnp.matmul, precision=SPLIT)
+    return jax.lax.platform_dependent(left, right, cuda=split, tpu=split, default=full)  # type: ignore[no-any-return]
+
+
+def splits() -> bool:
+    """GPUs before compute capability 8 have no bfloat16 products."""
+    capability = str(getattr(jax.local_devices()[0], "compute_capability", ""))
+    asked = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
+    return asked not in ("highest", "float32") and not capability.startswith(("5.", "6.", "7."))
 
 
 def in_32_bits(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:

@@ -25,7 +25,7 @@ class Majority(Rule):
         return {"majority": "vote"}
 
     def step(self, state: tuple[()], batch: Batch) -> tuple[tuple[()], dict[str, Decisions]]:
-        peer = choice.weighted_vote(jnp.ones_like(batch.labels), batch.groups, batch.clock)
+        peer = choice.weighted_vote(jnp.ones_like(batch.labels), batch.answers, batch.clock)
         return state, {"majority": Decisions(peer)}
 
 

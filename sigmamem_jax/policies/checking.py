@@ -17,7 +17,8 @@ from sigmamem_jax.policies.own import Own
 from sigmamem_jax.policies.peer_axes import PeerAxes
 from sigmamem_jax.policies.rule import INVALID, PERIOD, Batch, Decided, Rule
 
-_PERIODS, _PEERS, _COMPONENTS = 3, 8, 32
+_PEERS, _COMPONENTS = 8, 32
+_CHECKED = (0, 1, 64)  # periods; the last comes after any usual warm-up
 _NEAR_TIES = 2  # decisions that rounding alone may change
 
 
@@ -27,8 +28,8 @@ def check_rule(rule: Rule, *, peers: int = _PEERS, seed: int = 0) -> None:
 
     The faults are: a decision that depends on its own labels or costs, or on a later event; a route
     that depends on the answers; a result that depends on how events are batched; a choice of a peer
-    that is absent or does not exist; and a false claim of `may_be_sparse`. It is a test on 96
-    made-up events, and no proof.
+    that is absent or does not exist; a confidence outside 0 to 1; and a false claim of
+    `may_be_sparse`. It tests 96 of about 2,000 made-up events, and is no proof.
 
     Args:
         rule: any `Rule`.
@@ -62,9 +63,12 @@ def _faults(given: Rule, peers: int, seed: int, choices: bool) -> Iterator[str]:
     rule, rng = Own.of(given, peers, own.outputs(given, peers), {}), np.random.default_rng(seed)
     state, changed_by_batching = rule.init(peers), 0
     routes = [name for name, kind in rule.outputs.items() if kind == "route"]
-    for period in range(_PERIODS):
+    for period in range(_CHECKED[-1] + 1):
         batch, other = (_events(rng, peers, period) for _ in range(2))
         after, decided = _run(rule, state, batch)
+        if period not in _CHECKED:
+            state = after
+            continue
         for t in range(PERIOD):
             changed = functools.partial(_changes, rule, state, batch, decided, t)
             if changed(batch._replace(labels=1 - batch.labels, costs=2 - batch.costs), t):
@@ -75,9 +79,12 @@ def _faults(given: Rule, peers: int, seed: int, choices: bool) -> Iterator[str]:
                 yield 'A route depends on answers that it has not asked for: set kind = "vote".'
         if choices and any(INVALID in np.asarray(made.peer) for made in decided.values()):
             yield (
-                "It chooses a peer that is absent, gave no answer to a vote, or does not exist: "
-                "choose among event.present."
+                "It has a score of NaN, or chooses a peer that is absent, gave no answer to a vote "
+                "or does not exist: choose among event.present, and learn where event.graded."
             )
+        stated = [made.confidence for made in decided.values() if made.confidence is not None]
+        if choices and not np.all(np.abs(np.array(stated) - 0.5) <= 0.5):
+            yield "Its confidence is no probability: give a number from 0 to 1."
         singly, one_by_one = _run(rule, state, batch, singly=True)
         changed_by_batching += max(np.sum(decided[n].peer != one_by_one[n].peer) for n in decided)
         if changed_by_batching > _NEAR_TIES or not _close(after, singly):

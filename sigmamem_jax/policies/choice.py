@@ -1,8 +1,13 @@
 """From scores to a choice."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Real
+
+FEW_ANSWERS, _MOST_MASKED = 8, 4096
+_LONG, _BLOCK = 1024, 128
 
 
 def best(
@@ -12,7 +17,7 @@ def best(
 ) -> Int[Array, " events"]:
     """The first eligible peer with the top score, or −1. If all n tie, the (t mod n)-th."""
     scores = jnp.where(eligible, scores, -jnp.inf)
-    top = scores.argmax(axis=1)
+    top = first(scores == scores.max(axis=1, keepdims=True))
     lowest = scores.min(axis=1, where=eligible, initial=jnp.inf)
     all_tie = lowest == scores.max(axis=1)
 
@@ -26,13 +31,36 @@ def best(
     return jnp.where(eligible.any(axis=1), peer, -1)
 
 
+def first(marked: Bool[Array, "events peers"]) -> Int[Array, " events"]:
+    """As `argmax`. On a CPU, a maximum of floats is vectorised and that is not."""
+    if not _LONG < (peers := marked.shape[1]) <= 1 << 24:
+        return marked.argmax(axis=1)
+    found = jnp.where(marked, -jnp.arange(peers, dtype=jnp.float32)[None], -peers).max(axis=1)
+    return -found.astype(jnp.int32) % peers
+
+
 def draw(
     propensities: Float[Array, "events peers"], chance: Float[Array, " events"]
 ) -> Int[Array, " events"]:
     """Sample with one uniform number an event, so that absent peers change nothing."""
-    totals = jnp.cumsum(propensities, axis=1)
-    reached = (totals >= chance[:, None] * totals[:, -1:]) & (propensities > 0)
-    return jnp.where(reached.any(axis=1), reached.argmax(axis=1), propensities.argmax(axis=1))
+    events, peers = propensities.shape
+    if peers <= _LONG:
+        return _reached(propensities, chance * propensities.sum(axis=1))[0]
+    # A running sum over a large pool is dear, so first a block is drawn, and then a peer in it.
+    blocks = jnp.pad(propensities, ((0, 0), (0, -peers % _BLOCK))).reshape(events, -1, _BLOCK)
+    sums = blocks.sum(axis=2)
+    block, rest = _reached(sums, chance * sums.sum(axis=1))
+    return _BLOCK * block + _reached(blocks[jnp.arange(events), block], rest)[0]
+
+
+def _reached(
+    weights: Float[Array, "events columns"], target: Float[Array, " events"]
+) -> tuple[Int[Array, " events"], Float[Array, " events"]]:
+    """The column at which the running sum reaches the target, and how far into it that is."""
+    totals = jnp.cumsum(weights, axis=1)
+    reached = (totals >= target[:, None]) & (weights > 0)
+    column = jnp.where(reached.any(axis=1), reached.argmax(axis=1), weights.argmax(axis=1))
+    return column, target - of_peer(totals - weights, column)
 
 
 def of_peer(
@@ -42,29 +70,69 @@ def of_peer(
     return jnp.where(peer >= 0, values[jnp.arange(len(peer)), peer.clip(0)], 0)
 
 
-def speakers(groups: Int[Array, "events peers"]) -> Bool[Array, "events peers"]:
-    """One peer for each distinct answer."""
-    return groups == jnp.arange(groups.shape[1])[None, :]
+class Answers(NamedTuple):
+    """Each event's distinct answers, a column each, in the order of their speakers."""
+
+    places: Int[Array, "events peers"]  # the column of each peer's answer; −1 if it gave none
+    speakers: Int[Array, "events answers"]  # −1 in a column that is not used
+
+    @classmethod
+    def of(
+        cls,
+        groups: Int[Array, "events peers"],
+        speakers: Int[Array, "events answers"] | None = None,
+    ) -> "Answers":
+        """Unless the speakers are known to be few, each answer has its speaker's column."""
+        if speakers is None:
+            return cls(groups, jnp.where(groups == jnp.arange(groups.shape[1])[None], groups, -1))
+        earlier = ((s[:, None] >= 0) & (s[:, None] <= groups) for s in speakers.T)
+        return cls(
+            sum((one.astype(groups.dtype) for one in earlier), jnp.full_like(groups, -1)), speakers
+        )
+
+    def sums(self, weights: Float[Array, "events peers"]) -> Float[Array, "events answers"]:
+        """Over the peers that gave each answer."""
+        return sums_by(weights, self.places, self.speakers.shape[1])
+
+    def spread(self, values: Float[Array, "events answers"]) -> Float[Array, "events peers"]:
+        """For each peer, the value of its answer; 0 if it gave none."""
+        return of_answer(values, self.places)
+
+    def speaker(self, column: Int[Array, " events"]) -> Int[Array, " events"]:
+        return jnp.where(column >= 0, self.speakers[jnp.arange(len(column)), column], -1)
 
 
-def by_answer(
-    weights: Float[Array, "events peers"], groups: Int[Array, "events peers"]
-) -> Float[Array, "events peers"]:
-    """The weights summed over the peers that gave each answer, in its speaker's column."""
-    return jax.vmap(lambda w, g: jax.ops.segment_sum(w, g, len(g)))(weights, groups)
+def sums_by(
+    weights: Float[Array, "events peers"], places: Int[Array, "events peers"], count: int
+) -> Float[Array, "events count"]:
+    """A scatter adds in no fixed order on a GPU, so a mask takes its place where that is cheap."""
+
+    def scattered(weights: Array, places: Array) -> Array:
+        return jax.vmap(lambda w, p: jax.ops.segment_sum(w, p, count))(weights, places)
+
+    def masked(weights: Array, places: Array) -> Array:
+        return jnp.where(
+            places[:, None] == jnp.arange(count)[None, :, None], weights[:, None], 0
+        ).sum(axis=2)
+
+    if count <= FEW_ANSWERS:
+        return masked(weights, places)
+    if count > _MOST_MASKED:
+        return scattered(weights, places)
+    return jax.lax.platform_dependent(weights, places, cpu=scattered, default=masked)  # type: ignore[no-any-return]
 
 
 def of_answer(
-    values: Real[Array, "events peers"], groups: Int[Array, "events peers"]
+    values: Real[Array, "events answers"], places: Int[Array, "events peers"]
 ) -> Real[Array, "events peers"]:
-    """For each peer, the value in its speaker's column; 0 if it gave no answer."""
-    return jnp.where(groups >= 0, jnp.take_along_axis(values, jnp.maximum(groups, 0), axis=1), 0)
+    """For each peer, the value in the column that `places` gives it; 0 for −1."""
+    return jnp.where(
+        places >= 0, jnp.take_along_axis(values, places.clip(0), axis=1, mode="clip"), 0
+    )
 
 
 def weighted_vote(
-    weights: Float[Array, "events peers"],
-    groups: Int[Array, "events peers"],
-    clock: Int[Array, " events"],
+    weights: Float[Array, "events peers"], answers: Answers, clock: Int[Array, " events"]
 ) -> Int[Array, " events"]:
     """The speaker of the answer with the largest total weight, or −1 if nobody answered."""
-    return best(by_answer(weights, groups), speakers(groups), clock)
+    return answers.speaker(best(answers.sums(weights), answers.speakers >= 0, clock))

@@ -26,6 +26,7 @@ from sigmamem_jax.policies.rule import (
     Delegating,
     Kind,
     Rule,
+    ignores_overrides,
 )
 
 _USUAL_RANK = 16
@@ -33,6 +34,11 @@ _USUAL_RANK = 16
 
 def outputs(rule: Rule, peers: int) -> dict[str, Kind]:
     """The names and kinds of its decisions, found by tracing it. A malformed result is refused."""
+    if ignores_overrides(rule):
+        raise InputError(
+            f"{type(rule).__name__} overrides choose or update, but the rule that it builds on "
+            "takes whole batches and calls neither. Override step, as help(Wrapper) shows."
+        )
     shapes = jax.eval_shape(lambda batch: _exercise(rule, batch)[1], _shapes(rule, peers))
     declared = {name: "vote" for name in shapes if name.endswith(("vote", "majority"))}
     usual = "vote" if rule.kind == "vote" else "route"
@@ -136,9 +142,8 @@ def _init(rule: Rule, peers: int) -> Any:
 
 def _step(rule: Rule, state: Any, batch: Batch) -> tuple[Any, Decided]:
     name, events = type(rule).__name__, len(batch.clock)
-    result = rule.step(
-        state, batch._replace(tasks=Tasks(*(padded(x, MAX_RANK) for x in batch.tasks)))
-    )
+    tasks = Tasks(*(padded(x, MAX_RANK) for x in batch.tasks))
+    result = rule.step(state, batch._replace(tasks=tasks, speakers=None, labelled=None))
     if not isinstance(result, tuple) or isinstance(result, Decisions) or len(result) != 2:
         raise InputError(f"{name}.step returned no pair. Return the state and Decisions(peer).")
     state, decided = result
@@ -187,4 +192,6 @@ def _allowed(made: Decisions, kind: Kind, batch: Batch) -> Decisions:
     there = batch.groups >= 0 if kind == "vote" else batch.present
     chosen = batch.groups[place] if kind == "vote" else peer
     chosen = jnp.where((peer == place[1]) & there[place], chosen, INVALID)
-    return made._replace(peer=jnp.where((peer == -1) | ~there.any(axis=1), -1, chosen), terms=None)
+    chosen = jnp.where((peer == -1) | ~there.any(axis=1), -1, chosen)
+    confidence = None if made.confidence is None else jnp.where(chosen >= 0, made.confidence, 0)
+    return made._replace(peer=chosen, confidence=confidence, terms=None)

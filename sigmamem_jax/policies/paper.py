@@ -46,7 +46,7 @@ class Paper(Rule):
         state, scores = competence.replay(state, directions, batch.outcomes, self.decay, self.rate)
         return state, {
             "paper_route": Decisions(choice.best(scores, batch.present, batch.clock)),
-            "paper_vote": Decisions(choice.weighted_vote(scores, batch.groups, batch.clock)),
+            "paper_vote": Decisions(choice.weighted_vote(scores, batch.answers, batch.clock)),
         }
 
     def memory(self, state: Competence) -> Memory:

@@ -236,8 +236,8 @@ def doubts(running: Entries, peers: int) -> dict[str, str]:
 
 def invalid_choices(name: str, count: int) -> str:
     return (
-        f"{name} chose a peer that was absent, gave no answer or does not exist, on {count:,} "
-        "events. They count as wrong."
+        f"{name} had a score of NaN, or chose a peer that was absent, gave no answer or does not "
+        f"exist, on {count:,} events. They count as wrong."
     )
 
 

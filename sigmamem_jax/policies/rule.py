@@ -1,5 +1,6 @@
 """What every rule takes, gives and offers."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -9,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from sigmamem_jax._base import captured
 from sigmamem_jax.competence import Competence
-from sigmamem_jax.errors import InputError
+from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.policies import choice
 from sigmamem_jax.policies.directions import Change, Tasks
 
@@ -65,6 +66,10 @@ class Batch(NamedTuple):
     members: Int[Array, "events peers"] | None = None  # if columns are slots: who is in each
     grading_draw: Float[Array, " events"] | None = None  # like `chance`, for buying labels
     weights: Float[Array, " events"] | None = None  # of labels that were chosen for grading
+    # Shortcuts for the built-in rules. A user's rule, which may alter a batch, gets none.
+    speakers: Int[Array, "events answers"] | None = None  # the values in `groups`, rising, or −1
+    labelled: Int[Array, "events few"] | None = None  # the only peers with labels, or −1
+    prepared: Any = None  # by `Rule.over_periods` or `Rule.over_period`
 
     @property
     def graded(self) -> Bool[Array, "*events peers"]:
@@ -83,19 +88,26 @@ class Batch(NamedTuple):
         data = jnp.stack([bits, self.clock.astype(jnp.uint32)], axis=-1)
         return jax.random.wrap_key_data(data, impl="threefry2x32")  # type: ignore[no-any-return]
 
+    @property
+    def answers(self) -> choice.Answers:
+        return choice.Answers.of(self.groups, self.speakers)
+
     def seen_by(self, chosen: Int[Array, " events"]) -> "Batch":
         """What is learned by asking the chosen peer alone."""
         asked = jnp.arange(self.present.shape[1])[None, :] == chosen[:, None]
         return self._replace(
             labels=jnp.where(asked, self.labels, jnp.nan),
             costs=jnp.where(asked, self.costs, jnp.nan),
+            labelled=chosen[:, None],
         )
 
     def ungraded(self) -> "Batch":
         return self.seen_by(jnp.full_like(self.clock, -1))
 
     def unanswered(self) -> "Batch":
-        return self._replace(groups=jnp.full_like(self.groups, -1), kinds=0 * self.kinds)
+        return self._replace(
+            groups=jnp.full_like(self.groups, -1), kinds=0 * self.kinds, speakers=None
+        )
 
 
 class Terms(NamedTuple):
@@ -126,6 +138,7 @@ class Decisions(NamedTuple):
 
 
 Decided = dict[str, Decisions]
+Run = Callable[[Any, Batch], tuple[Any, Decided]]
 
 
 class Memory(NamedTuple):
@@ -235,14 +248,20 @@ class Rule:
         unseen = batch.ungraded() if self.kind == "vote" else batch.ungraded().unanswered()
         state, made = jax.lax.scan(one, state, (unseen, batch))
         made = made if isinstance(made, Decisions) else Decisions(made)
-        if jnp.shape(made.peer) != batch.present.shape:
+        if not isinstance(made.peer, jax.Array):
+            raise InputError(
+                f"{type(self).__name__}.choose returned {type(made.peer).__name__}. Return an "
+                "array of scores, a peer's index, or Decisions(scores, confidence)."
+            )
+        if made.peer.shape != batch.present.shape:
             return state, made
         scores = made.peer.astype(jnp.float32)
         if self.kind == "vote":
-            return state, made._replace(
-                peer=choice.weighted_vote(scores, batch.groups, batch.clock)
-            )
-        return state, made._replace(peer=choice.best(scores, batch.present, batch.clock))
+            peer = choice.weighted_vote(scores, batch.answers, batch.clock)
+        else:
+            peer = choice.best(scores, batch.present, batch.clock)
+        undefined = jnp.isnan(scores).any(axis=1, where=batch.present)
+        return state, made._replace(peer=jnp.where(undefined, INVALID, peer))
 
     def refresh(self, state: Any) -> Any:
         """The state after work that is too dear for every event. It is called after each 32.
@@ -260,6 +279,14 @@ class Rule:
             events: how many they missed.
         """
         return state
+
+    def over_periods(self, state: Any, events: Batch, run: Run) -> tuple[Any, Decided]:
+        """`run` steps through whole periods. Work that spans them can be done here, at once."""
+        return run(state, events)
+
+    def over_period(self, state: Any, events: Batch, chosen: bool, run: Run) -> tuple[Any, Decided]:
+        """Likewise, where `run` takes the events of one period one at a time."""
+        return run(state, events)
 
     def memory(self, state: Any) -> Memory | None:
         """The competence state within this state, if there is one."""
@@ -333,3 +360,35 @@ class Wrapper(Delegating):
     """
 
     rule: Rule
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.rule, Rule):
+            raise InputError(
+                f"{type(self).__name__} wraps {excerpt(self.rule)}. Give a Rule, such as Default() "
+                "or Beta()."
+            )
+
+    def choose(self, state: Any, event: Batch) -> Any:
+        return self.rule.choose(state, event)
+
+    def update(self, state: Any, event: Batch) -> Any:
+        return self.rule.update(state, event)
+
+    def step(self, state: Any, batch: Batch) -> Any:
+        return Rule.step(self, state, batch) if by_events(self.rule) else super().step(state, batch)
+
+
+def by_events(rule: Rule) -> bool:
+    """Whether its `step` is made of its `choose` and `update`."""
+    step = type(rule).step
+    return step is Rule.step or (step is Wrapper.step and by_events(rule.rule))  # type: ignore[attr-defined]
+
+
+def ignores_overrides(rule: Rule) -> bool:
+    """Whether it has a `choose` or an `update` of its own that an inherited `step` never calls."""
+    for kind in type(rule).__mro__:
+        if "step" in vars(kind):
+            return False
+        if {"choose", "update"} & set(vars(kind)):
+            return not by_events(rule) and type(rule).step.__module__.startswith("sigmamem_jax.")
+    return False

@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from sigmamem_jax import competence
 from sigmamem_jax.competence import Competence
 from sigmamem_jax.kernels import dispatch, packing
-from sigmamem_jax.kernels.dispatch import Form
 from sigmamem_jax.policies.rule import Live, outcomes_of
 
 
@@ -32,15 +31,16 @@ class Tally(NamedTuple):
 class Sums(NamedTuple):
     """Past labels, each weighted by its age and by how like this task its own was."""
 
-    outcomes: Float[Array, "horizons events peers"]
-    labels: Float[Array, "horizons events peers"]
+    outcomes: Float[Array, "*horizons events peers"]
+    labels: Float[Array, "*horizons events peers"]
 
-    def rates(
-        self, prior: Float[Array, "events peers"], strength: float
-    ) -> Float[Array, "horizons events peers"]:
+    def at(self, horizon: int) -> "Sums":
+        return Sums(self.outcomes[horizon], self.labels[horizon])
+
+    def rates(self, prior: ArrayLike, strength: float) -> Float[Array, "*horizons events peers"]:
         """The share of right answers, as if `strength` more labels had averaged `prior`."""
         right = (self.outcomes + self.labels) / 2
-        return (right + strength * prior[None]) / (self.labels + strength)
+        return (right + strength * jnp.asarray(prior)) / (self.labels + strength)
 
 
 def init(horizons: int, peers: int, rank: int) -> Tally:
@@ -56,20 +56,35 @@ def replay(
     weights: Float[Array, " events"] | None = None,
 ) -> tuple[Tally, Sums]:
     """Read and then write each event."""
-    columns = _columns(labels) if weights is None else weights[:, None] * _columns(labels)
+    after, scores = replay_scores(tally, directions, labels, decays, live, weights)
+    return after, sums(scores)
+
+
+def replay_scores(
+    tally: Tally,
+    directions: Float[Array, "events rank"],
+    labels: Float[Array, "events peers"],
+    decays: Float[Array, " horizons"],
+    live: Live | None = None,
+    weights: Float[Array, " events"] | None = None,
+) -> tuple[Tally, Float[Array, "events horizons 2 peers"]]:
+    """The same, with the scores as the kernel leaves them."""
+    is_count = jnp.arange(2)[None, :, None] == 1
+    planes = jnp.where(
+        jnp.isnan(labels)[:, None], 0, jnp.where(is_count, 1, outcomes_of(labels)[:, None])
+    )
+    planes = planes if weights is None else weights[:, None, None] * planes
     if live is None:
-        # The form for tiny pools would take longer to compile than it saves on a period.
-        form: Form = "chunked" if len(directions) > 1 else "recurrent"
-        state, scores = jax.vmap(
-            lambda s, d: competence.replay(s, directions, columns, d, form=form)
-        )(Competence(_fold(tally)), decays)
-        after = Tally(state.packed)
-    else:
-        scores = jnp.stack([dispatch.read(packed, directions[0]) for packed in tally.packed])
-        scores = _fold(Tally(scores[:, None], tally.scale))
-        after = _write_live(tally, directions[0], columns, decays, live)
-    outcomes, counts = _parted(scores)
-    return after, Sums(outcomes, jnp.maximum(counts, 0))
+        packed, scores = dispatch.replay_horizons(_fold(tally), directions, planes, decays)
+        return Tally(packed), scores
+    scores = jnp.stack([dispatch.read(packed, directions[0]) for packed in tally.packed])
+    scores = _fold(Tally(scores[:, None], tally.scale)).reshape(1, len(decays), -1, 2)
+    columns = planes.swapaxes(1, 2).reshape(1, -1)
+    return _write_live(tally, directions[0], columns, decays, live), scores.swapaxes(2, 3)
+
+
+def sums(scores: Float[Array, "events horizons 2 peers"]) -> Sums:
+    return Sums(scores[:, :, 0].swapaxes(0, 1), jnp.maximum(scores[:, :, 1].swapaxes(0, 1), 0))
 
 
 def decayed(tally: Tally, factors: Float[Array, " horizons"]) -> Tally:
@@ -88,12 +103,16 @@ def outcomes(tally: Tally) -> Competence:
     return Competence(_parted(_fold(tally)[0])[0])
 
 
+def counts(tally: Tally) -> Competence:
+    """At the first horizon."""
+    return Competence(_parted(_fold(tally)[0])[1])
+
+
 def matrices(
     tally: Tally,
 ) -> tuple[Float[Array, "peers rank rank"], Float[Array, "peers rank rank"]]:
     """At the first horizon: of the outcomes, and of the counts of labels."""
-    outcomes, counts = map(Competence, _parted(_fold(tally)[0]))
-    return competence.matrices(outcomes), competence.matrices(counts)
+    return competence.matrices(outcomes(tally)), competence.matrices(counts(tally))
 
 
 def readouts(
@@ -156,11 +175,6 @@ def _parted(
 
 def _fold(tally: Tally) -> Float[Array, "horizons packed columns"]:
     return tally.packed if tally.scale is None else tally.scale[:, None, None] * tally.packed
-
-
-def _columns(labels: Float[Array, "events peers"]) -> Float[Array, "events columns"]:
-    both = jnp.stack([outcomes_of(labels), jnp.where(jnp.isnan(labels), 0.0, 1.0)], axis=2)
-    return both.reshape(len(labels), -1)
 
 
 def _write_live(

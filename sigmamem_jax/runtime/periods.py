@@ -28,13 +28,15 @@ def run(rule: Rule, state: Any, events: Batch, chosen: bool) -> tuple[Any, Decid
     if count > PERIOD and (singly or rule.periodic):
         whole = count - count % PERIOD
         head, tail = (jax.tree.map(lambda x, s=s: x[s], events) for s in np.s_[:whole, whole:])
-        state, decided = over(PERIOD, partial(run, rule, chosen=chosen), state, head)
+        each = partial(over, PERIOD, partial(run, rule, chosen=chosen))
+        state, decided = each(state, head) if singly else rule.over_periods(state, head, each)
         if whole == count:
             return state, decided
         state, rest = run(rule, state, tail, chosen)
         return state, jax.tree.map(lambda *parts: jnp.concatenate(parts), decided, rest)
     if singly:
-        state, decided = over(1, partial(one_event, rule, chosen=chosen), state, events)
+        each = partial(over, 1, partial(one_event, rule, chosen=chosen))
+        state, decided = rule.over_period(state, events, chosen, each)
     else:
         state, decided = rule.step(state, events)  # a long chunk passes over the state once
     return rule.refresh(state) if is_due(count) else state, _without_terms(decided)

@@ -194,6 +194,7 @@ def _in_columns(batch: Batch, columns: Int[Array, "events slots"], size: int) ->
         groups=spread(speakers, -1),
         kinds=spread(batch.kinds, 0),
         members=None,
+        speakers=None,
     )
 
 

@@ -2,6 +2,7 @@
 
 from sigmamem_jax.simulation.drawing import Events, draw
 from sigmamem_jax.simulation.fitted import FittedWorld
+from sigmamem_jax.simulation.loop import Speed
 from sigmamem_jax.simulation.protocol import BaseWorld, Event
 from sigmamem_jax.simulation.result import Eigenvalues, Simulation
 from sigmamem_jax.simulation.run import simulate
@@ -14,6 +15,7 @@ __all__ = [
     "Events",
     "FittedWorld",
     "Simulation",
+    "Speed",
     "TrustWorld",
     "World",
     "draw",

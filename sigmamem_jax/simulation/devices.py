@@ -29,6 +29,10 @@ def mesh_of(devices: Devices) -> Mesh:
     return Mesh(np.array(devices), ("peers",))
 
 
+def name_of(mesh: Mesh) -> str:
+    return f"{mesh.size} × " * (mesh.size > 1) + str(mesh.devices.flat[0].device_kind)
+
+
 def split(mesh: Mesh, array: Array, axis: int | None) -> Array:
     """With this axis split among the devices, or with None whole on each."""
     spec = PartitionSpec() if axis is None else PartitionSpec(*[None] * axis, "peers")  # type: ignore[no-untyped-call]
@@ -45,3 +49,10 @@ def free_bytes(mesh: Mesh) -> float:
         with contextlib.suppress(OSError, ValueError):
             free = min(free, int(Path(limit).read_text()))
     return float(free / len(local))
+
+
+def peak_bytes(program: jax.stages.Compiled) -> int:
+    """Its inputs, outputs and temporaries on one device, by XLA's accounting."""
+    sizes: Any = program.memory_analysis()
+    held = sizes.argument_size_in_bytes + sizes.output_size_in_bytes - sizes.alias_size_in_bytes
+    return int(held + sizes.temp_size_in_bytes)

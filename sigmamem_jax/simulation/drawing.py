@@ -17,6 +17,8 @@ from sigmamem_jax._base.folders import Folder
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.events import Stream, from_records
 from sigmamem_jax.kernels.precision import in_32_bits
+from sigmamem_jax.policies import choice
+from sigmamem_jax.policies.choice import FEW_ANSWERS
 from sigmamem_jax.policies.directions import Tasks, padded
 from sigmamem_jax.policies.rule import MAX_RANK, Batch
 from sigmamem_jax.simulation import devices
@@ -72,10 +74,14 @@ class Plan(NamedTuple):
             events = events._replace(**columns)
         found: Any = events  # in which no field is None
         tasks = padded(events.task, self.rank)
-        groups = jax.vmap(partial(_speakers, options=self.world._options()))(found.answers)
+        groups, speakers = jax.vmap(partial(_grouped, options=self.world._options()))(found.answers)
         seen = found.present, found.labels, found.costs, groups, found.answers.clip(0), found.chance
         return Batch(
-            clocks, Tasks(tasks, jnp.ones_like(tasks)), *seen, members=events.members
+            clocks,
+            Tasks(tasks, jnp.ones_like(tasks)),
+            *seen,
+            members=events.members,
+            speakers=speakers,
         ), events
 
 
@@ -151,7 +157,6 @@ def gives_answers(world: BaseWorld) -> bool:
     drawn = jax.jit(lambda: _checked(world, world.draw(start(world, 0), _key(0), jnp.int32(0))))()
     name = type(world).__name__
     checks.within(f"the task of {name}", drawn.task, -np.inf, np.inf)
-    checks.within(f"the chances of {name}", drawn.chances, 0, 1 + 1e-6)
     if drawn.labels is not None:
         checks.within(f"the labels of {name}", np.nan_to_num(drawn.labels), 0, 1)
     if drawn.answers is not None:
@@ -169,17 +174,29 @@ def _checked(world: BaseWorld, drawn: Event) -> Event:
         raise InputError(f"{name} returned {type(drawn).__name__}. Return Event(task, chances).")
     checks.shape(f"the task from {name}", drawn.task, width=None)
     checks.count(f"the length of the task from {name}", len(drawn.task), high=MAX_RANK)
+    if drawn.answers is not None and drawn.right is None:
+        raise InputError(f"{name} gives answers, and not which are right. Give right= too.")
     for field in ("chances", "right", "present", "labels", "answers", "costs"):
         if (value := getattr(drawn, field)) is not None or field == "chances":
             checks.shape(f"{field} from {name}", value, peers=world._slots() or world.peers)
     return drawn
 
 
-def _speakers(answers: Int[Array, " peers"], options: int) -> Int[Array, " peers"]:
-    """The first peer to give each one's answer."""
+def _grouped(
+    answers: Int[Array, " peers"], options: int
+) -> tuple[Int[Array, " peers"], Int[Array, " options"] | None]:
+    """The first peer to give each one's answer; and if there are few answers, those peers."""
+    peers, nobody = jnp.arange(len(answers)), len(answers)
     answers = jnp.where((answers >= 0) & (answers < options), answers, options)
-    first = jax.ops.segment_min(jnp.arange(len(answers)), answers, options + 1)
-    return first.at[options].set(-1)[answers]
+    if options <= FEW_ANSWERS:
+        gave = answers[None] == jnp.arange(options)[:, None]
+        first = jnp.where(
+            answers[choice.first(gave)] == jnp.arange(options), choice.first(gave), nobody
+        )
+    else:
+        first = jax.ops.segment_min(peers, answers, options)
+    speakers = jnp.where(jnp.sort(first) < nobody, jnp.sort(first), -1)
+    return jnp.append(first, -1)[answers], speakers if options <= FEW_ANSWERS else None
 
 
 class Events(NamedTuple):

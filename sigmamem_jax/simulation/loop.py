@@ -1,6 +1,8 @@
 """The loop on the host, which advances a compiled simulation, reports and checkpoints."""
 
+import time
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
@@ -9,9 +11,12 @@ from jax.experimental import multihost_utils
 from jaxtyping import Float, Int
 
 from sigmamem_jax._base.progress import Advance
+from sigmamem_jax._base.texts import rounded
+from sigmamem_jax.errors import InputError
 from sigmamem_jax.policies.peer_axes import PeerAxes
 from sigmamem_jax.policies.rule import Memory, Rule
 from sigmamem_jax.runtime.sparse import Dense, Sparse
+from sigmamem_jax.simulation import devices
 from sigmamem_jax.simulation.program import Carry, Program, Runs
 
 if TYPE_CHECKING:
@@ -29,6 +34,34 @@ class Outcome(NamedTuple):
     memory: Memory | None = None
 
 
+class Speed(NamedTuple):
+    """How fast a simulation ran, and on what.
+
+    Attributes:
+        device: its kind, and how many if there were several.
+        backend: what ran the competence kernel: "xla", or "fused" and an instruction set.
+        events: those that this call simulated, in all runs together.
+        seconds: spent on them, without compiling and checkpoints.
+        compile_seconds: spent on compiling, and on making the pool.
+        peak_bytes: on each device, by XLA's accounting.
+    """
+
+    device: str
+    backend: str
+    events: int
+    seconds: float = 0.0
+    compile_seconds: float = 0.0
+    peak_bytes: int = 0
+
+    def __str__(self) -> str:
+        if not self.events:
+            return "No events were left to simulate."
+        return (
+            f"{rounded(self.events / self.seconds)} events a second on {self.device} "
+            f"({self.backend}), after {self.compile_seconds:.1f} s of compiling."
+        )
+
+
 def run(
     program: Program,
     runs: Runs,
@@ -36,12 +69,19 @@ def run(
     every: int,
     advance: Advance,
     keep_states: bool,
-) -> list[dict[str, Outcome]]:
-    """From the checkpoint, if there is one, to the world's end. The outcomes are on the host."""
+    speed: Speed,
+) -> tuple[list[dict[str, Outcome]], Speed]:
+    """From the checkpoint, if there is one, to the world's end. Its times are added to `speed`."""
     events, size = program.plan.world.events, program.block * program.blocks
     clock = store.clock if store else 0
     advance(0)
-    pool, carry = program.start(runs)
+    started = time.perf_counter()
+    pool, carry = jax.block_until_ready(program.start(runs))  # type: ignore[no-untyped-call]
+    seconds, compiling, peak = (
+        speed.seconds,
+        speed.compile_seconds + time.perf_counter() - started,
+        0,
+    )
     if store and clock:
         like, carry = jax.tree.map(_shape_of, carry), None  # so that two are never held
         carry = store.restore(like)
@@ -49,7 +89,12 @@ def run(
         # Padding would decay the states, so the last call is compiled apart if they are wanted.
         short = keep_states and events - clock < size
         call = replace(program, block=events - clock, blocks=1) if short else program
-        carry = jax.block_until_ready(call.advance(runs, pool, carry, np.int32(clock)))  # type: ignore[no-untyped-call]
+        started, structure = time.perf_counter(), jax.tree.structure((runs, pool, carry))
+        arguments = jax.tree.leaves((runs, pool)), jax.tree.leaves(carry), np.int32(clock)
+        compiled = _advance.lower(call, structure, *arguments).compile()  # JAX keeps it
+        ready, peak = time.perf_counter(), peak or devices.peak_bytes(compiled)
+        carry = jax.block_until_ready(compiled(*arguments))  # type: ignore[no-untyped-call]
+        seconds, compiling = seconds + time.perf_counter() - ready, compiling + ready - started
         before, clock = clock, min(clock + size, events)
         if store and (clock // every > before // every or clock == events):
             store.save(clock, carry)
@@ -58,11 +103,24 @@ def run(
     kept = multihost_utils.process_allgather(kept, tiled=True) if jax.process_count() > 1 else kept
     kept = kept._replace(sums=jax.device_get(kept.sums))
     each = (jax.tree.map(lambda x, i=i: x[i], (runs, kept)) for i in range(len(runs.seeds)))
-    return [_outcomes(program, *one) for one in each]
+    peak = max(peak, speed.peak_bytes)
+    speed = speed._replace(seconds=seconds, compile_seconds=compiling, peak_bytes=peak)
+    return [_outcomes(program, *one) for one in each], speed
+
+
+@partial(jax.jit, static_argnums=(0, 1), donate_argnums=3)
+def _advance(program: Program, structure: Any, fixed: Any, carried: Any, clock: Any) -> Any:
+    """On leaves, since lowering would otherwise fill a user's own classes with placeholders."""
+    return program.advance(*jax.tree.unflatten(structure, fixed + carried), clock)
 
 
 def _outcomes(program: Program, run: Runs, carry: Carry) -> dict[str, Outcome]:
     world, sums, found = program.plan.world, carry.sums, {}
+    if len(points := np.flatnonzero(np.isnan(sums.right["ideal"]))):
+        raise InputError(
+            f"the chances of {type(world).__name__} leave 0 to 1 by event "
+            f"{(points[0] + 1) * program.spacing:,}. Clip them in its draw."
+        )
     pairs = zip(run.lineup.rules, carry.states, strict=False)
     finals = [_final(rule, state, program.plan.padded, world.peers) for rule, state in pairs]
     for name, place, _ in run.lineup.sources:

@@ -10,6 +10,7 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 
 from sigmamem_jax._base.captured import Captured
+from sigmamem_jax.kernels import ordering
 from sigmamem_jax.policies import choice
 from sigmamem_jax.policies.peer_axes import PeerAxes
 from sigmamem_jax.policies.registry import Lineup
@@ -18,6 +19,7 @@ from sigmamem_jax.runtime import periods
 from sigmamem_jax.simulation import devices, drawing
 from sigmamem_jax.simulation.drawing import Floats, Plan
 from sigmamem_jax.simulation.protocol import Event
+from sigmamem_jax.simulation.world import World
 
 POINTS = 500  # on a curve, at most
 
@@ -91,7 +93,8 @@ class Program:
         chosen = world.feedback == "chosen" and not world._slots()  # where the rule sees to it
 
         def block(carry: Carry, clocks: Int[Array, " events"]) -> Carry:
-            batch, truth = self.plan.batch(drawing.events(world, pool, run.seeds, clocks), clocks)
+            drawn = ordering.apart(partial(drawing.events, world, pool, run.seeds), clocks, clocks)
+            batch, truth = self.plan.batch(drawn, clocks)
             pairs = zip(run.lineup.rules, carry.states, strict=True)
             ran = [periods.run(rule, state, batch, chosen) for rule, state in pairs]
             decided = run.lineup.named([made for _, made in ran])
@@ -125,14 +128,17 @@ class Program:
     def _counted(self, sums: Totals, decided: Decided, batch: Batch, truth: Any) -> Totals:
         right, chances = truth.right.astype(jnp.float32), jnp.where(batch.present, truth.chances, 0)
         top = chances.max(axis=1)
+        if type(self.plan.world) is not World:  # the host refuses what is marked here
+            top = jnp.where(jnp.all((chances >= 0) & (chances <= 1 + 1e-6), axis=1), top, jnp.nan)
         earned = {name: choice.of_peer(right, made.peer) for name, made in decided.items()}
         lost = {name: top - choice.of_peer(chances, decided[name].peer) for name in self.routes}
         measured = {
             metric: {name: self._measured(code, truth, made) for name, made in decided.items()}
             for metric, code in self.metrics
         }
+        points = batch.clock[None] // self.spacing
         counted = jax.tree.map(
-            lambda total, new: total.at[batch.clock // self.spacing].add(new),
+            lambda total, new: total + choice.sums_by(new[None], points, len(total))[0],
             (sums.right, sums.regret, sums.metrics),
             (earned | {"ideal": top}, lost, measured),
         )

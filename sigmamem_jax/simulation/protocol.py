@@ -22,7 +22,8 @@ class Event(NamedTuple):
         right: who is right. By default it is drawn from the chances, for each peer independently.
         present: who can be chosen; by default all.
         labels: what rules are told, from 0 to 1, or NaN for nothing; by default `right`.
-        answers: each peer's, as a number from 0 to 999, or −1 for none. A vote needs them.
+        answers: each peer's, as a number from 0 to 999, or −1 for none. A vote needs them, and they
+            need `right`.
         costs: what each peer's answer costs.
         domain: a number for the task's domain, by which a report groups the tasks.
     """

@@ -18,7 +18,7 @@ from sigmamem_jax.policies import registry
 from sigmamem_jax.policies.registry import Entries
 from sigmamem_jax.policies.rule import INVALID
 from sigmamem_jax.simulation import sweeps
-from sigmamem_jax.simulation.loop import Outcome
+from sigmamem_jax.simulation.loop import Outcome, Speed
 from sigmamem_jax.simulation.protocol import BaseWorld
 
 if TYPE_CHECKING:
@@ -57,6 +57,7 @@ class Simulation:
     Attributes:
         world: the one that was given.
         runs: for each run, its seed and the values of the swept settings.
+        speed: its rate and its device. It is no part of `summary()`, which a seed repeats exactly.
         resumed_from: the event at which a checkpoint was taken up, or 0.
     """
 
@@ -65,6 +66,7 @@ class Simulation:
     spacing: int  # events to a point on a curve
     rules: Entries
     outcomes: Sequence[Mapping[str, Outcome]]  # for each run, by rule
+    speed: Speed
     resumed_from: int = 0
     remarks: Sequence[str] = ()
     doubted: Sequence[str] = ()  # the rules that fail their checks

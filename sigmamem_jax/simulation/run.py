@@ -13,6 +13,7 @@ from sigmamem_jax._base.captured import Captured
 from sigmamem_jax._base.folders import Folder, local
 from sigmamem_jax._base.progress import Listener, counter
 from sigmamem_jax.errors import InputError, excerpt
+from sigmamem_jax.kernels import dispatch
 from sigmamem_jax.kernels.precision import in_32_bits
 from sigmamem_jax.policies import registry
 from sigmamem_jax.policies.own import Own
@@ -22,7 +23,7 @@ from sigmamem_jax.policies.rule import Decisions, Rule
 from sigmamem_jax.runtime.projector import COMPONENTS
 from sigmamem_jax.runtime.sparse import Dense, Sparse
 from sigmamem_jax.simulation import drawing, loop, sizing, sweeps
-from sigmamem_jax.simulation.devices import Devices, mesh_of
+from sigmamem_jax.simulation.devices import Devices, mesh_of, name_of
 from sigmamem_jax.simulation.drawing import Plan
 from sigmamem_jax.simulation.program import Program, Runs
 from sigmamem_jax.simulation.protocol import BaseWorld, Event
@@ -100,12 +101,14 @@ def simulate(
     clocks = [store.clock if store else 0 for _, _, store in ready]
     advance = counter(progress, "simulate", len(ready) * world.events, sum(clocks))
     outcomes: list[dict[str, loop.Outcome]] = [{} for _ in settings]
+    left = (world.events - min(clocks)) * len(settings)
+    speed = loop.Speed(name_of(program.mesh), dispatch.backend(), left)
     for part, (program, runs, store) in zip(parts, ready, strict=True):
-        found = loop.run(program, runs, store, every, advance, keep_states)
+        found, speed = loop.run(program, runs, store, every, advance, keep_states, speed)
         for i, place in part.places.items():
             outcomes[i] |= found[place]
     return Simulation(
-        world, settings, program.spacing, running, outcomes, min(clocks), notes, [*doubts]
+        world, settings, program.spacing, running, outcomes, speed, min(clocks), notes, [*doubts]
     )
 
 

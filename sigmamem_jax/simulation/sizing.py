@@ -7,43 +7,50 @@ from functools import partial
 import jax
 
 from sigmamem_jax.errors import InputError
+from sigmamem_jax.kernels import dispatch
 from sigmamem_jax.policies.rule import PERIOD, Rule
 from sigmamem_jax.runtime.sparse import Dense, Sparse
 from sigmamem_jax.simulation import devices, drawing
-from sigmamem_jax.simulation.drawing import CELL_BYTES, Plan
+from sigmamem_jax.simulation.drawing import Plan
 from sigmamem_jax.simulation.program import Program
 
 _BLOCK_CELLS, _LONGEST_BLOCK = 1 << 21, 512
-_CALL_CELLS, _LONGEST_CALL = 1 << 25, 8192  # about a second's work, between reports of progress
+_LONG_BLOCK, _MOST_CELLS = 128, 1 << 26  # a shorter block spends its time passing over the state
+_CALL_CELLS, _LONGEST_CALL = 1 << 26, 8192  # a few seconds' work, between reports of progress
+_SHORTEST_CALL = 256  # each call has to fault in its scratch memory again
 
 # From XLA's accounting of the compiled programs, rounded up.
-_PERIOD_CELL_BYTES = 150  # for an event and a peer, in a rule that has periods
-_COPIES = 3  # of a state, with what is computed from it
+_CELL_BYTES = 28  # for an event and a peer
+_PERIOD_CELL_BYTES = 115  # for an event and a peer, in a rule that has periods
+_COPIES, _FUSED_COPIES = 3, 1.5  # of a state, with what is computed from it
 
 
 def block_size(plan: Plan, runs: int) -> int:
     size = _LONGEST_BLOCK
-    while size > PERIOD and size * _columns(plan) * runs > _BLOCK_CELLS:
+    cells = _columns(plan) * runs
+    while size > PERIOD and size * cells > (_BLOCK_CELLS if size > _LONG_BLOCK else _MOST_CELLS):
         size //= 2
     return size
 
 
 def blocks_a_call(plan: Plan, runs: int, block: int, checkpoint_every: int) -> int:
     """So that the calls are of one length, and the last has little padding."""
-    events = min(_CALL_CELLS // (_columns(plan) * runs), _LONGEST_CALL, checkpoint_every)
+    events = min(
+        max(_CALL_CELLS // (_columns(plan) * runs), _SHORTEST_CALL), _LONGEST_CALL, checkpoint_every
+    )
     total = math.ceil(plan.world.events / block)
     return math.ceil(total / math.ceil(total / max(events // block, 1)))
 
 
 def peak_bytes(plan: Plan, block: int, rules: list[Rule], runs: int) -> float:
     """An estimate for all the devices together, from shapes alone."""
-    columns = _columns(plan)
-    total = 2.5 * size_of(partial(drawing.start, plan.world, 0)) + CELL_BYTES * block * columns
+    columns, copies = _columns(plan), _COPIES if dispatch.backend() == "xla" else _FUSED_COPIES
+    total = 2.5 * size_of(partial(drawing.start, plan.world, 0)) + _CELL_BYTES * block * columns
     for rule in rules:
         inner = rule.rule if isinstance(rule, Sparse) else rule
         each = size_of(partial(inner.init, plan.padded)) / plan.padded
         touched = plan.padded if isinstance(rule, Dense) else columns
-        total += touched * (_COPIES * each + _PERIOD_CELL_BYTES * PERIOD * inner.periodic)
+        total += touched * (copies * each + _PERIOD_CELL_BYTES * PERIOD * inner.periodic)
         total += plan.padded * each * isinstance(rule, Sparse)
     return float(total * runs)
 

@@ -18,6 +18,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from sigmamem_jax._base import checks, config_files
 from sigmamem_jax.errors import InputError, excerpt
+from sigmamem_jax.kernels import threefry
 from sigmamem_jax.simulation.protocol import MAX_OPTIONS, BaseWorld, Event
 
 _COUNTS = {
@@ -264,7 +265,7 @@ class World(BaseWorld):
     def _labels(self, key: PRNGKeyArray, right: Bool[Array, " peers"]) -> Array | None:
         if not (self._has("graded") or self._has("noise")):
             return None
-        draw = jax.random.uniform(key, right.shape)
+        draw = threefry.uniform(key, len(right))
         told = right ^ (draw < self.graded * self.noise)
         return jnp.where(draw < self.graded, told.astype(jnp.float32), jnp.nan)
 
@@ -333,7 +334,7 @@ def _or_own(
     shared: Float[Array, "..."], chance: Float[Array, "..."], key: PRNGKeyArray, count: int
 ) -> Float[Array, " count"]:
     """`shared` with this chance, and otherwise a new uniform number. One draw gives both."""
-    draw = jax.random.uniform(key, (count,))
+    draw = threefry.uniform(key, count)
     return jnp.where(draw < chance, shared, (draw - chance) / jnp.maximum(1 - chance, 1e-9))
 
 

@@ -12,7 +12,7 @@ _FIELDS = {
     "ForecastState": "tasks blind mixture posterior",
     "Tally": "packed scale",
     "Mixture": "weights curvature moment",
-    "Posterior": "slopes covariance pool_level slope_ridge",
+    "Posterior": "slopes covariance pool_level slope_ridge levels",
     "CostState": "costs counts balance",
     "VoteState": "errors shared shared_gradient shared_squares peers kinds calibration",
     "Adagrad": "weights gradient squares",

@@ -11,11 +11,10 @@ evidence matrix is the Gram matrix, and the first row of its outcome matrix is t
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from sigmamem_jax.kernels import packing
+from sigmamem_jax.kernels import inverse, packing
 from sigmamem_jax.kernels.precision import contract
 from sigmamem_jax.policies import tally
 from sigmamem_jax.policies.default import mixture
@@ -48,57 +47,71 @@ class Posterior(NamedTuple):
     covariance: Float[Array, "packed peers"]  # in units of the noise variance
     pool_level: Float[Array, ""]
     slope_ridge: Float[Array, ""]  # learned: small in a pool of specialists
+    levels: list[Float[Array, " peers"]] | None = None  # `level_sums`, while a period is open
 
 
-class Belief(NamedTuple):
-    outcome: Float[Array, "events peers"]  # expected, from about −1 to 1
-    labels: Float[Array, " peers"]  # how many stand behind the level, the prior's included
-    task_doubt: Float[Array, "events peers"]  # the posterior deviation, in units of the noise
+class Along(NamedTuple):
+    """What a posterior says of some tasks, whatever the levels."""
+
+    slope: Float[Array, "events peers"]  # the slopes' part of the expected outcome
+    doubt: Float[Array, "events peers"]  # the posterior deviation, in units of the noise
 
 
-def init_posterior(tasks: Tally, ridges: Ridges) -> Posterior:
-    return _solve(tasks, jnp.float32(ridges.peers), ridges)
+def init_posterior(rank: int, peers: int, ridges: Ridges) -> Posterior:
+    variances = jnp.array([1 / _LEVEL_RIDGE] + [1 / ridges.peers] * rank, jnp.float32)
+    covariance = jnp.tile(packing.pack(jnp.diag(variances)[None]), (1, peers))
+    slopes = jnp.zeros((rank, peers), jnp.float32)
+    return Posterior(slopes, covariance, jnp.float32(0), jnp.float32(ridges.peers))
 
 
 def refresh_posterior(state: Posterior, tasks: Tally, ridges: Ridges) -> Posterior:
     return _solve(tasks, state.slope_ridge, ridges)
 
 
-def read_posterior(
-    state: Posterior, tasks: Tally, directions: Float[Array, "events rank"]
-) -> Belief:
-    outcomes, counts = (_SCALE * rows for rows in tally.first_rows(tasks))
-    labels, explained = counts[0] + _LEVEL_RIDGE, jnp.sum(state.slopes * counts[1:], axis=0)
-    level = (outcomes[0] - explained + _LEVEL_RIDGE * state.pool_level) / labels
+def along(state: Posterior, directions: Float[Array, "events rank"]) -> Along:
     inputs = jnp.pad(directions, ((0, 0), (1, 0)), constant_values=1)
     variance = contract("td,dp->tp", packing.outer(inputs).T, state.covariance)
-    outcome = level[None] + contract("tr,rp->tp", directions, state.slopes)
-    return Belief(outcome, labels, jnp.sqrt(jnp.maximum(variance, 0)))
+    slope = contract("tr,rp->tp", directions, state.slopes)
+    return Along(slope, jnp.sqrt(jnp.maximum(variance, 0)))
+
+
+def level_sums(state: Posterior, tasks: Tally) -> list[Float[Array, " peers"]]:
+    """Over each peer's labels: their outcomes, their number, and the slopes' part of them."""
+    outcomes, counts = (_SCALE * rows for rows in tally.first_rows(tasks))
+    return [outcomes[0], counts[0], jnp.sum(state.slopes * counts[1:], axis=0)]
+
+
+def levels(
+    state: Posterior, sums: list[Float[Array, " peers"]]
+) -> tuple[Float[Array, " peers"], Float[Array, " peers"]]:
+    """Each peer's, and how many labels stand behind it, the prior's included."""
+    labels = sums[1] + _LEVEL_RIDGE
+    return (sums[0] - sums[2] + _LEVEL_RIDGE * state.pool_level) / labels, labels
 
 
 def _solve(tasks: Tally, slope_ridge: Float[Array, ""], ridges: Ridges) -> Posterior:
-    outcomes, counts = tally.matrices(tasks)
-    moment, gram = _SCALE * outcomes[:, 0], _SCALE * counts
+    moment, gram = _SCALE * tally.first_rows(tasks)[0], _SCALE * tally.counts(tasks).packed
     is_level = jnp.arange(tasks.rank) == 0
     ridge = jnp.where(is_level, _LEVEL_RIDGE, slope_ridge)
-    with jax.default_matmul_precision("highest"):
-        covariance = jnp.linalg.inv(gram + jnp.diag(ridge)[None])
+    covariance = inverse.of_packed(gram + packing.pack(jnp.diag(ridge)[None]))
 
-    # How far the data, and not the prior, set each peer's coefficients: 0 for a peer never graded.
-    determined = contract("pij,pjk->pik", covariance, gram)
-    alone = contract("pij,pj->pi", covariance, moment)
+    # How far the data, and not the prior, set each peer's coefficients is I − covariance · ridge.
+    # It is 0 for a peer never graded, which is left out so that no rounding adds up.
+    graded = (gram[0] > 0).astype(gram.dtype)
+    summed = packing.square(contract("dp,p->d", covariance, graded)[:, None])[:, :, 0]
+    determined = graded.sum() * jnp.eye(tasks.rank, dtype=gram.dtype) - summed * ridge[None]
+    alone = packing.times(covariance, moment)
     pool_ridge = jnp.where(is_level, _LEVEL_RIDGE, ridges.pool)
     pool = jnp.linalg.solve(
-        ridge[:, None] * determined.sum(axis=0) + jnp.diag(pool_ridge), ridge * alone.sum(axis=0)
+        ridge[:, None] * determined + jnp.diag(pool_ridge), ridge * alone.sum(axis=1)
     )
-    own = alone - contract("pij,j->pi", determined, pool)
+    slopes = (alone + packing.times(covariance, (ridge * pool)[:, None]))[1:]
 
     # MacKay's evidence update, one step a period.
-    freedom = jnp.trace(determined[:, 1:, 1:], axis1=1, axis2=2).sum()
-    spread = jnp.sum(own[:, 1:] ** 2) / _NOISE_VARIANCE
+    spread = jnp.sum((slopes - pool[1:, None]) ** 2) / _NOISE_VARIANCE
+    freedom = jnp.trace(determined[1:, 1:])
     learned = (freedom + ridges.inertia) / (spread + ridges.inertia / ridges.peers)
-    slopes = (own + pool[None])[:, 1:].T
-    return Posterior(slopes, packing.pack(covariance), pool[0], jnp.maximum(learned, 1))
+    return Posterior(slopes, covariance, pool[0], jnp.maximum(learned, 1))
 
 
 @dataclass(frozen=True)
@@ -125,28 +138,53 @@ class Explorer(Forecaster):
 
     def init(self, peers: int) -> ForecastState:
         state = super().init(peers)
-        return state._replace(posterior=init_posterior(state.tasks, self.ridges))
+        return state._replace(posterior=init_posterior(self.rank, peers, self.ridges))
 
     def step(self, state: ForecastState, batch: Batch) -> tuple[ForecastState, Forecast]:
-        assert state.posterior is not None
         assert len(batch.clock) == 1, "a choice must see the label before it"
-        belief = read_posterior(
-            state.posterior, state.tasks, batch.tasks.directions(self.rank, self.whitening)
-        )
-        tasks, _, evidence = self._replay_tasks(state, batch)
+        posterior, tasks, evidence = state.posterior, state.tasks, jnp.zeros_like(batch.labels)
+        if batch.prepared is None:
+            sums, task = level_sums(posterior, tasks), self._along(posterior, batch)
+            (tasks, *_), read = self.ahead(state, batch)
+            evidence = self._evidence(tally.sums(read.prepared), batch)
+        else:
+            sums, task, graded = posterior.levels, batch.prepared, batch.graded.astype(jnp.float32)
+            new = zip(sums, (batch.outcomes, graded, graded * task.slope), strict=True)
+            decayed = [self._decays(batch)[0] * old + added[0] for old, added in new]
+            posterior = posterior._replace(levels=decayed)
+        level, labels = levels(posterior, sums)
         blind, _, recent = self._replay_blind(state, batch)
         # Near an even chance, the log-odds are twice the expected outcome.
-        signals = jnp.concatenate([2 * belief.outcome[None], recent])
         mixed, log_odds = mixture.step(
-            state.mixture, signals, batch.labels, batch.present, batch.live, batch.weights
+            state.mixture, [2 * (level[None] + task.slope), *recent], batch
         )
 
         # As in MOSS, the bonus falls away for a peer that has had more than its share of trials.
-        fair = belief.labels.sum(where=batch.present[0]) / _pool_size(batch)
-        level_doubt = jnp.sqrt(jnp.log1p(fair / belief.labels) / belief.labels)
-        bonus = self.level_bonus * level_doubt[None] + self.task_bonus * belief.task_doubt
-        state = ForecastState(tasks, blind, mixed, state.posterior)
-        return state, Forecast(log_odds, evidence, bonus)
+        fair = labels.sum(where=batch.present[0]) / _pool_sizes(batch)[0]
+        level_doubt = jnp.sqrt(jnp.log1p(fair / labels) / labels)
+        bonus = self.level_bonus * level_doubt[None] + self.task_bonus * task.doubt
+        return ForecastState(tasks, blind, mixed, posterior), Forecast(log_odds, evidence, bonus)
+
+    def open_period(self, state: ForecastState, period: Batch) -> tuple[ForecastState, Batch]:
+        """Within a period only the levels move. So until it is closed, the large tally waits."""
+        posterior = state.posterior._replace(levels=level_sums(state.posterior, state.tasks))
+        prepared = period._replace(prepared=self._along(posterior, period))
+        return state._replace(posterior=posterior), prepared
+
+    def close_period(
+        self, state: ForecastState, seen: Batch
+    ) -> tuple[ForecastState, Float[Array, "events peers"]]:
+        """Also the evidence. Each event has its own decay, so labels are weighted in its place."""
+        faded, directions = jnp.cumprod(self._decays(seen)), self.directions(seen.tasks)
+        tasks, sums = tally.replay(
+            state.tasks, directions, seen.labels, jnp.ones(1), None, 1 / faded
+        )
+        evidence = self._evidence(sums, seen) * jnp.append(1.0, faded[:-1])[:, None]
+        posterior = state.posterior._replace(levels=None)
+        return state._replace(tasks=tally.decayed(tasks, faded[-1:]), posterior=posterior), evidence
+
+    def _along(self, posterior: Posterior, batch: Batch) -> Along:
+        return along(posterior, batch.tasks.directions(self.rank, self.whitening))
 
     def refresh(self, state: ForecastState) -> ForecastState:
         return self._solved(super().refresh(state))
@@ -165,11 +203,10 @@ class Explorer(Forecaster):
     def _prior(self) -> Float[Array, " signals"]:
         return jnp.array([1] + [0.1] * len(self.recent_decays), jnp.float32)
 
-    def _decays(self, batch: Batch) -> Float[Array, " horizons"]:
+    def _decays(self, batch: Batch) -> Float[Array, " events"]:
         """Forgetting a peer means trying it again, which a larger pool can afford less often."""
-        horizon = jnp.minimum(300 * _pool_size(batch) ** 1.5, 1e6)
-        return 1 - 1 / horizon[None]
+        return 1 - 1 / jnp.minimum(300 * _pool_sizes(batch) ** 1.5, 1e6)
 
 
-def _pool_size(batch: Batch) -> Float[Array, ""]:
-    return jnp.maximum(batch.present.sum(axis=1).max(), 1).astype(jnp.float32)
+def _pool_sizes(batch: Batch) -> Float[Array, " events"]:
+    return jnp.maximum(batch.present.sum(axis=1), 1).astype(jnp.float32)

@@ -10,14 +10,16 @@ import jax.numpy as jnp
 from jax.scipy.special import logit
 from jaxtyping import Array, Float
 
+from sigmamem_jax.kernels import ordering
 from sigmamem_jax.policies import tally
 from sigmamem_jax.policies.default import mixture
 from sigmamem_jax.policies.default.mixture import Mixture
 from sigmamem_jax.policies.directions import Change, Tasks, anchored
-from sigmamem_jax.policies.rule import Batch
+from sigmamem_jax.policies.rule import Batch, Live
 
 # Strengths of priors, in labels: a peer's record starts from the pool's, and the rest from that.
 _RECORD_PRIOR, _TASK_PRIOR, _RECENT_PRIOR = 8.0, 2.0, 16.0
+_MANY_CELLS = 1 << 13
 
 
 class ForecastState(NamedTuple):
@@ -65,14 +67,30 @@ class Forecaster:
         )
 
     def step(self, state: ForecastState, batch: Batch) -> tuple[ForecastState, Forecast]:
-        tasks, similar, evidence = self._replay_tasks(state, batch)
+        if batch.prepared is None:
+            state, batch = self.ahead(state, batch)
         blind, record, recent = self._replay_blind(state, batch)
-        on_task = _shift(similar.rates(record, _TASK_PRIOR), record)
-        signals = jnp.concatenate([_log_odds(record)[None], on_task, recent])
-        mixed, log_odds = mixture.step(
-            state.mixture, signals, batch.labels, batch.present, batch.live, batch.weights
+
+        def on_task(scores: Array) -> list[Array]:
+            return _shifts(tally.sums(scores), record, _TASK_PRIOR)
+
+        large = batch.labels.size > _MANY_CELLS
+        similar = (
+            ordering.apart(on_task, batch.prepared, batch.clock)
+            if large
+            else on_task(batch.prepared)
         )
-        return ForecastState(tasks, blind, mixed), Forecast(log_odds, evidence)
+        mixed, log_odds = mixture.step(state.mixture, [_log_odds(record), *similar, *recent], batch)
+        evidence = self._evidence(tally.sums(batch.prepared), batch)
+        return ForecastState(state.tasks, blind, mixed), Forecast(log_odds, evidence)
+
+    def ahead(self, state: ForecastState, batch: Batch) -> tuple[ForecastState, Batch]:
+        """The large tallies depend on no decision, so they can take many periods in one pass."""
+        directions, decays = self.directions(batch.tasks), self._decays(batch)
+        tasks, scores = tally.replay_scores(
+            state.tasks, directions, batch.labels, decays, batch.live, batch.weights
+        )
+        return state._replace(tasks=tasks), batch._replace(prepared=scores)
 
     def refresh(self, state: ForecastState) -> ForecastState:
         return state._replace(
@@ -106,30 +124,25 @@ class Forecaster:
     def _decays(self, batch: Batch) -> Float[Array, " horizons"]:
         return jnp.array(self.task_decays, jnp.float32)
 
-    def _replay_tasks(
-        self, state: ForecastState, batch: Batch
-    ) -> tuple[tally.Tally, tally.Sums, Float[Array, "events peers"]]:
-        """Also the evidence, scaled so that a fresh label on this very task would count 1."""
-        directions, decays = self.directions(batch.tasks), self._decays(batch)
-        tasks, sums = tally.replay(
-            state.tasks, directions, batch.labels, decays, batch.live, batch.weights
-        )
-        likeness_to_itself = jnp.sum(directions**2, axis=1, keepdims=True) ** 2
-        return tasks, sums, sums.labels[0] / jnp.maximum(likeness_to_itself, 1e-12)
+    def _evidence(self, sums: tally.Sums, batch: Batch) -> Float[Array, "events peers"]:
+        """Scaled so that a fresh label on this very task would count 1."""
+        likeness_to_itself = jnp.sum(self.directions(batch.tasks) ** 2, axis=1, keepdims=True) ** 2
+        return sums.labels[0] / jnp.maximum(likeness_to_itself, 1e-12)
 
     def _replay_blind(
         self, state: ForecastState, batch: Batch
-    ) -> tuple[tally.Tally, Float[Array, "events peers"], Float[Array, "recent events peers"]]:
+    ) -> tuple[tally.Tally, Float[Array, "events peers"], list[Float[Array, "events peers"]]]:
         """Each peer's long record, and how far each recent horizon departs from it."""
         decays = jnp.append(self._decays(batch)[0], jnp.array(self.recent_decays, jnp.float32))
         no_task = jnp.ones_like(batch.labels[:, :1])
-        blind, sums = tally.replay(
-            state.blind, no_task, batch.labels, decays, batch.live, batch.weights
-        )
-        pooled = tally.Sums(*(s[:1].sum(axis=2, keepdims=True) for s in sums))
-        pool = pooled.rates(jnp.full_like(pooled.labels[0], 0.5), 2.0)[0]
-        record = sums.rates(jnp.broadcast_to(pool, batch.labels.shape), _RECORD_PRIOR)[0]
-        return blind, record, _shift(sums.rates(record, _RECENT_PRIOR)[1:], record)
+        live = batch.live
+        if live is None and batch.labelled is not None and len(no_task) == 1:  # write it in place
+            live = Live(jnp.zeros(1, bool), jnp.zeros(1), batch.graded, batch.labelled)
+        blind, sums = tally.replay(state.blind, no_task, batch.labels, decays, live, batch.weights)
+        longest = sums.at(0)
+        pool = tally.Sums(*(s.sum(axis=-1, keepdims=True) for s in longest)).rates(0.5, 2.0)
+        record = longest.rates(pool, _RECORD_PRIOR)
+        return blind, record, _shifts(sums, record, _RECENT_PRIOR)[1:]
 
 
 def _log_odds(rates: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
@@ -137,7 +150,9 @@ def _log_odds(rates: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     return logit(0.005 + 0.99 * jnp.clip(rates, 0, 1))
 
 
-def _shift(
-    rates: Float[Array, "horizons events peers"], record: Float[Array, "events peers"]
-) -> Float[Array, "horizons events peers"]:
-    return _log_odds(rates) - _log_odds(record)[None]
+def _shifts(
+    sums: tally.Sums, record: Float[Array, "events peers"], strength: float
+) -> list[Float[Array, "events peers"]]:
+    """At each horizon, how far the rate departs from the record."""
+    rates = (sums.at(h).rates(record, strength) for h in range(len(sums.labels)))
+    return [_log_odds(rate) - _log_odds(record) for rate in rates]

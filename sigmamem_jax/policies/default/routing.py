@@ -14,10 +14,21 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from sigmamem_jax.policies import choice, tally
+from sigmamem_jax.policies.default.exploring import Explorer
 from sigmamem_jax.policies.default.forecast import Forecast, Forecaster, ForecastState
 from sigmamem_jax.policies.default.voting import Voter, VoteState
 from sigmamem_jax.policies.directions import Change
-from sigmamem_jax.policies.rule import BasisMaps, Batch, Decisions, Kind, Memory, Rule, Terms
+from sigmamem_jax.policies.rule import (
+    BasisMaps,
+    Batch,
+    Decided,
+    Decisions,
+    Kind,
+    Memory,
+    Rule,
+    Run,
+    Terms,
+)
 
 _TEMPERATURE = 0.005  # peers this close in probability share the traffic
 _FLOOR = 0.005  # the share of choices made blindly, which bounds every inverse propensity
@@ -244,6 +255,22 @@ class Default(Rule):
     def refresh(self, state: DefaultState) -> DefaultState:
         vote = self.voter.refresh(state.vote) if self.voter and state.vote else None
         return DefaultState(self.forecaster.refresh(state.forecast), state.costs, vote)
+
+    def over_periods(self, state: DefaultState, events: Batch, run: Run) -> tuple[Any, Decided]:
+        forecast, events = self.forecaster.ahead(state.forecast, events)
+        return run(state._replace(forecast=forecast), events)
+
+    def over_period(
+        self, state: DefaultState, events: Batch, chosen: bool, run: Run
+    ) -> tuple[Any, Decided]:
+        if not isinstance(explorer := self.forecaster, Explorer):
+            return run(state, events)
+        forecast, prepared = explorer.open_period(state.forecast, events)
+        state, decided = run(state._replace(forecast=forecast), prepared)
+        seen = events.seen_by(decided["route"].peer) if chosen else events
+        forecast, evidence = explorer.close_period(state.forecast, seen)
+        decided["route"] = decided["route"]._replace(evidence=evidence)
+        return state._replace(forecast=forecast), decided
 
     def memory(self, state: DefaultState) -> Memory:
         return Memory(tally.outcomes(state.forecast.tasks), self.forecaster.task_decays[0], 1.0)

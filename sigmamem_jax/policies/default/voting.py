@@ -21,6 +21,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from sigmamem_jax.kernels.precision import contract
 from sigmamem_jax.policies import choice, tally
+from sigmamem_jax.policies.choice import Answers
 from sigmamem_jax.policies.default import mixture
 from sigmamem_jax.policies.default.mixture import FORGETTING, Mixture
 from sigmamem_jax.policies.rule import PERIOD, Batch, Decisions
@@ -87,30 +88,40 @@ class Voter:
         lineages: Int[Array, " peers"] | None,
     ) -> tuple[VoteState, Decisions]:
         """Gradients are gathered, and take effect at `refresh`."""
-        votes = _votes(batch.groups >= 0, lineages)
-        errors, originality = _originality(state.errors, votes, batch)
+        votes, answers = _votes(batch.groups >= 0, lineages), batch.answers
+        errors, originality = _originality(state.errors, votes, answers, batch)
         shares = votes * originality if self.discount else votes
-        features = _features(log_odds, shares, batch.groups)
+        features = _features(log_odds, shares, answers)
         inputs = jnp.pad(batch.tasks.directions(self.rank), ((0, 0), (1, 0)), constant_values=0.7)
-        speakers, kinds = choice.speakers(batch.groups), batch.kinds % KINDS
+        given, kinds = (
+            answers.speakers >= 0,
+            choice.of_answer(batch.kinds, answers.speakers) % KINDS,
+        )
 
         own = shares * contract("tr,pr->tp", inputs, state.peers.weights)
         logits = jnp.sum(features * state.shared[:, None, None], axis=0)
-        logits += choice.by_answer(own, batch.groups) + state.kinds.weights[kinds, 0]
-        winner = choice.best(logits, speakers, batch.clock)
-        calibration, confidence = _confidence(state.calibration, logits, log_odds, winner, batch)
+        logits += answers.sums(own) + state.kinds.weights[kinds, 0]
+        column = choice.best(logits, given, batch.clock)
+        winner, share = (
+            answers.speaker(column),
+            choice.of_peer(_softmax_with_none(logits, given), column),
+        )
+        calibration, confidence = _confidence(state.calibration, share, log_odds, winner, batch)
 
-        error = _error(logits, speakers, batch)
+        error = _error(logits, answers, batch)
         by_event = jnp.sum(features * error[None], axis=2)
         # Without the factor `shares`, which AdaGrad's scaling would cancel anyway.
-        by_peer = choice.of_answer(error, batch.groups)
+        by_peer = answers.spread(error)
         peers = state.peers._replace(
             gradient=state.peers.gradient + contract("tp,tr->pr", by_peer, inputs),
             squares=state.peers.squares + jnp.sum(by_peer**2, axis=0),
         )
+        sums = (
+            choice.sums_by(x.reshape(1, -1), kinds.reshape(1, -1), KINDS) for x in (error, error**2)
+        )
         by_kind = state.kinds._replace(
-            gradient=state.kinds.gradient.at[kinds, 0].add(error),
-            squares=state.kinds.squares.at[kinds].add(error**2),
+            gradient=state.kinds.gradient + next(sums).T,
+            squares=state.kinds.squares + next(sums)[0],
         )
         gradient = state.shared_gradient + by_event.sum(axis=1)
         squares = state.shared_squares + contract("ft,gt->fg", by_event, by_event)
@@ -154,41 +165,43 @@ def _votes(
     if lineages is None:
         return votes
     lineages = jnp.broadcast_to(lineages, votes.shape)
-    return votes / jnp.maximum(choice.of_answer(choice.by_answer(votes, lineages), lineages), 1)
+    return votes / jnp.maximum(
+        choice.of_answer(choice.sums_by(votes, lineages, votes.shape[1]), lineages), 1
+    )
 
 
 def _originality(
-    errors: tally.Tally, votes: Float[Array, "events peers"], batch: Batch
+    errors: tally.Tally, votes: Float[Array, "events peers"], answers: Answers, batch: Batch
 ) -> tuple[tally.Tally, Float[Array, "events peers"]]:
-    company = choice.of_answer(choice.by_answer(votes, batch.groups), batch.groups)
+    company = answers.spread(answers.sums(votes))
     wrong = (batch.labels < 0.5) & (batch.groups >= 0)
     alone = jnp.where(wrong, 1 / jnp.maximum(company, 1), jnp.nan)
     decays = jnp.array([_SLOW_DECAY], jnp.float32)
     errors, sums = tally.replay(errors, jnp.ones_like(votes[:, :1]), alone, decays, batch.live)
-    return errors, sums.rates(jnp.full_like(votes, 0.5), 1.0)[0]
+    return errors, sums.at(0).rates(0.5, 1.0)
 
 
 def _features(
     log_odds: Float[Array, "events peers"],
     shares: Float[Array, "events peers"],
-    groups: Int[Array, "events peers"],
-) -> Float[Array, "features events peers"]:
+    answers: Answers,
+) -> Float[Array, "features events answers"]:
     """The answer's part of the best peers' support; all its support; the task's ease; 1."""
-    say = jax.nn.softmax(_SHARPNESS * log_odds + jnp.log(shares), where=groups >= 0)
+    say = jax.nn.softmax(_SHARPNESS * log_odds + jnp.log(shares), where=answers.places >= 0)
     ease = jnp.sum(say * log_odds, axis=1, keepdims=True)
     return jnp.stack(
         [
-            jnp.log(choice.by_answer(say, groups) + 1e-4),
-            choice.by_answer(shares * jax.nn.softplus(log_odds), groups),
-            jnp.broadcast_to(ease, say.shape),
-            jnp.ones_like(say),
+            jnp.log(answers.sums(say) + 1e-4),
+            answers.sums(shares * jax.nn.softplus(log_odds)),
+            jnp.broadcast_to(ease, answers.speakers.shape),
+            jnp.ones(answers.speakers.shape, say.dtype),
         ]
     )
 
 
 def _confidence(
     state: Mixture,
-    logits: Float[Array, "events peers"],
+    share: Float[Array, " events"],
     log_odds: Float[Array, "events peers"],
     winner: Int[Array, " events"],
     batch: Batch,
@@ -197,18 +210,18 @@ def _confidence(
 
     The share alone would be too low where several different answers can all be right.
     """
-    share = choice.of_peer(_softmax_with_none(logits, choice.speakers(batch.groups)), winner)
-    signals = jnp.stack([logit(jnp.clip(share, 1e-4, 1 - 1e-4)), choice.of_peer(log_odds, winner)])
+    signals = logit(jnp.clip(share, 1e-4, 1 - 1e-4)), choice.of_peer(log_odds, winner)
     there = (winner >= 0)[:, None]
     label = jnp.where(there, choice.of_peer(batch.labels, winner)[:, None], jnp.nan)
     live = batch.live and batch.live._replace(graded=None)  # the one column here is no peer's
-    state, calibrated = mixture.step(state, signals[:, :, None], label, there, live)
+    one = batch._replace(present=there, labels=label, live=live, labelled=None, weights=None)
+    state, calibrated = mixture.step(state, [signal[:, None] for signal in signals], one)
     return state, jnp.where(there, jax.nn.sigmoid(calibrated), 0)[:, 0]
 
 
 def _softmax_with_none(
-    logits: Float[Array, "events peers"], counted: Bool[Array, "events peers"]
-) -> Float[Array, "events peers"]:
+    logits: Float[Array, "events answers"], counted: Bool[Array, "events answers"]
+) -> Float[Array, "events answers"]:
     last = ((0, 0), (0, 1))
     return jax.nn.softmax(
         jnp.pad(logits, last), where=jnp.pad(counted, last, constant_values=True)
@@ -216,14 +229,14 @@ def _softmax_with_none(
 
 
 def _error(
-    logits: Float[Array, "events peers"], speakers: Bool[Array, "events peers"], batch: Batch
-) -> Float[Array, "events peers"]:
+    logits: Float[Array, "events answers"], answers: Answers, batch: Batch
+) -> Float[Array, "events answers"]:
     """The log-likelihood's gradient in the logits; 0 for an event that was not graded.
 
     Credit that no graded answer earned belongs to the answers not graded, or to none.
     """
-    graded = choice.by_answer(batch.graded.astype(logits.dtype), batch.groups)
-    credit = choice.by_answer(jnp.nan_to_num(batch.labels), batch.groups) / jnp.maximum(graded, 1)
+    graded, speakers = answers.sums(batch.graded.astype(logits.dtype)), answers.speakers >= 0
+    credit = answers.sums(jnp.where(batch.graded, batch.labels, 0)) / jnp.maximum(graded, 1)
     credit /= jnp.maximum(credit.sum(axis=1, keepdims=True), 1)
     rest = 1 - credit.sum(axis=1, keepdims=True)
     target = credit + rest * _softmax_with_none(logits, speakers & (graded == 0))

@@ -1,0 +1,1 @@
+"""What `sigmamem bench` and the scripts in `benchmarks/` measure, and how."""

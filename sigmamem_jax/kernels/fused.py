@@ -1,0 +1,50 @@
+"""The CPU kernel in `fused.cc`, as a JAX function. SIGMAMEM_KERNEL=xla turns it off."""
+
+import ctypes
+import functools
+import os
+from importlib.util import find_spec
+
+import jax
+from jaxtyping import Array, Float
+
+from sigmamem_jax.errors import InputError, excerpt
+
+LANES = {"avx512": 16, "avx2": 8, "portable": 4}
+_TARGET = "sigmamem_replay"
+
+
+@functools.cache
+def instruction_sets() -> tuple[str, ...]:
+    """Those that can be used here, the fastest first. None if it is off, absent or does not fit."""
+    if (setting := os.environ.get("SIGMAMEM_KERNEL") or "avx512") not in (*LANES, "xla"):
+        raise InputError(
+            f"SIGMAMEM_KERNEL is {excerpt(setting)}. Unset it, or give xla or {', '.join(LANES)}."
+        )
+    if setting == "xla" or not (built := find_spec("sigmamem_jax.kernels._fused")):
+        return ()
+    try:
+        library = ctypes.CDLL(built.origin)
+        jax.devices("cpu")  # so that a handler that does not fit is refused now, and not later
+        jax.ffi.register_ffi_target(_TARGET, jax.ffi.pycapsule(library[_TARGET]), "cpu")  # type: ignore[no-untyped-call]
+    except (OSError, RuntimeError):
+        return ()
+    widest = min(library.sigmamem_widest_lanes(), LANES[setting])
+    return tuple(name for name, lanes in LANES.items() if lanes <= widest)
+
+
+def replay(
+    state: Float[Array, "horizons packed columns"],
+    directions: Float[Array, "events rank"],
+    outcomes: Float[Array, "events planes peers"],
+    decays: Float[Array, " horizons"],
+    rates: Float[Array, " horizons"],
+    instructions: str,
+) -> tuple[Float[Array, "horizons packed columns"], Float[Array, "events horizons planes peers"]]:
+    shapes = state.shape, (len(outcomes), len(state), *outcomes.shape[1:])
+    results = [jax.ShapeDtypeStruct(shape, state.dtype) for shape in shapes]  # type: ignore[no-untyped-call]
+    call = jax.ffi.ffi_call(
+        _TARGET, results, vmap_method="broadcast_all", input_output_aliases={0: 0}
+    )
+    after, scores = call(state, directions, outcomes, decays, rates, lanes=LANES[instructions])
+    return after, scores

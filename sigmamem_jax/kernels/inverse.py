@@ -1,0 +1,26 @@
+"""The inverses of many small positive definite matrices, with the peers in the vector lanes."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from sigmamem_jax.kernels import packing
+
+
+def of_packed(packed: Float[Array, "packed peers"]) -> Float[Array, "packed peers"]:
+    """By the sweep operator: Gauss–Jordan elimination that stays symmetric, with no pivoting."""
+    rank = packing.rank_of(len(packed))
+    rows, columns, scale = packing.layout(rank)
+    places = jnp.asarray(packing.places(rank))
+
+    def sweep(carry: tuple[Array, Array], k: Array) -> tuple[tuple[Array, Array], None]:
+        entries, column = carry
+        inverse = 1 / column[k]
+        column = jnp.where((jnp.arange(rank) == k)[:, None], -1, column)
+        crossed = ((rows == k) | (columns == k))[:, None]
+        entries = jnp.where(crossed, 0, entries) - column[rows] * column[columns] * inverse[None]
+        return (entries, entries[places[(k + 1) % rank]]), None
+
+    entries = packed / scale
+    (entries, _), _ = jax.lax.scan(sweep, (entries, entries[places[0]]), jnp.arange(rank))
+    return -entries * scale
