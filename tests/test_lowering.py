@@ -1,6 +1,6 @@
-"""Every kernel lowers for a GPU and a TPU, with full precision on each matrix product.
+"""Every kernel lowers for a GPU and a TPU, with each product in float32 or three bfloat16 passes.
 
-This needs no device, and proves lowering only. `kernels/check.py` checks results on a real one.
+This needs no device, and proves lowering only. `sigmamem bench` checks results on a real one.
 """
 
 import re
@@ -15,8 +15,11 @@ from sigmamem_jax import competence, relations
 from sigmamem_jax.kernels import dispatch, spectral
 from sigmamem_jax.policies import registry
 from sigmamem_jax.policies.default.routing import Budget
+from sigmamem_jax.policies.rule import PERIOD
 from sigmamem_jax.runtime import periods
 from sigmamem_jax.runtime.blocks import stream_blocks
+from sigmamem_jax.simulation import World, run, sweeps
+from sigmamem_jax.simulation.program import Program
 from tests import worlds
 
 STATE, G = competence.init(4, 8), relations.init(4)
@@ -35,6 +38,12 @@ KERNELS = {
     form: (partial(replay_gradient, form=form), STATE, DIRECTIONS, OUTCOMES)
     for form in dispatch.FORMS
 } | {
+    "default": (
+        partial(replay_gradient, form=None),
+        competence.init(9, 8),
+        DIRECTIONS,
+        np.zeros((70, 9), "f4"),
+    ),
     "read": (competence.read, STATE, DIRECTIONS[0]),
     "readouts": (competence.readouts, STATE, DIRECTIONS[0]),
     "write": (competence.write, STATE, DIRECTIONS[0], OUTCOMES[0]),
@@ -47,20 +56,31 @@ KERNELS = {
 }
 
 
-def precisions(platform, function, *arguments):
-    """Whether each matrix product in the lowered program asks for full precision."""
+def lowered(platform, function, *arguments):
     exported = jax.export.export(jax.jit(function), platforms=[platform])(*arguments)
     assert exported.platforms == (platform,)
-    products = re.findall(r"stablehlo\.dot_general.*", exported.mlir_module())
-    return ["[HIGHEST, HIGHEST]" in product for product in products]
+    return exported.mlir_module()
+
+
+def precisions(platform, function, *arguments):
+    """Of each matrix product in the lowered program."""
+    products = re.findall(r"stablehlo\.dot_general.*", lowered(platform, function, *arguments))
+    names = {"[HIGHEST, HIGHEST]": "full", "num_primitive_operations = 3": "split"}
+    return {next((n for mark, n in names.items() if mark in one), "lossy") for one in products}
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 @pytest.mark.parametrize("name", KERNELS)
 def test_kernels(name, platform):
     found = precisions(platform, *KERNELS[name])
-    assert all(found)
-    assert found or name in ("write", "tiled")
+    assert "lossy" not in found and (found or name in ("write", "tiled"))
+    assert ("split" in found) == (name in ("chunked", "default"))
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_full_float32_is_an_option(platform):
+    with jax.default_matmul_precision("highest"):
+        assert precisions(platform, *KERNELS["default"]) == {"full"}
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
@@ -71,8 +91,26 @@ def test_rules(chosen, platform):
     rule = registry.default(options, ["route"] if chosen else ["vote"])
     state = jax.eval_shape(lambda: rule.init(4))
     found = precisions(platform, partial(periods.run, chosen=chosen), rule, state, block.batch)
-    assert found and all(found)
+    assert found == {"full", "split"}
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_a_simulation_with_full_feedback_stays_on_the_device_and_adds_in_a_fixed_order(platform):
+    world = World(peers=5000, events=256)
+    [part] = sweeps.parts(world, run.entries("route,vote", world)[0], [{"seed": 0}])
+    program, runs = run.prepare(world, part, registry.Options(False, rank=4), {}, 1)
+    arguments = runs, *jax.eval_shape(program.start, runs), np.int32(0)
+    text = (
+        Program.advance.trace(program, *arguments).lower(lowering_platforms=(platform,)).as_text()
+    )
+    assert not re.search("callback|infeed|outfeed|stablehlo.send|sigmamem_replay", text)
+    scatters = re.findall(r'"stablehlo\.scatter".*?stablehlo\.return.*?\n', text, re.DOTALL)
+    floats = [s for s in scatters if re.search(r"stablehlo\.add .*f32", s)]
+    assert scatters and all("unique_indices = true" in s for s in floats)
+    # A loop over events would have a period's length at least.
+    trips = re.findall(r"cond \{\s+\S+ = stablehlo\.constant dense<(\d+)>", text)
+    assert trips and max(map(int, trips)) < PERIOD
 
 
 def test_a_product_at_default_precision_would_be_noticed():
-    assert precisions("tpu", jnp.matmul, DIRECTIONS.T, OUTCOMES) == [False]
+    assert precisions("tpu", jnp.matmul, DIRECTIONS.T, OUTCOMES) == {"lossy"}
