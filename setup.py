@@ -10,7 +10,7 @@ kernel = Extension(
     "sigmamem_jax.kernels._fused",
     ["sigmamem_jax/kernels/fused.cc"],
     include_dirs=[str(Path(jaxlib.origin).parent / "include")] if jaxlib else [],
-    extra_compile_args=["-std=c++17", "-O3", "-g0", "-ffp-contract=fast", "-w"],
+    extra_compile_args=["-std=c++17", "-O3", "-g0", "-ffp-contract=fast", "-w", "-Wno-psabi"],
     py_limited_api=True,  # it is loaded by ctypes, so one wheel serves every Python
     optional=True,
 )

@@ -36,6 +36,8 @@ __all__ = [
     "write",
 ]
 
+_MANY_OUTCOMES = 1 << 20  # a pass to check so many would take a tenth of a replay at rank 16
+
 
 class Competence(NamedTuple):
     """The pool's matrices, each stored once as its upper triangle. See `matrices`."""
@@ -135,13 +137,17 @@ def replay(
     if chunk_size is not None:
         checks.count("chunk_size", chunk_size)
     directions = _directions(state, directions, events=None)
-    outcomes = _outcomes(state, outcomes, events=len(directions))
     terms, window = _decay_and_rate(state, decay, rate), None
     if not (form or chunk_size or isinstance(decay, jax.core.Tracer)):
         window = dispatch.choose_window(float(np.asarray(decay)), len(directions), state.rank)
-    packed, scores = dispatch.replay(
-        state.packed, directions, outcomes, *terms, form, chunk_size, window
-    )
+    outcomes = checks.outcomes(outcomes, values=False, events=len(directions), peers=state.peers)
+    traced = isinstance(outcomes, jax.core.Tracer)
+    by_kernel = outcomes.size > _MANY_OUTCOMES and not (form or chunk_size or window or traced)
+    given = directions, outcomes.astype(state.packed.dtype), *terms
+    bound = 1.0 if by_kernel else math.inf
+    packed, scores = dispatch.replay(state.packed, *given, form, chunk_size, window, bound)
+    if not by_kernel or isinstance(packed, jax.core.Tracer) or np.isnan(packed[0]).any():
+        _outcomes(state, outcomes, events=len(directions))
     return Competence(packed), scores
 
 
@@ -198,7 +204,7 @@ def _directions(state: Competence, values: ArrayLike, **leading: int | None) -> 
 
 
 def _outcomes(state: Competence, values: ArrayLike, **leading: int | None) -> Array:
-    return checks.outcomes(values, **leading, peers=state.peers).astype(state.packed.dtype)
+    return checks.outcomes(values, True, **leading, peers=state.peers).astype(state.packed.dtype)
 
 
 def _decay_and_rate(state: Competence, decay: ArrayLike, rate: ArrayLike) -> tuple[Array, Array]:

@@ -218,8 +218,13 @@ def test_a_large_pool_draws_and_breaks_ties_as_a_small_one_does():
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -1.5])
-def test_one_bad_outcome_among_millions_is_found(bad):
-    directions, outcomes = events(300, 4096, 2)
-    outcomes[17, 1234] = bad
-    with pytest.raises(InputError, match=r"outcomes\[17, 1234\]"):
-        competence.replay(competence.init(4096, 2), directions, outcomes)
+@pytest.mark.parametrize(
+    ("count", "peers", "rank", "decay"),
+    [(300, 4096, 2, 0.0), (300, 4096, 1, 1.0), (400_000, 3, 2, 0.9), (4096, 300, 24, 0.5)],
+    ids=["strips", "rank 1", "few peers", "window"],
+)
+def test_one_bad_outcome_among_a_million_is_found(bad, count, peers, rank, decay):
+    directions, outcomes = events(count, peers, rank)
+    outcomes[170, 2] = bad
+    with pytest.raises(InputError, match=r"outcomes\[170, 2\]"):
+        competence.replay(competence.init(peers, rank), directions, outcomes, decay)

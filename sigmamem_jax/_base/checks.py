@@ -39,16 +39,17 @@ def shape(name: str, value: ArrayLike, **axes: int | None) -> None:
         raise InputError(f"{name} has shape {found}. Give an array of shape [{wanted}].")
 
 
-def outcomes(values: ArrayLike, **axes: int | None) -> Array:
-    """Outcomes as an array with these axes."""
-    array = jnp.asarray(values)
+def outcomes(given: ArrayLike, values: bool = True, **axes: int | None) -> Array:
+    """Outcomes as an array with these axes. Unless `values`, the caller checks their range."""
+    array = jnp.asarray(given)
     if array.dtype == bool:
         raise InputError(
             "outcomes are true and false, and false would be read as 0, not observed. "
             "Give 2 * right - 1."
         )
     shape("outcomes", array, **axes)
-    within("outcomes", array, -1, 1, ", with 0 for not observed")
+    if values:
+        within("outcomes", array, -1, 1, ", with 0 for not observed")
     return array
 
 

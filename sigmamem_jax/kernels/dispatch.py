@@ -71,7 +71,7 @@ def choose_window(decay: float, events: int, rank: int) -> int | None:
     return int(size) if pays else None
 
 
-@partial(jax.jit, static_argnames=("form", "chunk_size", "window_size"))
+@partial(jax.jit, static_argnames=("form", "chunk_size", "window_size", "bound"))
 def replay(
     state: Float[Array, "packed peers"],
     directions: Float[Array, "events rank"],
@@ -81,15 +81,20 @@ def replay(
     form: str | None = None,
     chunk_size: int | None = None,
     window_size: int | None = None,
+    bound: float = math.inf,
 ) -> tuple[Float[Array, "packed peers"], Float[Array, "events peers"]]:
-    """A `form` is one of XLA's, or one of `fused.instruction_sets()`."""
+    """A `form` is one of XLA's, or one of `fused.instruction_sets()`.
+
+    If it is left to choose, an outcome beyond ± `bound` makes its peer's final state NaN. That
+    checks the outcomes without a pass of its own over them.
+    """
     if window_size:
         exact = partial(replay, decay=decay, rate=rate, form=form)
         return window.replay(exact, state, directions, outcomes, decay, rate, window_size)
     if form in FORMS or chunk_size:
         return _by_xla(state, directions, outcomes, decay, rate, form or "chunked", chunk_size)
     arguments = state[None], directions, outcomes[:, None], decay[None], rate[None]
-    after, scores = _replay(*arguments, choose_form(*outcomes.shape), form or _fused())
+    after, scores = _replay(*arguments, choose_form(*outcomes.shape), form or _fused(), bound)
     return after[0], scores[:, 0, 0]
 
 
@@ -102,7 +107,9 @@ def replay_horizons(
     """At several decays and a rate of 1, where a peer has one or two columns side by side."""
     # The form for tiny pools would take longer to compile than it saves on a period.
     form, instructions = ("chunked", _fused()) if len(directions) > 1 else ("recurrent", None)
-    return _replay(state, directions, outcomes, decays, jnp.ones_like(decays), form, instructions)
+    return _replay(
+        state, directions, outcomes, decays, jnp.ones_like(decays), form, instructions, math.inf
+    )
 
 
 def _fused() -> str | None:
@@ -113,11 +120,13 @@ def _fused() -> str | None:
 
 def _replay(*arguments: Any) -> tuple[Array, Array]:
     """By the CPU kernel if `instructions` names one, and on any other device by this form."""
-    *arrays, form, instructions = arguments
+    *arrays, form, instructions, bound = arguments
 
     def by_xla(state: Array, directions: Array, outcomes: Array, *terms: Array) -> Any:
         (events, planes, peers), one = outcomes.shape, partial(_by_xla, form=form)
         columns = outcomes.swapaxes(1, 2).reshape(events, peers * planes)
+        if bound < math.inf:
+            columns = jnp.where(jnp.abs(columns) > bound, jnp.nan, columns)
         if len(state) > 1:
             each = jax.vmap(one, (0, None, None, 0, 0), (0, 1))
             after, scores = each(state, directions, columns, *terms)
@@ -131,7 +140,7 @@ def _replay(*arguments: Any) -> tuple[Array, Array]:
 
     @jax.custom_jvp
     def either(*arrays: Array) -> Any:
-        on_cpu = partial(fused.replay, instructions=instructions)
+        on_cpu = partial(fused.replay, instructions=instructions, bound=bound)
         return jax.lax.platform_dependent(*arrays, cpu=on_cpu, default=by_xla)
 
     either.defjvp(lambda arrays, tangents: jax.jvp(by_xla, arrays, tangents))

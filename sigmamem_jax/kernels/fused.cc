@@ -27,13 +27,13 @@ namespace {
 namespace ffi = xla::ffi;
 using Size = int64_t;
 
-constexpr Size kFewColumns = 8;        // below this, vectors run along a matrix, not across peers
-constexpr Size kLongestChunk = 96;     // half of it is a multiple of every tile's rows and lanes
-constexpr Size kStreamPeers = 4096;    // whose sums at rank 1 stay in a core's L1 cache
-constexpr Size kSlack = 48;            // floats past a packed row, which whole tiles may touch
-constexpr Size kPanelFloats = 1 << 17; // of the state, which stay in a core's L2 cache
-constexpr Size kGroupFloats = 1 << 20; // of packed directions, which stay in the shared cache
-constexpr Size kThreadFlops = 1 << 22; // below this, waking a thread costs more than it gives
+constexpr Size kFewColumns = 8;         // below this, vectors run along a matrix, not across peers
+constexpr Size kLongestChunk = 96;      // half of it is a multiple of every tile's rows and lanes
+constexpr Size kStreamPeers = 4096;     // whose sums at rank 1 stay in a core's L1 cache
+constexpr Size kSlack = 48;             // floats past a packed row, which whole tiles may touch
+constexpr Size kPanelFloats = 1 << 17;  // of the state, which stay in a core's L2 cache
+constexpr Size kGroupFloats = 1 << 20;  // of packed directions, which stay in the shared cache
+constexpr Size kThreadFlops = 1 << 22;  // below this, waking a thread costs more than it gives
 
 Size Parts(Size n, Size size) { return (n + size - 1) / size; }
 Size Up(Size n, Size multiple) { return Parts(n, multiple) * multiple; }
@@ -47,6 +47,7 @@ float* Scratch(std::vector<float>& store, Size floats) {
 // A group of consecutive events, cut into chunks.
 struct Job {
   Size horizons, packed, columns, rank, paired, events, chunk, pitch, panel;
+  float bound;  // an outcome beyond ± this is written to the state as NaN
   const float *directions, *outcomes, *rates;
   float *state, *scores;
   float* powers;   // [horizons, chunk + 1]: of each decay
@@ -67,6 +68,11 @@ struct Kernel {
 
   static INLINE Vector& At(const float* place) { return *(Vector*)place; }
 
+  template <typename Value>
+  static INLINE Value Bounded(Value outcome, float bound) {
+    return outcome * outcome > bound * bound ? outcome + NAN : outcome;
+  }
+
   // Each row's last vector spills into the next row, which then overwrites it.
   static INLINE void Pack(const float* direction, Size rank, float* padded, float* outer) {
     for (Size i = 0; i < rank; ++i) padded[i] = direction[i];
@@ -80,6 +86,7 @@ struct Kernel {
   // tile += a · strip, where a's entry (row, k) is a[row * down + k * across].
   static INLINE void Multiply(Tile& tile, const float* a, Size down, Size across,
                               const float* strip, Size depth) {
+#pragma GCC unroll 4
     for (Size k = 0; k < depth; ++k, a += across, strip += kStrip) {
       const Vector left = At(strip), right = At(strip + kLanes);
 #pragma GCC unroll 8
@@ -105,7 +112,8 @@ struct Kernel {
       Pack(direction, job.rank, padded, job.outers + (first + i) * job.pitch);
       for (Size j = 0; j < i; j += kLanes) {
         Vector sum = {};
-        for (Size r = 0; r < job.rank; ++r) sum += direction[r] * At(transposed + r * job.chunk + j);
+        for (Size r = 0; r < job.rank; ++r)
+          sum += direction[r] * At(transposed + r * job.chunk + j);
         At(overlaps + j) = sum * sum;
       }
       for (Size h = 0; h < job.horizons; ++h) {
@@ -135,36 +143,47 @@ struct Kernel {
     const Size peers = job.columns >> job.paired, rest = peers - (column >> job.paired);
     float* first = const_cast<float*>(row) + (column >> job.paired);
     Move<kIn>(strip, first, rest);
-    Move<kIn>(strip + kLanes, first + (job.paired ? peers : kLanes), job.paired ? rest : rest - kLanes);
+    Move<kIn>(strip + kLanes, first + (job.paired ? peers : kLanes),
+              job.paired ? rest : rest - kLanes);
   }
 
   // Between the state's rows and a panel of strips, each of which is `height` rows end to end.
   template <bool kIn>
-  static INLINE void MoveState(const Job& job, float* state, Size width, float* strips, Size height) {
+  static INLINE void MoveState(const Job& job, float* state, Size width, float* strips,
+                               Size height) {
     for (Size d = 0; d < job.packed; ++d, state += job.columns)
       for (Size c = 0; c < width; c += kStrip) {
-        float *__restrict row = state + c, *__restrict strip = strips + c * height + d * kStrip;
+        float* __restrict row = state + c, * __restrict strip = strips + c * height + d * kStrip;
         const auto pairs = [=](Size count) __attribute__((always_inline)) {
           for (Size i = 0; i < count; ++i)
-            if (kIn) strip[i] = row[2 * i], strip[kLanes + i] = row[2 * i + 1];
-            else row[2 * i] = strip[i], row[2 * i + 1] = strip[kLanes + i];
+            if (kIn)
+              strip[i] = row[2 * i], strip[kLanes + i] = row[2 * i + 1];
+            else
+              row[2 * i] = strip[i], row[2 * i + 1] = strip[kLanes + i];
         };
-        for (Size line = 0; line < kStrip; line += 16) __builtin_prefetch(row + 4 * job.columns + line);
-        if (!job.paired) Move<kIn>(strip, row, width - c), Move<kIn>(strip + kLanes, row + kLanes, width - c - kLanes);
-        else if (width - c >= kStrip) pairs(kLanes);
-        else pairs((width - c) / 2);
+        for (Size line = 0; line < kStrip; line += 16)
+          __builtin_prefetch(row + 4 * job.columns + line);
+        if (!job.paired)
+          Move<kIn>(strip, row, width - c),
+              Move<kIn>(strip + kLanes, row + kLanes, width - c - kLanes);
+        else if (width - c >= kStrip)
+          pairs(kLanes);
+        else
+          pairs((width - c) / 2);
       }
   }
 
   // One chunk on one strip of the state: the scores, and then the writes.
   static INLINE void Step(const Job& job, Size h, Size first, Size column, float* state) {
     const Size count = std::min(job.chunk, job.events - first), pitch = job.horizons * job.columns;
-    const float *outers = job.outers + first * job.pitch, *powers = job.powers + h * (job.chunk + 1);
+    const float *outers = job.outers + first * job.pitch,
+                *powers = job.powers + h * (job.chunk + 1);
     const float* between = job.between + (h * Up(job.events, job.chunk) + first) * job.chunk;
     const float* given = job.outcomes + first * job.columns;
     float* scores = job.scores + first * pitch + h * job.columns;
     alignas(64) float outcomes[kLongestChunk * kStrip], found[kRows * kStrip];
-    for (Size j = 0; j < count; ++j) MovePlanes<true>(job, outcomes + j * kStrip, given + j * job.columns, column);
+    for (Size j = 0; j < count; ++j)
+      MovePlanes<true>(job, outcomes + j * kStrip, given + j * job.columns, column);
     for (Size i = 0; i < count; i += kRows) {
       // What the next strip will read and write is fetched from memory behind this arithmetic.
       const bool last = (column + kStrip) % job.panel == 0;
@@ -186,7 +205,8 @@ struct Kernel {
     }
     for (Size j = 0; j < count; ++j) {
       const float weight = job.rates[h] * powers[count - 1 - j];
-      At(outcomes + j * kStrip) *= weight, At(outcomes + j * kStrip + kLanes) *= weight;
+      for (float* half : {outcomes + j * kStrip, outcomes + j * kStrip + kLanes})
+        At(half) = weight * Bounded(At(half), job.bound);
     }
     for (Size d = 0; d < job.packed; d += kRows) {
       Tile tile;
@@ -214,8 +234,10 @@ struct Kernel {
   // At rank 1 a state is one number, and the time goes to writing scores, so that is done in rows.
   static INLINE void Stream(const Job& job, Size index) {
     const Size h = index % job.horizons, peers = job.columns >> job.paired;
-    const Size left = index / job.horizons * kStreamPeers, width = std::min(kStreamPeers, peers - left);
+    const Size left = index / job.horizons * kStreamPeers,
+               width = std::min(kStreamPeers, peers - left);
     const float decay = job.powers[h * (job.chunk + 1) + 1];
+    const float bound = job.bound;
     alignas(64) float sums[kStreamPeers];
     for (Size plane = 0; plane <= job.paired; ++plane) {
       float* state = job.state + h * job.columns + (left << job.paired) + plane;
@@ -225,7 +247,8 @@ struct Kernel {
         const float* __restrict outcomes = job.outcomes + t * job.columns + place;
         float* __restrict scores = job.scores + (t * job.horizons + h) * job.columns + place;
         for (Size p = 0; p < width; ++p)
-          scores[p] = outer * sums[p], sums[p] = decay * sums[p] + weight * outcomes[p];
+          scores[p] = outer * sums[p],
+          sums[p] = decay * sums[p] + weight * Bounded(outcomes[p], bound);
       }
       for (Size p = 0; p < width; ++p) state[p << job.paired] = sums[p];
     }
@@ -255,7 +278,8 @@ struct Kernel {
         std::memcpy(directions + t * side, job.directions + (first + t) * job.rank, 4 * job.rank);
       for (Size t = 0; t < count; ++t) {
         const float* direction = directions + t * side;
-        const float weight = job.rates[h] * job.outcomes[(first + t) * job.columns + place];
+        const float outcome = job.outcomes[(first + t) * job.columns + place];
+        const float weight = job.rates[h] * Bounded(outcome, job.bound);
         Vector score = {};
         for (Size j = 0; j < side; j += kLanes) {
           const Vector across = At(direction + j), written = weight * across;
@@ -272,7 +296,8 @@ struct Kernel {
           }
         }
         Floats<4>::Vector sum = {};
-        for (int lane = 0; lane < kLanes; lane += 4) sum += *(Floats<4>::Vector*)((float*)&score + lane);
+        for (int lane = 0; lane < kLanes; lane += 4)
+          sum += *(Floats<4>::Vector*)((float*)&score + lane);
         scores[t] = (sum[0] + sum[1]) + (sum[2] + sum[3]);
       }
       for (Size t = 0; t < count; ++t)
@@ -284,13 +309,17 @@ struct Kernel {
 };
 
 using Task = void (*)(const Job&, Size);
-struct Tasks { Task prepare, advance, stream, recur; };
+struct Tasks {
+  Task prepare, advance, stream, recur;
+};
 
-#define TASKS(target, ...)                                                    \
-  Tasks{[](const Job& j, Size i) target { Kernel<__VA_ARGS__>::Prepare(j, i); }, \
+#define TASKS(target, ...)                                                       \
+  Tasks {                                                                        \
+    [](const Job& j, Size i) target { Kernel<__VA_ARGS__>::Prepare(j, i); },     \
         [](const Job& j, Size i) target { Kernel<__VA_ARGS__>::Advance(j, i); }, \
-        [](const Job& j, Size i) target { Kernel<__VA_ARGS__>::Stream(j, i); }, \
-        [](const Job& j, Size i) target { Kernel<__VA_ARGS__>::Recur(j, i); }}
+        [](const Job& j, Size i) target { Kernel<__VA_ARGS__>::Stream(j, i); },  \
+        [](const Job& j, Size i) target { Kernel<__VA_ARGS__>::Recur(j, i); }    \
+  }
 
 Tasks TasksFor([[maybe_unused]] Size lanes) {
 #ifdef __x86_64__
@@ -302,7 +331,9 @@ Tasks TasksFor([[maybe_unused]] Size lanes) {
 
 // The caller works too, and waits only for tasks that have begun, so a busy pool cannot stall it.
 void Share(ffi::ThreadPool& pool, Size threads, Task task, const Job& job, Size count) {
-  struct Progress { std::atomic<Size> next{0}, done{0}; };
+  struct Progress {
+    std::atomic<Size> next{0}, done{0};
+  };
   auto progress = std::make_shared<Progress>();
   auto work = [=] {
     for (Size i; (i = progress->next++) < count; ++progress->done) task(job, i);
@@ -322,11 +353,13 @@ void AskForHugePages([[maybe_unused]] void* start, [[maybe_unused]] Size bytes) 
 using Array = ffi::Buffer<ffi::F32>;
 
 ffi::Error Replay(ffi::ThreadPool pool, Array state, Array directions, Array outcomes, Array decays,
-                  Array rates, ffi::Result<Array> after, ffi::Result<Array> scores, Size lanes) {
+                  Array rates, ffi::Result<Array> after, ffi::Result<Array> scores, Size lanes,
+                  float bound) {
   const auto shape = state.dimensions().last(3), given = directions.dimensions().last(2);
   const Size events = given[0], each = shape[0] * shape[1] * shape[2];
   Job job{shape[0], shape[1], shape[2], given[1], outcomes.dimensions().last(2)[0] == 2};
   job.chunk = job.packed < 1000 ? kLongestChunk / 2 : kLongestChunk;
+  job.bound = bound;
   job.pitch = Up(job.packed + kSlack, 32) + 16;
   const Size flops = 4 * (each + 16 * shape[0] * shape[2]) * events;
   const Size threads = std::clamp<Size>(flops / kThreadFlops, 1, pool.num_threads());
@@ -380,6 +413,14 @@ extern "C" int sigmamem_widest_lanes() {
 }
 
 XLA_FFI_DEFINE_HANDLER_SYMBOL(sigmamem_replay, Replay,
-                              ffi::Ffi::Bind().Ctx<ffi::ThreadPool>()
-                                  .Arg<Array>().Arg<Array>().Arg<Array>().Arg<Array>().Arg<Array>()
-                                  .Ret<Array>().Ret<Array>().Attr<Size>("lanes"));
+                              ffi::Ffi::Bind()
+                                  .Ctx<ffi::ThreadPool>()
+                                  .Arg<Array>()
+                                  .Arg<Array>()
+                                  .Arg<Array>()
+                                  .Arg<Array>()
+                                  .Arg<Array>()
+                                  .Ret<Array>()
+                                  .Ret<Array>()
+                                  .Attr<Size>("lanes")
+                                  .Attr<float>("bound"));

@@ -2,10 +2,13 @@
 
 import ctypes
 import functools
+import math
 import os
 from importlib.util import find_spec
+from typing import Any
 
 import jax
+import numpy as np
 from jaxtyping import Array, Float
 
 from sigmamem_jax.errors import InputError, excerpt
@@ -40,11 +43,13 @@ def replay(
     decays: Float[Array, " horizons"],
     rates: Float[Array, " horizons"],
     instructions: str,
+    bound: float = math.inf,
 ) -> tuple[Float[Array, "horizons packed columns"], Float[Array, "events horizons planes peers"]]:
     shapes = state.shape, (len(outcomes), len(state), *outcomes.shape[1:])
     results = [jax.ShapeDtypeStruct(shape, state.dtype) for shape in shapes]  # type: ignore[no-untyped-call]
     call = jax.ffi.ffi_call(
         _TARGET, results, vmap_method="broadcast_all", input_output_aliases={0: 0}
     )
-    after, scores = call(state, directions, outcomes, decays, rates, lanes=LANES[instructions])
+    settings: Any = {"lanes": LANES[instructions], "bound": np.float32(bound)}
+    after, scores = call(state, directions, outcomes, decays, rates, **settings)
     return after, scores

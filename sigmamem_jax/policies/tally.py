@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from sigmamem_jax import competence
 from sigmamem_jax.competence import Competence
@@ -69,11 +69,7 @@ def replay_scores(
     weights: Float[Array, " events"] | None = None,
 ) -> tuple[Tally, Float[Array, "events horizons 2 peers"]]:
     """The same, with the scores as the kernel leaves them."""
-    is_count = jnp.arange(2)[None, :, None] == 1
-    planes = jnp.where(
-        jnp.isnan(labels)[:, None], 0, jnp.where(is_count, 1, outcomes_of(labels)[:, None])
-    )
-    planes = planes if weights is None else weights[:, None, None] * planes
+    planes = _planes(labels) if weights is None else weights[:, None, None] * _planes(labels)
     if live is None:
         packed, scores = dispatch.replay_horizons(_fold(tally), directions, planes, decays)
         return Tally(packed), scores
@@ -81,6 +77,29 @@ def replay_scores(
     scores = _fold(Tally(scores[:, None], tally.scale)).reshape(1, len(decays), -1, 2)
     columns = planes.swapaxes(1, 2).reshape(1, -1)
     return _write_live(tally, directions[0], columns, decays, live), scores.swapaxes(2, 3)
+
+
+def with_few(
+    tally: Tally,
+    directions: Float[Array, "events rank"],
+    labels: Float[Array, "events peers"],
+    peers: Int[Array, "events few"],
+    weights: Float[Array, " events"],
+) -> Tally:
+    """With the labels of these peers written in place, and no decay."""
+
+    def one(packed: Array, event: tuple[Array, ...]) -> tuple[Array, None]:
+        direction, row, few, weight = event
+        columns, rate = _planes(row[None])[0].T.ravel(), jnp.full(len(packed), weight)
+        return dispatch.write(packed, direction, columns, None, rate, few, 2), None
+
+    return Tally(jax.lax.scan(one, _fold(tally), (directions, labels, peers, weights))[0])
+
+
+def _planes(labels: Float[Array, "events peers"]) -> Float[Array, "events 2 peers"]:
+    is_count = jnp.arange(2)[None, :, None] == 1
+    planes = jnp.where(is_count, 1, outcomes_of(labels)[:, None])
+    return jnp.where(jnp.isnan(labels)[:, None], 0, planes)
 
 
 def sums(scores: Float[Array, "events horizons 2 peers"]) -> Sums:

@@ -14,7 +14,7 @@ from typing import ClassVar, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from sigmamem_jax.kernels import inverse, packing
+from sigmamem_jax.kernels import inverse, ordering, packing
 from sigmamem_jax.kernels.precision import contract
 from sigmamem_jax.policies import tally
 from sigmamem_jax.policies.default import mixture
@@ -27,6 +27,7 @@ _SCALE = 1 + ANCHOR**2  # undoes the scaling of anchored directions to unit leng
 
 _LEVEL_RIDGE = 1.0  # for a peer and for the pool
 _NOISE_VARIANCE = 0.7
+_MANY_PEERS = 256  # above this, writing a label to its own columns is faster than a product
 
 
 class Ridges(NamedTuple):
@@ -158,6 +159,9 @@ class Explorer(Forecaster):
         mixed, log_odds = mixture.step(
             state.mixture, [2 * (level[None] + task.slope), *recent], batch
         )
+        if batch.labelled is not None:  # a write that waits for the reads is made in place
+            waiting = batch._replace(labelled=ordering.after(mixed, batch.labelled))
+            blind = self._replay_blind(state, waiting)[0]
 
         # As in MOSS, the bonus falls away for a peer that has had more than its share of trials.
         fair = labels.sum(where=batch.present[0]) / _pool_sizes(batch)[0]
@@ -165,11 +169,14 @@ class Explorer(Forecaster):
         bonus = self.level_bonus * level_doubt[None] + self.task_bonus * task.doubt
         return ForecastState(tasks, blind, mixed, posterior), Forecast(log_odds, evidence, bonus)
 
-    def open_period(self, state: ForecastState, period: Batch) -> tuple[ForecastState, Batch]:
+    def open_period(
+        self, state: ForecastState, period: Batch, chosen: bool
+    ) -> tuple[ForecastState, Batch]:
         """Within a period only the levels move. So until it is closed, the large tally waits."""
         posterior = state.posterior._replace(levels=level_sums(state.posterior, state.tasks))
         prepared = period._replace(prepared=self._along(posterior, period))
-        return state._replace(posterior=posterior), prepared
+        blind = tally.folded(state.blind, lazy=chosen)
+        return state._replace(blind=blind, posterior=posterior), prepared
 
     def close_period(
         self, state: ForecastState, seen: Batch
@@ -180,8 +187,16 @@ class Explorer(Forecaster):
             state.tasks, directions, seen.labels, jnp.ones(1), None, 1 / faded
         )
         evidence = self._evidence(sums, seen) * jnp.append(1.0, faded[:-1])[:, None]
-        posterior = state.posterior._replace(levels=None)
-        return state._replace(tasks=tally.decayed(tasks, faded[-1:]), posterior=posterior), evidence
+        tasks = tally.decayed(tasks, faded[-1:])
+        if seen.labelled is not None and seen.labels.shape[1] > _MANY_PEERS:
+            # A driver that has no use for the evidence then never runs the replay above.
+            written = directions, seen.labels, seen.labelled, faded[-1] / faded
+            tasks = tally.with_few(tally.decayed(state.tasks, faded[-1:]), *written)
+        blind, posterior = (
+            tally.folded(state.blind, lazy=False),
+            state.posterior._replace(levels=None),
+        )
+        return ForecastState(tasks, blind, state.mixture, posterior), evidence
 
     def _along(self, posterior: Posterior, batch: Batch) -> Along:
         return along(posterior, batch.tasks.directions(self.rank, self.whitening))

@@ -128,7 +128,8 @@ def _choose(
     else:
         bonus = forecast.bonus
         greedy = jax.nn.softmax((index + bonus) / _TEMPERATURE, where=batch.present)
-        blind = jax.nn.softmax(jnp.zeros_like(index) - restraint[None], where=batch.present)
+        blind = jnp.where(batch.present, jnp.exp(-restraint)[None], 0)
+        blind /= jnp.maximum(blind.sum(axis=1, keepdims=True), 1)  # the cheapest has no restraint
         propensities = (1 - _FLOOR) * greedy + _FLOOR * blind
         peer = choice.draw(propensities, batch.chance)
         propensity = choice.of_peer(propensities, peer)
@@ -265,7 +266,7 @@ class Default(Rule):
     ) -> tuple[Any, Decided]:
         if not isinstance(explorer := self.forecaster, Explorer):
             return run(state, events)
-        forecast, prepared = explorer.open_period(state.forecast, events)
+        forecast, prepared = explorer.open_period(state.forecast, events, chosen)
         state, decided = run(state._replace(forecast=forecast), prepared)
         seen = events.seen_by(decided["route"].peer) if chosen else events
         forecast, evidence = explorer.close_period(state.forecast, seen)
