@@ -190,11 +190,13 @@ def test_uniform_numbers_are_jax_s_own(count):
     np.testing.assert_array_equal(threefry.uniform(key, count), jax.random.uniform(key, (count,)))
 
 
-def test_packed_inverses_match_numpy():
+def test_inverses_and_solutions_match_numpy():
     factors = np.random.default_rng(0).standard_normal((6, 17, 40))
     matrices = factors @ factors.swapaxes(1, 2) + np.eye(17)
     found = inverse.of_packed(packing.pack(jnp.float32(matrices)))
     assert_close(packing.unpack(found), np.linalg.inv(matrices))
+    matrix, vector = matrices[0], factors[1, :, 0]
+    assert_close(inverse.solve(*map(jnp.float32, (matrix, vector))), np.linalg.solve(matrix, vector))
 
 
 @pytest.mark.parametrize("peers", [5, 300])

@@ -1,4 +1,4 @@
-"""The inverses of many small positive definite matrices, with the peers in the vector lanes."""
+"""Inverting and solving small positive definite matrices."""
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +8,7 @@ from sigmamem_jax.kernels import packing
 
 
 def of_packed(packed: Float[Array, "packed peers"]) -> Float[Array, "packed peers"]:
-    """By the sweep operator: Gauss–Jordan elimination that stays symmetric, with no pivoting."""
+    """By the sweep operator, a symmetric Gauss–Jordan elimination, with peers in the lanes."""
     rank = packing.rank_of(len(packed))
     rows, columns, scale = packing.layout(rank)
     places = jnp.asarray(packing.places(rank))
@@ -24,3 +24,13 @@ def of_packed(packed: Float[Array, "packed peers"]) -> Float[Array, "packed peer
     entries = packed / scale
     (entries, _), _ = jax.lax.scan(sweep, (entries, entries[places[0]]), jnp.arange(rank))
     return -entries * scale
+
+
+def solve(matrix: Float[Array, "size size"], vector: Float[Array, " size"]) -> Float[Array, " size"]:
+    """For one positive definite matrix. It calls no library, so it can be part of one kernel."""
+
+    def eliminate(k: Array, rows: Array) -> Array:
+        pivot = rows[k] / rows[k, k]
+        return (rows - rows[:, k, None] * pivot[None]).at[k].set(pivot)
+
+    return jax.lax.fori_loop(0, len(vector), eliminate, jnp.c_[matrix, vector])[:, -1]  # type: ignore[no-any-return]

@@ -103,9 +103,7 @@ class Engine:
 
     def _change(self, how: "Edit", argument: Any) -> None:
         held, idle = (self._routing, self._vote_state), np.float32(self.idle)
-        self._routing, self._vote_state = self._calls.change(
-            self._settings, held, idle, argument, how
-        )
+        self._routing, self._vote_state = self._calls.change(how)(self._settings, held, idle, argument)
         self.idle = 0
 
 
@@ -125,14 +123,19 @@ class _Calls:
         self._structure, self._layout = structure, layout
         self.bundled = jax.jit(self._bundled)
         self.state = jax.jit(lambda settings, *held: self._opened(settings, held, None)[1])
-        self.change = jax.jit(self._change, donate_argnums=1, static_argnums=4)
+        self.change = functools.cache(self._compiled_change)
         self.step = functools.cache(self._compiled_step)
 
     def _compiled_step(self, sparse: bool, voting: bool) -> Callable[..., Any]:
-        step = functools.partial(self._step, sparse)
-        if voting or self._layout.slots > _ONE_CORE_SLOTS:
-            return jax.jit(step, donate_argnums=1)
-        return small_calls.as_one_kernel(step, donated=1)
+        return self._compiled(functools.partial(self._step, sparse), small=not voting)
+
+    def _compiled_change(self, how: Edit) -> Callable[..., Any]:
+        return self._compiled(functools.partial(self._change, how=how), small=how is _refreshed)
+
+    def _compiled(self, function: Callable[..., Any], small: bool) -> Callable[..., Any]:
+        if small and self._layout.slots <= _ONE_CORE_SLOTS:
+            return small_calls.as_one_kernel(function, donated=1)
+        return jax.jit(function, donate_argnums=1)
 
     def _step(
         self,

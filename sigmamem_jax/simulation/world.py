@@ -162,13 +162,13 @@ class World(BaseWorld):
         return tuple(sorted({*self.shifts, *[self.turn] * (self.turncoats > 0)} - {0}))
 
     def init(self, key: PRNGKeyArray) -> Any:
-        keys, shape = iter(jax.random.split(jax.random.fold_in(key, 0), 7)), (self.peers,)
-        phases, speeds, jumps = (
-            jax.random.uniform(next(keys), (1 + self.domains, *shape)) for _ in range(3)
-        )
-        shifting, role, churning = (places(next(keys), self.peers) for _ in range(3))
+        keys, shape = jax.random.split(jax.random.fold_in(key, 0), 7), (self.peers,)
+        # Three at once, since each draw takes a while to compile.
+        by_domain = 1 + self.domains, self.peers
+        phases, speeds, jumps = jax.vmap(lambda key: jax.random.uniform(key, by_domain))(keys[:3])
+        shifting, role, churning = jax.vmap(lambda key: places(key, self.peers))(keys[3:6])
         fastest = self.drift / (4000 * jnp.maximum(self.spread + self.specialty, 1e-6))
-        moment = jax.random.randint(next(keys), shape, 1, max(self.events, 2))
+        moment = jax.random.randint(keys[6], shape, 1, max(self.events, 2))
         hostile = [role < self.colluders, role < self.colluders + self.turncoats]
         pool = Pool(
             phases,

@@ -103,7 +103,7 @@ def _solve(tasks: Tally, slope_ridge: Float[Array, ""], ridges: Ridges) -> Poste
     determined = graded.sum() * jnp.eye(tasks.rank, dtype=gram.dtype) - summed * ridge[None]
     alone = packing.times(covariance, moment)
     pool_ridge = jnp.where(is_level, _LEVEL_RIDGE, ridges.pool)
-    pool = jnp.linalg.solve(
+    pool = inverse.solve(
         ridge[:, None] * determined + jnp.diag(pool_ridge), ridge * alone.sum(axis=1)
     )
     slopes = (alone + packing.times(covariance, (ridge * pool)[:, None]))[1:]

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from sigmamem_jax.kernels import moments
+from sigmamem_jax.kernels import inverse, moments
 from sigmamem_jax.policies.rule import PERIOD, Batch
 
 DECAY = 0.9995
@@ -55,7 +55,7 @@ def step(
 def refresh(state: Mixture, prior: Float[Array, " signals"], strength: float) -> Mixture:
     """One Newton step, with a ridge of this strength toward the prior weights."""
     ridge = strength + _MIN_RELATIVE_RIDGE * jnp.diag(state.curvature)
-    weights = jnp.linalg.solve(
+    weights = inverse.solve(
         state.curvature + jnp.diag(ridge), state.moment + ridge * _prior_weights(prior)
     )
     return Mixture(weights, FORGETTING * state.curvature, FORGETTING * state.moment)

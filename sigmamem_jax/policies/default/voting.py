@@ -19,6 +19,7 @@ import jax.numpy as jnp
 from jax.scipy.special import logit
 from jaxtyping import Array, Bool, Float, Int
 
+from sigmamem_jax.kernels import inverse
 from sigmamem_jax.kernels.precision import contract
 from sigmamem_jax.policies import choice, tally
 from sigmamem_jax.policies.choice import Answers
@@ -137,7 +138,7 @@ class Voter:
         ridge = self.shared_ridge * jnp.eye(len(state.shared), dtype=state.shared.dtype)
         return VoteState(
             state.errors,
-            state.shared + jnp.linalg.solve(state.shared_squares + ridge, state.shared_gradient),
+            state.shared + inverse.solve(state.shared_squares + ridge, state.shared_gradient),
             jnp.zeros_like(state.shared),
             FORGETTING * state.shared_squares,
             _descend(state.peers, self.peer_rate, _PEER_INERTIA),
