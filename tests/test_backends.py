@@ -99,6 +99,23 @@ def test_it_takes_horizons_planes_and_a_batch(instructions, count, peers, rank):
         assert_close(packing.unpack(states[batch, horizon, :, plane::2]), after)
 
 
+@every_instruction_set
+@pytest.mark.parametrize("odd_one", ["none", "outcome", "state"])
+def test_a_plane_that_all_peers_share_gives_what_any_other_does(instructions, odd_one):
+    directions, outcomes = events(100, 300, 6)
+    planes = np.stack([outcomes, np.broadcast_to(outcomes[:, :1], outcomes.shape)], axis=1)
+    start = np.zeros((2, 300, 6, 6), np.float32) + np.eye(6, dtype=np.float32)
+    planes[99, 1, 299] += odd_one == "outcome"
+    start[1, 17, 5, 5] += odd_one == "state"
+    packed = packing.pack(jnp.asarray(start.swapaxes(0, 1).reshape(600, 6, 6)))[None]
+    given = map(jnp.asarray, (packed, directions, planes, [0.99], [1.0]))
+    states, scores = fused.replay(*given, instructions)
+    for plane in (0, 1):
+        after, expected = reference.replay(start[plane], directions, planes[:, plane], 0.99, 1.0)
+        assert_close(scores[:, 0, plane], expected)
+        assert_close(packing.unpack(states[0, :, plane::2]), after)
+
+
 @pytest.mark.parametrize(
     ("form", "size"), [*((f, None) for f in fused.instruction_sets()), (None, 128)]
 )

@@ -136,60 +136,78 @@ struct Kernel {
     for (Size i = 0; i < count; ++i) kIn ? strip[i] = array[i] : array[i] = strip[i];
   }
 
-  // Between a row of a strip, whose first column is `column`, and a row of outcomes or scores.
-  // With two planes, a strip has the same peers twice, a vector for each.
-  template <bool kIn>
-  static INLINE void MovePlanes(const Job& job, float* strip, const float* row, Size column) {
-    const Size peers = job.columns >> job.paired, rest = peers - (column >> job.paired);
-    float* first = const_cast<float*>(row) + (column >> job.paired);
-    Move<kIn>(strip, first, rest);
-    Move<kIn>(strip + kLanes, first + (job.paired ? peers : kLanes),
-              job.paired ? rest : rest - kLanes);
+  // Some adjacent peers, cut into a vector for each plane and each kLanes of them. Two vectors make
+  // a strip. A second plane that is the same for all these peers is `shared`, and has one vector.
+  struct Panel {
+    Size left, width, blocks, height;
+    bool shared;
+    float* strips;  // each is `height` rows of the state, end to end
+
+    Size Vectors(const Job& job) const { return shared ? blocks + 1 : blocks << job.paired; }
+    float* State(Size v) const { return strips + v / 2 * kStrip * height + v % 2 * kLanes; }
+    // In a row of outcomes or scores.
+    Size Place(const Job& job, Size v) const {
+      return v / blocks * (job.columns >> job.paired) + left + v % blocks * kLanes;
+    }
+    Size Count(const Job& job, Size v) const {
+      return v < Vectors(job) ? width - v % blocks * kLanes : 0;
+    }
+  };
+
+  // Whether, in each row, `width` entries that lie kApart apart are equal.
+  template <int kApart>
+  static INLINE bool Level(const Job& job, const float* row, Size rows, Size width) {
+    int differ = 0;
+    for (; rows-- && !differ; row += job.columns) {
+      for (Size i = 0; i < kApart * width; i += 16) __builtin_prefetch(row + 4 * job.columns + i);
+      for (Size i = 0; i < width; ++i) differ |= row[kApart * i] != row[0];
+    }
+    return !differ;
   }
 
-  // Between the state's rows and a panel of strips, each of which is `height` rows end to end.
   template <bool kIn>
-  static INLINE void MoveState(const Job& job, float* state, Size width, float* strips,
-                               Size height) {
+  static INLINE void MoveState(const Job& job, const Panel& panel, float* state) {
     for (Size d = 0; d < job.packed; ++d, state += job.columns)
-      for (Size c = 0; c < width; c += kStrip) {
-        float* __restrict row = state + c, * __restrict strip = strips + c * height + d * kStrip;
+      for (Size block = 0; block < panel.blocks; ++block) {
+        float* __restrict row = state + (block * kLanes << job.paired);
+        float* __restrict one = panel.State(block) + d * kStrip;
+        float* __restrict other = panel.State(panel.blocks + block * !panel.shared) + d * kStrip;
         const auto pairs = [=](Size count) __attribute__((always_inline)) {
           for (Size i = 0; i < count; ++i)
-            if (kIn)
-              strip[i] = row[2 * i], strip[kLanes + i] = row[2 * i + 1];
-            else
-              row[2 * i] = strip[i], row[2 * i + 1] = strip[kLanes + i];
+            if (kIn) {
+              one[i] = row[2 * i], other[i] = row[2 * i + 1];
+            } else {
+              row[2 * i] = one[i], row[2 * i + 1] = other[i];
+            }
         };
-        for (Size line = 0; line < kStrip; line += 16)
-          __builtin_prefetch(row + 4 * job.columns + line);
-        if (!job.paired)
-          Move<kIn>(strip, row, width - c),
-              Move<kIn>(strip + kLanes, row + kLanes, width - c - kLanes);
-        else if (width - c >= kStrip)
-          pairs(kLanes);
-        else
-          pairs((width - c) / 2);
+        for (Size i = 0; i < kLanes << job.paired; i += 16)
+          __builtin_prefetch(row + 4 * job.columns + i);
+        const Size count = panel.width - block * kLanes;
+        !job.paired ? Move<kIn>(one, row, count) : count >= kLanes ? pairs(kLanes) : pairs(count);
       }
   }
 
-  // One chunk on one strip of the state: the scores, and then the writes.
-  static INLINE void Step(const Job& job, Size h, Size first, Size column, float* state) {
+  // One chunk on the strip that starts with vector v: the scores, and then the writes.
+  static INLINE void Step(const Job& job, const Panel& panel, Size h, Size first, Size v) {
     const Size count = std::min(job.chunk, job.events - first), pitch = job.horizons * job.columns;
     const float *outers = job.outers + first * job.pitch,
                 *powers = job.powers + h * (job.chunk + 1);
     const float* between = job.between + (h * Up(job.events, job.chunk) + first) * job.chunk;
-    const float* given = job.outcomes + first * job.columns;
-    float* scores = job.scores + first * pitch + h * job.columns;
+    float* given = const_cast<float*>(job.outcomes) + first * job.columns;
+    float *scores = job.scores + first * pitch + h * job.columns, *state = panel.State(v);
+    const bool last = v + 2 >= panel.Vectors(job);
+    const Size places[] = {panel.Place(job, v), panel.Place(job, v + 1)},
+               counts[] = {panel.Count(job, v), panel.Count(job, v + 1)},
+               next[] = {panel.Place(job, last ? 0 : v + 2), panel.Place(job, last ? 1 : v + 3)};
     alignas(64) float outcomes[kLongestChunk * kStrip], found[kRows * kStrip];
     for (Size j = 0; j < count; ++j)
-      MovePlanes<true>(job, outcomes + j * kStrip, given + j * job.columns, column);
+      for (int k : {0, 1})
+        Move<true>(outcomes + j * kStrip + k * kLanes, given + j * job.columns + places[k],
+                   counts[k]);
     for (Size i = 0; i < count; i += kRows) {
       // What the next strip will read and write is fetched from memory behind this arithmetic.
-      const bool last = (column + kStrip) % job.panel == 0;
-      const Size next = (last ? column + kStrip - job.panel : column + kStrip) >> job.paired;
       for (Size t = i + last * job.chunk; t < i + last * job.chunk + kRows; ++t)
-        for (Size place : {next, next + (job.paired ? job.columns / 2 : kLanes)}) {
+        for (Size place : next) {
           __builtin_prefetch(given + t * job.columns + place, 0, 2);
           __builtin_prefetch(scores + t * pitch + place, 0, 2);
         }
@@ -201,7 +219,9 @@ struct Kernel {
       Multiply(tile, between + i * job.chunk, job.chunk, 1, outcomes, std::min(i + kRows, count));
       Store(tile, found);
       for (Size t = i; t < std::min(i + kRows, count); ++t)
-        MovePlanes<false>(job, found + (t - i) * kStrip, scores + t * pitch, column);
+        for (int k : {0, 1})
+          Move<false>(found + (t - i) * kStrip + k * kLanes, scores + t * pitch + places[k],
+                      counts[k]);
     }
     for (Size j = 0; j < count; ++j) {
       const float weight = job.rates[h] * powers[count - 1 - j];
@@ -211,8 +231,8 @@ struct Kernel {
     for (Size d = 0; d < job.packed; d += kRows) {
       Tile tile;
 #pragma GCC unroll 16
-      for (int v = 0; v < 2 * kRows; ++v)
-        tile[v / 2][v % 2] = powers[count] * At(state + d * kStrip + v * kLanes);
+      for (int k = 0; k < 2 * kRows; ++k)
+        tile[k / 2][k % 2] = powers[count] * At(state + d * kStrip + k * kLanes);
       Multiply(tile, outers + d, 1, job.pitch, outcomes, count);
       Store(tile, state + d * kStrip);
     }
@@ -220,15 +240,24 @@ struct Kernel {
 
   // Every event of the group, on one horizon of a panel of columns.
   static INLINE void Advance(const Job& job, Size index) {
-    const Size h = index % job.horizons, left = index / job.horizons * job.panel;
-    const Size width = std::min(job.panel, job.columns - left), height = Up(job.packed, kRows) + 1;
+    const Size h = index % job.horizons, peers = job.columns >> job.paired;
+    const Size most = job.panel >> job.paired, left = index / job.horizons * most;
+    const Size width = std::min(most, peers - left), height = Up(job.packed, kRows) + 1;
+    float* state = job.state + h * job.packed * job.columns + (left << job.paired);
+    const bool shared = job.paired &&
+                        Level<1>(job, job.outcomes + peers + left, job.events, width) &&
+                        Level<2>(job, state + 1, job.packed, width);
     thread_local std::vector<float> store;
-    float* strips = Scratch(store, job.panel * height);
-    float* state = job.state + h * job.packed * job.columns + left;
-    MoveState<true>(job, state, width, strips, height);
+    const Panel panel{left,   width,  Parts(width, kLanes),
+                      height, shared, Scratch(store, job.panel * height)};
+    MoveState<true>(job, panel, state);
     for (Size first = 0; first < job.events; first += job.chunk)
-      for (Size c = 0; c < width; c += kStrip) Step(job, h, first, left + c, strips + c * height);
-    MoveState<false>(job, state, width, strips, height);
+      for (Size v = 0; v < panel.Vectors(job); v += 2) Step(job, panel, h, first, v);
+    MoveState<false>(job, panel, state);
+    for (Size t = 0; shared && t < job.events; ++t) {
+      float* scores = job.scores + (t * job.horizons + h) * job.columns + peers + left;
+      std::fill_n(scores, width, float(scores[0]));
+    }
   }
 
   // At rank 1 a state is one number, and the time goes to writing scores, so that is done in rows.
