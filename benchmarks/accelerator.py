@@ -6,6 +6,7 @@ scientific packages. On a CPU it takes smaller sizes, as a rehearsal.
 
 import os
 import sys
+from argparse import ArgumentParser, Namespace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -104,7 +105,8 @@ def training(size, rounds):
 
 
 def main():
-    parser = measure.options(__doc__, rounds=3)
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument(
         "--peers", type=int, default=4096 if jax.default_backend() == "cpu" else 100_000
     )
@@ -126,7 +128,7 @@ def main():
     }
     for name, part in parts.items():
         results[name] = part()
-        measure.figures(f"accelerator {name}", results[name], args)
+        measure.figures(name, results[name], Namespace(write=False))
     measure.write_json("accelerator", results)
     sys.exit(1 if failed else 0)
 

@@ -213,7 +213,9 @@ def test_inverses_and_solutions_match_numpy():
     found = inverse.of_packed(packing.pack(jnp.float32(matrices)))
     assert_close(packing.unpack(found), np.linalg.inv(matrices))
     matrix, vector = matrices[0], factors[1, :, 0]
-    assert_close(inverse.solve(*map(jnp.float32, (matrix, vector))), np.linalg.solve(matrix, vector))
+    assert_close(
+        inverse.solve(*map(jnp.float32, (matrix, vector))), np.linalg.solve(matrix, vector)
+    )
 
 
 @pytest.mark.parametrize("peers", [5, 300])

@@ -16,7 +16,7 @@ from sigmamem_jax.kernels import dispatch, packing, precision
 from sigmamem_jax.policies.default.forecast import Forecaster
 from sigmamem_jax.simulation import World, devices, draw, simulate
 
-LONG_DECAY = 0.9999  # too long for the window form, so that all the arithmetic is done
+LONG_DECAY = float(np.float32(0.9999))  # too long for the window form to skip any arithmetic
 _WIDTH = 384  # of a task's vector, as all-MiniLM-L6-v2 gives it
 
 
@@ -75,7 +75,8 @@ def simulated_state(size: Size, **settings: Any) -> competence.Competence:
 
 def spectrum(size: Size) -> Workload:
     top = partial(competence.spectrum, k=min(4, size.rank))
-    call, seconds, peak = compiled(top, simulated_state(size))
+    call = partial(top, state := simulated_state(size))
+    _, seconds, peak = compiled(top, state)
     flops = 4 / 3 * size.rank**3 * size.peers  # of the reduction to a tridiagonal form
     return Workload(call, size.peers, "peers", flops, seconds, peak, "xla")
 
@@ -84,7 +85,9 @@ def simulation(size: Size) -> Workload:
     """The default router with full feedback, with drawing the world included."""
     world = World(peers=size.peers, events=size.events)
     call = partial(simulate, world, rules="route", rank=size.rank, devices=1)
-    speed, columns = call().speed, 2 * len(Forecaster().task_decays) * size.peers
+    speed = call().speed
+    planes = 2 if speed.backend == "xla" else 1  # the CPU kernel shares the counts of labels
+    columns = planes * len(Forecaster().task_decays) * size.peers
     flops = replay_flops(Size(columns, size.rank + 1, size.events))
     costs = speed.compile_seconds, speed.peak_bytes, speed.backend
     return Workload(call, size.events, "events", flops, *costs)

@@ -26,7 +26,9 @@ def of_packed(packed: Float[Array, "packed peers"]) -> Float[Array, "packed peer
     return -entries * scale
 
 
-def solve(matrix: Float[Array, "size size"], vector: Float[Array, " size"]) -> Float[Array, " size"]:
+def solve(
+    matrix: Float[Array, "size size"], vector: Float[Array, " size"]
+) -> Float[Array, " size"]:
     """For one positive definite matrix. It calls no library, so it can be part of one kernel."""
 
     def eliminate(k: Array, rows: Array) -> Array:

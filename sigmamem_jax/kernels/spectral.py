@@ -1,10 +1,13 @@
 """Eigen-readouts of a pool of symmetric matrices."""
 
-from functools import partial
-from typing import NamedTuple
+import os
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 from sigmamem_jax.kernels import packing, tridiagonal
@@ -12,7 +15,8 @@ from sigmamem_jax.kernels.precision import contract
 
 # Where the tiled form repays the seconds that it takes to compile.
 _LARGE_POOL, _FEW, _TILED_RANKS = 1024, 8, range(16, 129)
-_CPU_TILE, _ACCELERATOR_TILE = 128, 8192
+_CPU_TILE, _ACCELERATOR_TILE = 64, 8192
+_PART = 256  # peers in one thread's call
 
 
 class Spectrum(NamedTuple):
@@ -36,8 +40,31 @@ class Spectrum(NamedTuple):
 def of_pool(packed: Float[Array, "packed peers"], k: int) -> Spectrum:
     rank, peers = packing.rank_of(len(packed)), packed.shape[1]
     if peers >= _LARGE_POOL and k <= _FEW and rank in _TILED_RANKS:
-        return tiled(packed, k)  # type: ignore[no-any-return]
+        on_one_cpu = not isinstance(packed, jax.core.Tracer) and _on_one_cpu(packed)
+        return _in_threads(packed, k) if on_one_cpu else tiled(packed, k)
     return spectrum(_unpack(packed), k)  # type: ignore[no-any-return]
+
+
+def _on_one_cpu(packed: Float[Array, "packed peers"]) -> bool:
+    return [device.platform for device in packed.devices()] == ["cpu"]
+
+
+def _in_threads(packed: Float[Array, "packed peers"], k: int) -> Spectrum:
+    """A tile's steps are too small for XLA to share among cores, so each core takes its own."""
+    host = np.asarray(packed)
+    host = np.pad(host, ((0, 0), (0, -host.shape[1] % _PART)))
+    parts = np.split(host, host.shape[1] // _PART, axis=1)
+    program = _for_a_part(len(host), host.dtype, k, *packed.devices())
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        found = list(pool.map(lambda part: jax.device_get(program(part)), parts))
+    return jax.tree.map(lambda *all: jnp.asarray(np.concatenate(all)[: packed.shape[1]]), *found)  # type: ignore[no-any-return]
+
+
+@cache
+def _for_a_part(size: int, dtype: Any, k: int, device: Any) -> Any:
+    part = jax.device_put(np.zeros((size, _PART), dtype), device)
+    options: Any = {"xla_cpu_prefer_vector_width": 512}
+    return tiled.lower(part, k=k).compile(options)
 
 
 @partial(jax.jit, static_argnames="k")

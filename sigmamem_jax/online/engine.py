@@ -103,7 +103,9 @@ class Engine:
 
     def _change(self, how: "Edit", argument: Any) -> None:
         held, idle = (self._routing, self._vote_state), np.float32(self.idle)
-        self._routing, self._vote_state = self._calls.change(how)(self._settings, held, idle, argument)
+        self._routing, self._vote_state = self._calls.change(how)(
+            self._settings, held, idle, argument
+        )
         self.idle = 0
 
 
