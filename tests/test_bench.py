@@ -1,6 +1,9 @@
 """`sigmamem bench`, and what `simulate` says of its own speed. No test depends on a time."""
 
 import json
+import subprocess
+import sys
+from pathlib import Path
 
 import jax
 import pytest
@@ -71,3 +74,14 @@ def test_simulate_says_its_rate_and_device(sigmamem):
     line = "simulate --peers 5 --events 64 --rules beta --out run"
     assert "events a second on cpu" in sigmamem(line)[1]
     assert "No events were left" in sigmamem(f"{line} --json")[2]
+
+
+@pytest.mark.slow
+def test_the_accelerators_script_needs_none_of_the_readers_packages():
+    absent = (
+        "platformdirs chardet clevercsv xopen ijson datasets pyarrow openpyxl backports".split()
+    )
+    code = f"import sys; sys.modules.update(dict.fromkeys({absent})); import accelerator"
+    subprocess.run(
+        [sys.executable, "-c", code], cwd=Path(__file__).parents[1] / "benchmarks", check=True
+    )

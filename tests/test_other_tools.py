@@ -12,9 +12,10 @@ import pytest
 
 from sigmamem_jax.errors import InputError
 from sigmamem_jax.events import from_records, limits, read_events, remarks, to_records
-from sigmamem_jax.events.readers.files import zipfile
+from sigmamem_jax.events.readers import files
 from tests import worlds
 
+zipfile = files._zipfile()
 SAMPLES = {
     "wide_routellm_gsm8k.csv": (61, 2, [33, 48]),
     "wide_routerbench_arc.csv": (23, 11, [22]),

@@ -7,6 +7,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any, TypeVar
 
+from sigmamem_jax._base.decoding import encoding_of
 from sigmamem_jax.errors import InputError, excerpt
 
 MAX_BYTES = 1 << 20
@@ -37,8 +38,7 @@ def _table(path: Path) -> dict[str, Any]:
             content = file.read(MAX_BYTES + 1)
         if len(content) > MAX_BYTES:
             raise ValueError(f"it is over {MAX_BYTES:,} bytes")
-        wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))
-        return tomllib.loads(content.decode("utf-16" if wide else "utf-8-sig"))
+        return tomllib.loads(content.decode(encoding_of(content)))
     except OSError as error:
         raise InputError(f"{path}: cannot read it ({error.strerror}). Check the path.") from None
     except (ValueError, RecursionError) as error:

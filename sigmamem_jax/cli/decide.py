@@ -33,14 +33,16 @@ def route(
 ) -> None:
     """Choose whom to ask. Prints the decision's id and the peer.
 
-    A line has "task" or "vector", and may have "available" and "top".
+    A line has "task", "messages" or "vector", and may have "available" and "top".
     """
 
     def handle(memory: "SigmaMem", request: Request) -> dict[str, Any]:
-        requests.allow(request, "task", "vector", "available", "top")
+        requests.allow(request, "task", "messages", "vector", "available", "top")
         usual = arguments.names(available, memory.peers) if available else None
         among, count = request.get("available", usual), request.get("top", top)
-        return memory.route(field(request, "task", "vector"), available=among, top=count).summary()
+        return memory.route(
+            field(request, "task", "messages", "vector"), available=among, top=count
+        ).summary()
 
     def show(reply: dict[str, Any]) -> str:
         return "\t".join(map(printable, [reply["id"], *reply["peers"]]))
@@ -60,13 +62,17 @@ def vote(
 ) -> None:
     """Choose among the peers' answers. Prints the decision's id and the answer.
 
-    A line has "task" or "vector", "answers" from peer to answer, and may have "join" with an id.
+    A line has "task", "messages" or "vector", and "answers" from peer to answer. It may have
+    "join" with an id.
     """
 
     def handle(memory: "SigmaMem", request: Request) -> dict[str, Any]:
-        requests.allow(request, "task", "vector", "answers", "join")
+        requests.allow(request, "task", "messages", "vector", "answers", "join")
         typed = answers and arguments.pairs("an answer", answers, memory.peers)
-        task, given = field(request, "task", "vector"), typed or field(request, "answers")
+        task, given = (
+            field(request, "task", "messages", "vector"),
+            typed or field(request, "answers"),
+        )
         return memory.vote(task, given, join=request.get("join")).summary()
 
     def show(reply: dict[str, Any]) -> str:

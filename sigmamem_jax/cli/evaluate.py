@@ -159,7 +159,8 @@ def evaluate(
         print(json.dumps(summary | {"input": stream.origin.summary()}))
     else:
         tell(stream)
-        summary["notes"] = [n for n in summary.get("notes", ()) if n not in stream.origin.notes]
+        told = *stream.origin.notes, *stream.origin.doubts
+        summary["notes"] = [note for note in summary.get("notes", ()) if note not in told]
         tables.print_summary(terminal.console(), summary, result.rules)
         if report:
             print(f"\nWrote {printable(str(report))}.")

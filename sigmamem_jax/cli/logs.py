@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from sigmamem_jax.events import Stream
 
 _FILES = "Tables, other tools' logs, folders, a dataset's hub name, or - for standard input."
-_ROLES = "A column's role: id, task, domain, gold, time, peer, correct, answer, response or cost."
+_ROLES = "A column's role: id, task, domain, gold, time, peer, correct, answer, response, cost, "
+_ROLES += "propensity or seconds."
 
 
 def _option(metavar: str, text: str) -> Any:
@@ -31,15 +32,22 @@ class Logs:
     files: Annotated[list[str], Argument(metavar="FILE...", help=_FILES)]
     gold: Annotated[str | None, _option("FILE", "A table of gold answers.")] = None
     column: Annotated[list[str] | None, _option("ROLE=NAME", f"{_ROLES} Repeatable.")] = None
-    peer_columns: Annotated[
-        str | None, _option("NAMES", "A wide table's peers, as in 'a,gpt-*'.")
+    peer_columns: Annotated[list[str] | None, _option("NAMES", "The only peers: 'a,gpt-*'.")] = None
+    ignore: Annotated[
+        list[str] | None, _option("NAMES", "Columns, peers or totals to leave out.")
     ] = None
-    ignore: Annotated[str | None, _option("NAMES", "Columns to leave out.")] = None
+    keep: Annotated[list[str] | None, _option("NAMES", "Peers or rows that look like none.")] = None
     scale: Annotated[str | None, _option("WORST:BEST", "Of scores, such as 0:10.")] = None
     cells: Annotated[str | None, _option("KIND", "Of a wide table: labels or answers.")] = None
+    blank: Annotated[str | None, _option("KIND", "An empty label: ungraded, wrong or right.")] = (
+        None
+    )
+    rows: Annotated[str | None, _option("KIND", "Of a table: tasks or peers.")] = None
     metric: Annotated[str | None, _option("NAME", "Another tool's metric or scorer.")] = None
     part: Annotated[str | None, _option("NAME", "One sheet, or one split.")] = None
     peer_from: Annotated[str | None, _option("WHAT", "Names a lone peer: file or folder.")] = None
+    encoding: Annotated[str | None, _option("NAME", "Of text, such as cp1251.")] = None
+    delimiter: Annotated[str | None, _option("SIGN", "Between cells, such as : or tab.")] = None
     task_after: Annotated[
         list[str] | None, _option("TEXT", "Keep of each task what follows this. Repeatable.")
     ] = None
@@ -55,8 +63,13 @@ class Logs:
             *self.files,
             gold=self.gold,
             columns=arguments.pairs("--column", self.column or []),
-            peer_columns=arguments.names([self.peer_columns or ""]),
-            ignore=arguments.names([self.ignore or ""]),
+            peer_columns=arguments.names(self.peer_columns or []),
+            ignore=arguments.names(self.ignore or []),
+            keep=arguments.names(self.keep or []),
+            blank=self.blank,
+            rows=self.rows,
+            encoding=self.encoding,
+            delimiter="\t" if self.delimiter in ("tab", r"\t") else self.delimiter,
             scale=_scale(self.scale),
             cells=self.cells,
             metric=self.metric,

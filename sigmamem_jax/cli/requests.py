@@ -1,5 +1,6 @@
 """Serving requests against a store: each is saved before it is answered."""
 
+import io
 import json
 import queue
 import sys
@@ -8,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from sigmamem_jax._base.decoding import encoding_of
 from sigmamem_jax._base.texts import printable
 from sigmamem_jax.cli import process
 from sigmamem_jax.errors import InputError, excerpt
@@ -101,7 +103,6 @@ def _handled(
 
 
 def _arrivals() -> Iterator[list[Placed]]:
-    from sigmamem_jax.events.origin import Notes
     from sigmamem_jax.events.readers import files, json_text
 
     waiting: queue.Queue[Placed | None] = queue.Queue(_MAX_GROUP)
@@ -111,7 +112,8 @@ def _arrivals() -> Iterator[list[Placed]]:
     def read() -> None:
         try:
             with files.reporting(name := "standard input"):
-                for number, line in enumerate(files.Text(source, name, Notes()).lines(), 1):
+                text = io.TextIOWrapper(source, encoding_of(source.peek()), "replace")
+                for number, line in enumerate(files.lines(text, name), 1):
                     place = f"{name}, line {number}"
                     try:
                         if line.strip():

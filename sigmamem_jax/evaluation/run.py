@@ -27,6 +27,7 @@ from sigmamem_jax.runtime.blocks import Block, Blocks, Feedback, stream_blocks
 from sigmamem_jax.runtime.replay import replay
 
 _CURVE_POINTS = 7
+_UNSETTLED = "The log can be read in more than one way. Give one of the flags that settle it."
 
 
 @in_32_bits
@@ -147,7 +148,7 @@ def evaluate(
             point.add(block.table, routed)
     records = card.records()
 
-    notes += doubts.values()
+    notes = [*stream.origin.doubts, *notes, *doubts.values()]
     notes += [registry.invalid_choices(*pair) for pair in (+card.invalid).items()]
     routed_record = records.get(registry.name_of("route", running))
     notes += _warnings(stream, routed_record, budget, vectors is None and not any(stream.tasks))
@@ -173,7 +174,7 @@ def evaluate(
         blocks.vectors,
         verdicts.Comparer(stream, verdicts.first_appearances(keys)),
         {amount: point.records()["route"] for amount, point in zip(budgets, curve, strict=True)},
-        doubts,
+        doubts | dict.fromkeys(running if stream.origin.doubts else (), _UNSETTLED),
     )
 
     def again(blocks: Blocks, arrivals: Any, order: Any) -> Evaluation:

@@ -1,9 +1,15 @@
 """When two answers are the same answer."""
 
+import ast
+import json
 import re
 import unicodedata
+import warnings
 import zlib
+from collections.abc import Container
+from contextlib import suppress
 from decimal import Decimal
+from typing import Any
 
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {0x2212: "-", 0x3002: "."}
 _WORD = re.compile(r"[^\W\d_]+")
@@ -13,6 +19,14 @@ _NUMBER = re.compile(
     r"([+-]?)[$€£¥]? ?([+-]?)"
     r"((?:0|[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d*)(?:\.\d*)?|\.\d+)(e[+-]?\d{1,3})?",
     re.IGNORECASE | re.ASCII,
+)
+_STATED = re.compile(r"\\boxed\{([^{}]+)\}|(?:\banswer(?: is:?|:)|####)\s*(\S.*)", re.IGNORECASE)
+_FIRST_LETTER = re.compile(r"\s*(?:[Oo]ption )?\(?([A-J])(?:[).:,]|\s*$)")
+_LAST_LETTER = re.compile(r"(?<![\w'])([A-J])\)?[.!]?\s*$")
+_FIGURE = re.compile(r"(?<![\w.])-?\d+(?:,\d{3})*(?:\.\d+)?")
+_NO_LITERAL = (ValueError, TypeError, SyntaxError, RecursionError, MemoryError)
+TRUTHS = dict.fromkeys(["yes", "true", "Y", "T", "1"], "1") | dict.fromkeys(
+    ["no", "false", "N", "F", "0"], "0"
 )
 
 
@@ -55,3 +69,29 @@ def kind(answer: str) -> int:
         letters = re.sub(r"[^\W\d]+", "a", text)
         text = "#" + re.sub(r"\d+", "9", letters)[:6]
     return zlib.crc32(text.encode(errors="surrogatepass")) >> 1
+
+
+def drawn_out(text: str, golds: Container[str | None]) -> str:
+    """The final answer within a worked one, such as "… so the answer is 10". Else the text."""
+    if canonical(text) in golds:
+        return text
+    ends = text if len(text) <= 400 else f"{text[:20]}\n{text[-380:]}"
+    letters = any(letter in golds for letter in "ABCD")
+    stated = [*_STATED.finditer(ends := ends.replace("*", ""))]
+    found = next(filter(None, stated[-1].groups())).strip() if stated else ends
+    if stated and canonical(found) in golds:
+        return found
+    if letters and (letter := _FIRST_LETTER.match(found) or _LAST_LETTER.search(found)):
+        return letter[1]
+    if not letters and (figures := _FIGURE.findall(found)):
+        return figures[0 if stated else -1]  # type: ignore[no-any-return]
+    return found if stated else text
+
+
+def as_list(text: str) -> list[Any] | None:
+    """A list as JSON or as Python prints it. Nothing in it is run."""
+    if text.startswith("[") and text.endswith("]") and len(text) < 1 << 20:
+        for parse in (json.loads, ast.literal_eval):
+            with suppress(*_NO_LITERAL), warnings.catch_warnings(action="ignore"):
+                return found if isinstance(found := parse(text), list) else None
+    return None

@@ -31,6 +31,11 @@ class Gatherer:
         self._events, self._peers, self._answers = array("i"), array("i"), array("i")
         self._labels, self._costs = array("d"), array("d")
         self._responses: list[str | None] = []
+        self._rare = array("d"), array("d")  # propensities and seconds, up to the last one given
+
+    @property
+    def entries(self) -> int:
+        return len(self._peers)
 
     def event(self, id: str | None, task: str | None, domain: str | None, gold: str | None) -> int:
         self.ids.append(id or "")
@@ -72,7 +77,11 @@ class Gatherer:
         answer: str | None = None,
         cost: float = math.nan,
         response: str | None = None,
+        propensity: float = math.nan,
+        seconds: float = math.nan,
     ) -> None:
+        if propensity >= 0 or seconds >= 0:
+            self._add_rare([propensity], [seconds])
         self._peers.append(self.peer(peer))
         self._events.append(event)
         self._labels.append(label)
@@ -83,17 +92,18 @@ class Gatherer:
 
     def extend(self, events: Int[np.ndarray, " entries"], entries: Entries) -> None:
         """Many at once, with the numbers that `event`, `peer` and `answer` gave."""
-        kept: list[array[Any]] = [
-            self._events,
-            self._peers,
-            self._labels,
-            self._answers,
-            self._costs,
-        ]
+        if not np.isnan(entries[5:]).all():
+            self._add_rare(*entries[5:])
+        kept: list[Any] = [self._events, self._peers, self._labels, self._answers, self._costs]
         for column, values in zip(kept, (events, *entries[:4]), strict=True):
             column.frombytes(np.asarray(values, column.typecode).tobytes())
         if self.keep_responses:
             self._responses += entries.response.tolist()
+
+    def _add_rare(self, *values: Any) -> None:
+        for column, new in zip(self._rare, values, strict=True):
+            column.extend([math.nan] * (len(self._peers) - len(column)))
+            column.extend(new)
 
     def finish(self) -> Stream:
         """An event with no id has a blank one, until `numbered`."""
@@ -106,12 +116,18 @@ class Gatherer:
         answers = np.asarray(self._answers)
         answers[np.append(meanings, -1)[answers] < 0] = -1
         responses = np.broadcast_to(np.array(None), len(answers))
+        if given := len(self._rare[0]):
+            self._add_rare([], [])
         entries = Entries(
             place[np.asarray(self._peers)],
             np.asarray(self._labels),
             answers,
             np.asarray(self._costs),
             np.array(self._responses, object) if self.keep_responses else responses,
+            *(
+                np.asarray(c) if given else np.broadcast_to(np.nan, len(answers))
+                for c in self._rare
+            ),
         )
         return Stream(
             tuple(names),
@@ -132,8 +148,7 @@ def in_order(
     """The offsets of so many events, and the entries by event and then by peer."""
     keys = events.astype(np.int64) << 32 | entries.peer
     if (keys[1:] < keys[:-1]).any():
-        order = np.argsort(keys, kind="stable")
-        entries = Entries(*(column[order] for column in entries))
+        entries = entries.take(np.argsort(keys, kind="stable"))
     return np.append(0, np.bincount(events, minlength=count).cumsum()), entries
 
 

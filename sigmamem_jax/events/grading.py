@@ -1,22 +1,23 @@
 """Labels from gold answers, for logs that hold answers alone."""
 
-import json
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
+from itertools import compress
+from string import digits
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Int
 
 from sigmamem_jax.errors import InputError, excerpt
-from sigmamem_jax.events.answers import canonical
+from sigmamem_jax.events.answers import TRUTHS, as_list, canonical
 from sigmamem_jax.events.gather import BY_GOLD
 from sigmamem_jax.events.joining import plain
 from sigmamem_jax.events.origin import Notes, counted
 from sigmamem_jax.events.stream import Stream
 
 _OUTAGES = frozenset(["error", "timeout", "timed out", "skipped", "-", "–", "—"])
+_LETTERS = dict(zip("ABCDEFGHIJ", digits, strict=True))  # where gold options count from 0
 
 
 class Gold(NamedTuple):
@@ -81,6 +82,23 @@ def graded(stream: Stream, notes: Notes) -> Stream:
     return replace(stream, entries=stream.entries._replace(label=labels, answer=answers))
 
 
+def extreme(before: Stream, after: Stream) -> tuple[list[str], list[str]]:
+    """Of the peers that gold answers graded: those never right, whose answers are mostly unlike
+    any gold one, and those always right.
+    """
+    if not (by_gold := (before.entries.label == BY_GOLD) & (after.entries.label >= 0)).any():
+        return [], []
+    golds = {canonical(gold) for gold in set(before.golds) if gold}
+    usual = np.array([*(canonical(answer) in golds for answer in before.answers), False])
+    peers, marks = before.entries.peer[by_gold], (after.entries.label, usual[after.entries.answer])
+    counts, (right, alike) = np.bincount(peers), (np.bincount(peers, of[by_gold]) for of in marks)
+    never, always = (
+        (counts >= 5) & (right == 0) & (2 * alike < counts),
+        (right == counts) & (counts >= 20),
+    )
+    return [*compress(before.peers, never)], [*compress(before.peers, always)]
+
+
 def without_gold_as_answers(stream: Stream, notes: Notes) -> Stream:
     """If the peers always give one answer, and yet are graded differently, it is the gold one."""
     answer, label, starts = stream.entries.answer, stream.entries.label, stream.offsets[:-1]
@@ -95,39 +113,42 @@ def without_gold_as_answers(stream: Stream, notes: Notes) -> Stream:
     return replace(stream, golds=golds, entries=entries)
 
 
-def compare(stream: Stream, notes: Notes) -> None:
-    """Note labels that contradict the gold answers, as a column of something else would."""
+def contradictions(stream: Stream) -> float:
+    """The share of labels that the gold answers contradict, as a column of something else would."""
     label, answer = stream.entries.label, stream.entries.answer
     if not any(stream.golds) or not len(both := np.flatnonzero((label >= 0) & (answer >= 0))):
-        return
+        return 0.0
     right = _matches(stream, both)
-    if right.mean() > 0.2 and (share := np.mean(right != (label[both] > 0.5))) > 0.2:
-        notes.add(
-            f"{share:.0%} of the labels contradict the gold answers, and were kept. To grade by "
-            "the gold answers, leave the labels out with --ignore."
-        )
+    return float(np.mean(right != (label[both] > 0.5))) if right.mean() > 0.2 else 0.0
 
 
 def _matches(stream: Stream, entries: Int[np.ndarray, " some"]) -> Bool[np.ndarray, " some"]:
-    meanings = dict(zip(map(canonical, stream.answers), stream.meanings.tolist(), strict=True))
-    number, span = {gold: n for n, gold in enumerate(set(stream.golds))}, len(stream.answers) + 1
+    """A gold list gives alternatives, unless the answers are lists too: then both are sets."""
+    number = {gold: n for n, gold in enumerate(set(stream.golds))}
+    as_sets = any(map(_texts, stream.answers)) and any(_texts(gold or "") for gold in number)
+    kinds = {canonical(gold) for gold in number if gold}
+    truths = TRUTHS if kinds <= {*TRUTHS} else _LETTERS if {"0"} <= kinds <= {*digits} else {}
+
+    def form(text: str) -> Hashable:
+        if as_sets:
+            return frozenset(map(canonical, _texts(text) or [text]))
+        return truths.get(plain_form := canonical(text) or "", plain_form)
+
+    forms = dict[Hashable, int]()
+    given = np.array([*(forms.setdefault(form(a), len(forms)) for a in stream.answers), len(forms)])
     accepted = [
-        n * span + meanings[form]
+        n * (len(forms) + 1) + forms[one]
         for gold, n in number.items()
-        for form in map(canonical, _alternatives(gold or ""))
-        if form and form in meanings
+        if gold
+        for one in map(form, [gold, *([] if as_sets else _texts(gold))])
+        if one and one in forms
     ]
     golds = np.array([number[gold] for gold in stream.golds])[stream.event_of_entries()[entries]]
-    return np.isin(
-        golds * span + np.append(stream.meanings, -1)[stream.entries.answer[entries]], accepted
-    )
+    return np.isin(golds * (len(forms) + 1) + given[stream.entries.answer[entries]], accepted)
 
 
-def _alternatives(gold: str) -> list[str]:
-    if gold.startswith('["'):
-        with suppress(ValueError, RecursionError):
-            return [gold, *map(str, json.loads(gold))]
-    return [gold]
+def _texts(cell: str) -> list[str]:
+    return [*map(str, as_list(cell) or ())] if cell.startswith(('["', "['")) else []
 
 
 def _keys(id: str, task: str, domain: str | None) -> list[object]:

@@ -1,16 +1,18 @@
 """Joining what several files say of one task, and merging a peer's repeated entries."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
 from sigmamem_jax.errors import excerpt
 from sigmamem_jax.events.gather import in_order
 from sigmamem_jax.events.origin import Notes, counted
-from sigmamem_jax.events.stream import Entries, Stream
+from sigmamem_jax.events.stream import Stream
 
 Places = Int[np.ndarray, " events"]  # for each event, the first one that is the same task
 
@@ -41,7 +43,7 @@ def joined(stream: Stream, shared: Sequence[int], notes: Notes) -> Stream:
 
 def without_repeats(stream: Stream, notes: Notes) -> Stream:
     """Several entries of one peer in one event become one, with the mean of their labels."""
-    peer, label, answer, cost, response = stream.entries
+    peer, label, answer, cost, *_ = stream.entries
     new = np.append(True, peer[1:] != peer[:-1])
     new[stream.offsets[:-1]] = True
     if new.all():
@@ -70,7 +72,9 @@ def without_repeats(stream: Stream, notes: Notes) -> Stream:
     meaning = np.append(stream.meanings, -1)[answer]
     agreed = np.maximum.reduceat(meaning, starts) == np.minimum.reduceat(meaning, starts)
     answers = np.where(agreed, answer[starts], -1)
-    merged = Entries(peer[starts], mean(label), answers, mean(cost), response[starts])
+    merged = stream.entries.take(starts)._replace(
+        label=mean(label), answer=answers, cost=mean(cost)
+    )
     offsets, entries = in_order(events[starts], merged, len(stream))
     return replace(stream, offsets=offsets, entries=entries)
 
@@ -87,7 +91,11 @@ def _places(stream: Stream, shared: Sequence[int], notes: Notes) -> Places | Non
         if not clash and _meets(stream, by_id):
             return by_id
     if all(tasks[t] for t in shared):
-        by_text = _firsts(stream, shared, lambda t: plain(tasks[t]))
+        # Questions that share a stem are told apart by their ids, where peers agree on those.
+        stems = Counter(plain(tasks[t]) for t in np.flatnonzero(_has_two_peers(stream)))
+        by_text = _firsts(
+            stream, shared, lambda t: (text := plain(tasks[t]), stems[text] > 1 and ids[t])
+        )
         if _meets(stream, by_text):
             if by_id is not None:
                 notes.add("The ids do not match across peers, so tasks were joined by their text.")
@@ -124,5 +132,21 @@ def _disagree(places: Places, values: Sequence[str | None]) -> int:
 def _meets(stream: Stream, places: Places) -> bool:
     """Whether any event would have two peers."""
     peer, starts = stream.entries.peer, stream.offsets[:-1]
-    within = np.maximum.reduceat(peer, starts) > np.minimum.reduceat(peer, starts)
-    return bool(within.any() or (peer[starts] != peer[starts][places]).any())
+    return bool(_has_two_peers(stream).any() or (peer[starts] != peer[starts][places]).any())
+
+
+def _has_two_peers(stream: Stream) -> Bool[np.ndarray, " events"]:
+    peer, starts = stream.entries.peer, stream.offsets[:-1]
+    return np.maximum.reduceat(peer, starts) > np.minimum.reduceat(peer, starts)
+
+
+def with_peers(stream: Stream, kept: Sequence[bool]) -> Stream:
+    """Without the others, and without the events that only they took part in."""
+    rows = np.flatnonzero(np.array(kept)[stream.entries.peer])
+    entries, places = stream.entries.take(rows), np.cumsum(kept, dtype=np.int32) - 1
+    entries = entries._replace(peer=places[entries.peer])
+    offsets, entries = in_order(stream.event_of_entries()[rows], entries, len(stream))
+    fewer = replace(
+        stream, peers=(*compress(stream.peers, kept),), offsets=offsets, entries=entries
+    )
+    return fewer.take(np.flatnonzero(np.diff(offsets)))

@@ -20,19 +20,22 @@ class Origin(NamedTuple):
 
     Attributes:
         notes: sentences on anything that was assumed or left out.
+        doubts: guesses that could change a verdict, each with the flags that settle it. While
+            there is one, every verdict is "unknown".
     """
 
     parts: tuple[Part, ...] = ()
     notes: tuple[str, ...] = ()
+    doubts: tuple[str, ...] = ()
 
     def summary(self) -> dict[str, Any]:
         """As plain data."""
         parts = [part._asdict() | {"files": list(part.files)} for part in self.parts]
-        return {"parts": parts, "notes": list(self.notes)}
+        return {"parts": parts, "notes": list(self.notes), "doubts": list(self.doubts)}
 
     def sentences(self) -> list[str]:
         """As the commands print it."""
-        lines = []
+        lines = [line for doubt in self.doubts for line in doubt.split("\n")]
         for part in self.parts:
             used = "; ".join(f"{role}: {column}" for role, column in part.columns.items())
             lines.append(f"Read {listed(part.files)} as {part.format}{f' ({used})' * bool(used)}.")

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from sigmamem_jax.errors import InputError, excerpt
+from sigmamem_jax.events import chats
 from sigmamem_jax.events.gather import Gatherer, numbered
 from sigmamem_jax.events.stream import Stream
 
 _EXAMPLE = '{"task": "...", "peers": {"small": {"correct": true}}}'
-_PEER_FIELDS = frozenset({"correct", "answer", "response", "cost"})
+_PEER_FIELDS = frozenset({"correct", "answer", "response", "cost", "propensity", "seconds"})
 _MAX_COST = 1e30
 
 
@@ -49,12 +50,14 @@ def to_records(stream: Stream) -> Iterator[dict[str, Any]]:
     for t, (start, stop) in enumerate(zip(stream.offsets, stream.offsets[1:], strict=False)):
         peers = {}
         rows = zip(*(column[start:stop].tolist() for column in stream.entries), strict=True)
-        for peer, label, answer, cost, response in rows:
+        for peer, label, answer, cost, response, propensity, seconds in rows:
             correct = None if math.isnan(label) else {0: False, 1: True}.get(label, label)
             peers[stream.peers[peer]] = {"correct": correct} | _given(
                 answer=stream.answers[answer] if answer >= 0 else None,
                 response=response,
                 cost=None if math.isnan(cost) else cost,
+                propensity=None if math.isnan(propensity) else propensity,
+                seconds=None if math.isnan(seconds) else seconds,
             )
         yield _given(
             id=stream.ids[t],
@@ -78,7 +81,9 @@ def add(record: object, into: Gatherer) -> None:
     if not isinstance(peers, Mapping) or not peers:
         found = f"is {excerpt(peers)}" if "peers" in record else "is missing"
         raise InputError(f'"peers" {found}. Name at least one peer, as in {_EXAMPLE}.')
-    texts = _text(record, "id"), _text(record, "task"), _text(record, "domain")
+    asked = record.get("messages") if record.get("task") is None else record["task"]
+    task = chats.text(asked) if chats.is_chat(asked) else _text(record, "task")
+    texts = _text(record, "id"), task, _text(record, "domain")
     event = into.event(*texts, answer_of(record.get("gold")))
     if (time := record.get("time")) is not None and time == time:  # NaN is a missing one
         into.times[event] = time if type(time) in (int, float) else str(time)
@@ -106,7 +111,14 @@ def _add_entry(event: int, name: str, entry: Any, into: Gatherer) -> None:
         answer if answer is None or type(answer) is str else answer_of(answer),
         math.nan if cost is None else cost_of(cost),
         _text(entry, "response") if "response" in entry else None,
+        amount_of(entry["propensity"], 1) if "propensity" in entry else math.nan,
+        amount_of(entry["seconds"]) if "seconds" in entry else math.nan,
     )
+
+
+def amount_of(value: Any, high: float = _MAX_COST) -> float:
+    """A propensity or a time taken. Anything but a number from 0 to `high` is not known."""
+    return float(value) if _is_within(value, high) else math.nan
 
 
 def label_of(value: Any) -> float:

@@ -18,6 +18,14 @@ class Entries(NamedTuple):
     answer: Int[np.ndarray, " entries"]  # an index into `Stream.answers`; -1 if none
     cost: Float[np.ndarray, " entries"]  # NaN if not given
     response: Shaped[np.ndarray, " entries"]  # text or None
+    propensity: Float[np.ndarray, " entries"]  # the chance that it was asked; NaN if not given
+    seconds: Float[np.ndarray, " entries"]  # NaN if not given
+
+    def take(self, rows: Int[np.ndarray, " taken"]) -> "Entries":
+        """A column that no entry has is one value, broadcast, and stays so."""
+        return Entries(
+            *(c[rows] if c.strides[0] else np.broadcast_to(c[:1], len(rows)) for c in self)
+        )
 
 
 class Table(NamedTuple):
@@ -91,7 +99,7 @@ class Stream:
 
     def replies(self, event: int) -> dict[int, tuple[str | None, str | None]]:
         """The response and the answer of each peer present, by its index."""
-        peer, _, answer, _, response = (
+        peer, _, answer, _, response, *_ = (
             column[self.offsets[event] : self.offsets[event + 1]].tolist()
             for column in self.entries
         )
@@ -101,7 +109,7 @@ class Stream:
     def table(self, start: int = 0, stop: int | None = None, slots: int | None = None) -> Table:
         """The events from `start` up to `stop`, with a column a peer or in so many `slots`."""
         offsets = self.offsets[start : (len(self) if stop is None else stop) + 1]
-        peer, label, answer, cost, _ = (c[offsets[0] : offsets[-1]] for c in self.entries)
+        peer, label, answer, cost, *_ = (c[offsets[0] : offsets[-1]] for c in self.entries)
         event = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
         column = np.arange(len(peer)) + offsets[0] - offsets[event] if slots else peer
         width = slots or len(self.peers)
@@ -156,5 +164,5 @@ class Stream:
             golds=[self.golds[t] for t in events],
             times=[self.times[t] for t in events] if timed else [],
             offsets=offsets,
-            entries=Entries(*(column[rows] for column in self.entries)),
+            entries=self.entries.take(rows),
         )

@@ -168,7 +168,7 @@ class SigmaMem:
         """Choose whom to ask. Give the decision's `id` to `feedback` when the answer is graded.
 
         Args:
-            task: text, or your own vector.
+            task: text, chat messages, or your own vector.
             available: the peers that may be chosen; by default all.
             top: how many peers to name, best first. The others are fallbacks.
         """
@@ -201,7 +201,7 @@ class SigmaMem:
         """Choose among the peers' answers.
 
         Args:
-            task: text, or your own vector.
+            task: text, chat messages, or your own vector.
             answers: peer → its final answer, or None if it gave none.
             join: the id of an ungraded decision on this task, so that both count as one event.
         """
@@ -240,7 +240,7 @@ class SigmaMem:
         """Choose a response by a judge's scores, allowing for which peers tend to err together.
 
         Args:
-            task: text, or your own vector.
+            task: text, chat messages, or your own vector.
             responses: peer → its whole response, for this memory's judge to read.
             answers: peer → its final answer, which that judge also reads.
             scores: in place of those two, peer → a score from a judge of your own.
@@ -352,7 +352,7 @@ class SigmaMem:
         """Learn from an event that is already graded, and return its id.
 
         Args:
-            task: text, or your own vector.
+            task: text, chat messages, or your own vector.
             labels: as in `feedback`.
             answers: as in `vote`.
             costs: as in `feedback`.
@@ -466,7 +466,7 @@ class SigmaMem:
         """The estimates that `route` would now have for this task, top score first.
 
         Args:
-            task: text, or your own vector.
+            task: text, chat messages, or your own vector.
             available: the peers that may be chosen; by default all.
         """
         embedded = self._state.embedder.copy().one(task)

@@ -1,13 +1,14 @@
 """From what the user calls a task, text or a vector, to a checked vector."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
 from sigmamem_jax.errors import InputError, excerpt
+from sigmamem_jax.events import chats
 from sigmamem_jax.nn.encoders import loading as encoders
 from sigmamem_jax.nn.encoders.loading import OWN_VECTORS, Encoder, Identity
 from sigmamem_jax.runtime.blocks import Vectors
@@ -15,7 +16,7 @@ from sigmamem_jax.runtime.blocks import Vectors
 if TYPE_CHECKING:
     from sigmamem_jax.nn.head import Head
 
-Task = str | Float[ArrayLike, " width"] | Sequence[float]
+Task = str | Sequence[Mapping[str, Any]] | Float[ArrayLike, " width"] | Sequence[float]
 
 
 class Embedded(NamedTuple):
@@ -45,6 +46,7 @@ class Embedder:
         return self if self.width else copy.copy(self)
 
     def __call__(self, tasks: Sequence[Task]) -> list[Embedded]:
+        tasks = [chats.text(task) if chats.is_chat(task) else task for task in tasks]
         texts = [task for task in tasks if isinstance(task, str)]
         encoded = iter(self.encode(texts) if texts else ())
         return [
@@ -55,7 +57,7 @@ class Embedder:
         ]
 
     def one(self, task: Task) -> Embedded:
-        return self([task])[0] if isinstance(task, str) else Embedded(self._one(task), None)
+        return Embedded(self._one(task), None) if type(task) is np.ndarray else self([task])[0]
 
     def encode(self, texts: Sequence[str]) -> Float[np.ndarray, "tasks width"]:
         if self.identity == OWN_VECTORS:
@@ -92,7 +94,9 @@ class Embedder:
         if usual and np.vdot(task, task) < 1e24:  # type: ignore[arg-type]
             return np.array(task, np.float32)
         if not hasattr(task, "__len__") or isinstance(task, bytes | dict):
-            raise InputError(f"the task is {excerpt(task)}. Give text, or a vector of numbers.")
+            raise InputError(
+                f"the task is {excerpt(task)}. Give text, chat messages or a vector of numbers."
+            )
         return self.accept([task], 1).squeeze(0)  # type: ignore[arg-type]
 
     def _of_our_width(

@@ -54,7 +54,7 @@ def contested(stream: Stream) -> Bool[np.ndarray, " events"]:
 
 def fingerprint(stream: Stream, *arrays: ArrayLike) -> str:
     """Of all that training reads, so that a run resumes only on the same data."""
-    peer, label, answer, _, response = stream.entries
+    peer, label, answer, _, response, *_ = stream.entries
     digest = hashlib.sha256()
     for texts in (stream.tasks, stream.domains, stream.answers, response.tolist()):
         digest.update(ascii(texts).encode())

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from sigmamem_jax.errors import InputError, excerpt
+from sigmamem_jax.events import chats
+from sigmamem_jax.events.answers import as_list
 from sigmamem_jax.events.records import answer_of, cost_of
 
 _RIGHT = "true t yes y pass passed correct right ok success wahr vrai verdadero ja oui ✓ ✔ ✔️ ✅"
@@ -45,6 +47,13 @@ def text(value: Any) -> str:
     return str(value)
 
 
+def unlisted(cell: str) -> str:
+    """With no space around it. A chat, or a list of one text, may have been printed into it."""
+    cell = cell.strip()
+    found = as_list(cell) if cell.startswith(('["', "['", "[{")) else None
+    return text(found) if found and (len(found) == 1 or chats.is_chat(found)) else cell
+
+
 def is_missing(cell: str) -> bool:
     return len(cell) <= _LONGEST_NUMBER and cell.strip().casefold() in _MISSING
 
@@ -63,6 +72,10 @@ def number(cell: str) -> float | None:
     return _number(cell) if len(cell) <= _LONGEST_NUMBER else None
 
 
+def value(cell: str) -> float | None:
+    return number(cell) if (credit := word(cell)) is None else credit
+
+
 def label(cell: str, scale: tuple[float, float] | None) -> float:
     """Credit from 0 to 1, or NaN for not graded."""
     if is_missing(cell):
@@ -79,8 +92,8 @@ def label(cell: str, scale: tuple[float, float] | None) -> float:
         raise InputError(
             f"the label {excerpt(cell)} is outside {worst:g} to {best:g}. Give the worst score and "
             "the best, as in --scale 0:10 or --scale=-1:1. If it marks an answer that was not "
-            "graded, empty the cell. If the column holds no labels, leave it out with --ignore, "
-            "or if it holds answers, add --cells answers."
+            "graded, empty the cell. Leave out a column of other figures, or a row of totals, with "
+            "--ignore NAME. If the column holds answers, add --cells answers."
         )
     return credit + 0.0  # never −0
 
@@ -98,7 +111,7 @@ def cost(cell: str, decimal_comma: bool) -> float:
                 "number without one."
             )
         amount = amount.replace(",", "")
-    return cost_of(cell if (value := number(amount)) is None else value)
+    return cost_of(cell if (found := number(amount)) is None else found)
 
 
 @functools.lru_cache(maxsize=1 << 14)
@@ -111,13 +124,10 @@ def _number(cell: str) -> float | None:
 
 
 def _nested(value: Any) -> str:
-    if isinstance(value, Mapping):
-        for field in ("content", "text"):
-            if field in value:
-                return text(value[field])
-    elif len(value) <= 1:
+    if chats.is_chat(value):
+        return chats.text(value)
+    if isinstance(value, Mapping) and (fields := [f for f in ("content", "text") if f in value]):
+        return text(value[fields[0]])
+    if not isinstance(value, Mapping) and len(value) <= 1:
         return text(value[0]) if value else ""
-    elif all(isinstance(item, Mapping) and {"content", "text"} & set(item) for item in value):
-        asked = [item for item in value if item.get("role") == "user"] or value
-        return "\n".join(map(text, asked))
     return json.dumps(value, ensure_ascii=False, default=text, skipkeys=True)

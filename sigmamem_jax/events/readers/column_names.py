@@ -24,7 +24,10 @@ BY_ROLE = {
         "extracted_answer model_answer final_answer y_pred",
         "response": "response model_response output model_output model_outputs completion "
         "generated_text generation",
-        "cost": "cost total_cost cost_usd price usd",
+        "cost": "cost total_cost cost_usd price usd spend response_cost",
+        "propensity": "propensity propensity_score pscore logging_prob action_prob",
+        "seconds": "seconds secs latency_s latency_sec latency_seconds duration_s duration_seconds "
+        "latency_ms duration_ms",
     }.items()
 }
 TIMES = "timestamp time created_at created start_time started_at datetime date_time date ts".split()
@@ -38,6 +41,7 @@ _AFFIXES = {
     **dict.fromkeys(BY_ROLE["answer"] + ["answer", "answers", "predictions", "preds"], "answer"),
     **dict.fromkeys(BY_ROLE["response"] + ["responses", "outputs"], "response"),
     **dict.fromkeys(BY_ROLE["cost"] + ["costs"], "cost"),
+    **{name: role for role in ("propensity", "seconds") for name in BY_ROLE[role]},
 }
 _AFFIX = "|".join(a.replace("_", "[ _-]") for a in sorted(_AFFIXES, key=len, reverse=True))
 _SUFFIXED = re.compile(rf"(.+?)\s*[|_.:/ (-]\s*({_AFFIX})\)?", re.IGNORECASE | re.ASCII)
@@ -45,11 +49,11 @@ _PREFIXED = re.compile(rf"({_AFFIX})\s*[|_.:/ -]\s*(.+)", re.IGNORECASE | re.ASC
 _METADATA = re.compile(
     r"(^|_)(latency|duration|tokens?|timestamp|logprobs?|difficulty|f1|bleu|rouge\w?)(_|$)"
     r"|(^|_)(failed|incorrect|wrong|hallucinated|hallucination|toxic|toxicity|refused)$"  # inverted
-    r"|(^|_)(time_s|rate|reviewed|flagged|top_p|top_k|few_shot|shots|agree|agreement)$"
+    r"|(^|_)(time_s|rate|reviewed|flagged|top_p|top_k|agree|agreement)$"
     r"|^(both|either|neither|majority|winner|option|choice|best_of_n)(_|$)"
     r"|(^|_)(time|date|ms|secs?|seconds|length|len|level|epoch|split|fold|seed|trial|run|attempt"
-    r"|temperature|confidence|count|index|idx|id|version|weight|rank|year|notes?|comments?|row"
-    r"|number|error|truncated|mean|average|avg|total|sum)$"
+    r"|temperature|confidence|count|index|idx|id|weight|rank|year|notes?|comments?|row"
+    r"|explanation|solution|rationale|number|error|truncated|mean|average|avg|total|sum)$"
     r"|^(oracle|is|has|num|n|any|mean|avg|average|total|unnamed)(_|$)"
     r"|^(best|all|max|min|pass|no|nr|)$|^best_(model|peer|score)"
 )
@@ -67,11 +71,17 @@ def is_known(name: str) -> bool:
     return plain(name) in _KNOWN
 
 
+def is_affix(name: str) -> bool:
+    return plain(name) in _AFFIXES
+
+
 def is_metadata(name: str) -> bool:
-    """Whether the name rules out a peer, whatever the column holds. `meta.` may be a maker."""
+    """Whether the name speaks against a peer. `doubts` checks that by the cells."""
     if "$" in name[1:] and name.endswith(")"):  # small ($)
         return True
-    return bool(_METADATA.search(plain(name)) or (_CONTAINERS.match(name) and name[:5] != "meta."))
+    return bool(
+        _METADATA.search(plain(name)) or (_CONTAINERS.match(name) and name[:5] != "meta.")
+    )  # a maker
 
 
 def is_gold_file(name: str) -> bool:

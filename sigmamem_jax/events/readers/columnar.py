@@ -1,11 +1,12 @@
 """Records from Parquet and Arrow files, and from Arrow, pandas and Hugging Face objects."""
 
+import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from sigmamem_jax.errors import InputError
 from sigmamem_jax.events import limits
-from sigmamem_jax.events.readers import files, tables
+from sigmamem_jax.events.readers import cells, column_names, tables
 from sigmamem_jax.events.readers.files import File
 
 _BATCH_ROWS, _BATCH_CELLS = 1024, 1 << 18
@@ -14,37 +15,29 @@ Numbered = Iterator[tuple[int, dict[str, Any]]]
 
 
 def parquet(file: File) -> Numbered:
-    import pyarrow as pa
     import pyarrow.parquet
 
     with file.open() as raw:
-        try:
-            source = pa.parquet.ParquetFile(raw)
-            size = _batch_size(file, source.metadata)
-            yield from of_batches(source.iter_batches(size, use_threads=False))
-        except pa.ArrowException as error:
-            raise files.damaged(file.name, error) from None
+        source = pyarrow.parquet.ParquetFile(raw)
+        batches = source.iter_batches(_batch_size(file, source.metadata), use_threads=False)
+        yield from of_batches(batches)
 
 
 def arrow(file: File, seekable: bool) -> Numbered:
     """In the file form, which is also Feather's, or the stream form."""
     import pyarrow as pa
 
-    def checked(batches: Iterable[Any]) -> Iterator[Any]:
-        size = 0
+    def checked(batches: Iterable[Any], size: int = 0) -> Iterator[Any]:
         for batch in batches:
             file.require_size(size := size + batch.nbytes, file.path.stat().st_size)
             batch.validate(full=True)
             yield batch
 
     with file.open() as raw:
-        try:
-            batches = source = (pa.ipc.open_file if seekable else pa.ipc.open_stream)(raw)
-            if seekable:
-                batches = map(source.get_batch, range(source.num_record_batches))
-            yield from of_batches(checked(batches))
-        except pa.ArrowException as error:
-            raise files.damaged(file.name, error) from None
+        batches = source = (pa.ipc.open_file if seekable else pa.ipc.open_stream)(raw)
+        if seekable:
+            batches = map(source.get_batch, range(source.num_record_batches))
+        yield from of_batches(checked(batches))
 
 
 def of_batches(batches: Iterable[Any]) -> Numbered:
@@ -53,11 +46,23 @@ def of_batches(batches: Iterable[Any]) -> Numbered:
     def rows() -> Iterator[dict[str, Any]]:
         for batch in batches:
             _require_distinct(batch.schema.names)
-            size = _rows_at_once(batch.num_columns)
+            size, classes = _rows_at_once(batch.num_columns), _classes(batch.schema)
             for start in range(0, len(batch), size):
-                yield from batch.slice(start, size).to_pylist(maps_as_pydicts="lossy")
+                for row in batch.slice(start, size).to_pylist(maps_as_pydicts="lossy"):
+                    yield row | {column: of.get(row[column]) for column, of in classes.items()}
 
     return enumerate(map(_without_absent_peers, rows()), 1)
+
+
+def _classes(schema: Any) -> dict[str, dict[int, str]]:
+    """The names in each ClassLabel, unless plain whole numbers beside it may be its codes."""
+    stored = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+    features = stored.get("info", {}).get("features", {}).items()
+    found = {c: f["names"] for c, f in features if c in schema.names and "names" in f}
+    whole = [f.name for f in schema if "int" in str(f.type) and f.name not in found]
+    coded = not all(map(column_names.is_metadata, whole))
+    words = [c for c, names in found.items() if None not in map(cells.word, names)]
+    return {c: dict(enumerate(names)) for c, names in found.items() if c in words or not coded}
 
 
 def of_dataset(dataset: Any) -> Numbered:

@@ -1,11 +1,8 @@
-"""CSV and TSV, with the separator that fits the content."""
+"""CSV and TSV."""
 
 import csv
-import re
 from collections import deque
 from collections.abc import Iterator
-from contextlib import suppress
-from itertools import islice
 from typing import Any
 
 from sigmamem_jax.errors import InputError
@@ -16,61 +13,40 @@ from sigmamem_jax.events.readers.options import Reading
 from sigmamem_jax.events.readers.tables import Row, Table
 
 _FORMATS = {",": "CSV", "\t": "TSV", ";": "CSV with semicolons", "|": "CSV with bars"}
-_DECLARED = re.compile(r'"?sep=([,;|\t])"?\s*')  # Excel's first line
 
 
 def table(file: File, path: tuple[str, ...], reading: Reading) -> Table:
     csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_CHARACTERS))
-    head = _head(file)
-    declared = _DECLARED.fullmatch(head[0]) if head else None
-    separator = declared[1] if declared else max(_FORMATS, key=lambda s: _fit(head, s, reading))
-    dialect: dict[str, Any] = {"delimiter": separator, "skipinitialspace": True}
-    if separator == "\t":
+    delimiter = reading.delimiter or _likeliest(file.head())
+    dialect: dict[str, Any] = {"delimiter": delimiter, "skipinitialspace": True}
+    if delimiter == "\t":
         try:
             deque(_rows(file, dialect), 0)
         except InputError:  # many tools write TSV with no quoting
             dialect["quoting"] = csv.QUOTE_NONE
-    return Table(
-        file.name,
-        _FORMATS[separator],
-        path,
-        lambda: tables.of_rows(file.name, "line", _rows(file, dialect), reading),
-        unit="line",
-        decimal_comma=separator == ";",
-    )
+
+    def batches() -> Iterator[tables.Batch]:
+        return tables.of_rows(file.name, "line", _rows(file, dialect), reading)
+
+    return Table(file.name, _FORMATS.get(delimiter, "CSV"), path, batches, "line", delimiter == ";")
 
 
-def _head(file: File) -> list[str]:
-    head, size = list[str](), 0
-    for line in islice(filter(str.strip, _lines(file)), 500):
-        head.append(line)
-        if (size := size + len(line)) > 1 << 22:
-            break
-    return head
+def _likeliest(head: str) -> str:
+    from clevercsv.detect_pattern import pattern_score
+    from clevercsv.dialect import SimpleDialect
 
-
-def _fit(head: list[str], separator: str, reading: Reading) -> tuple[bool, bool, float, int]:
-    """Best is a header that we know, with rows of its width below it."""
-    rows: list[list[str]] = []
-    with suppress(csv.Error):
-        rows.extend(islice(csv.reader(head, delimiter=separator), tables.HEADER_WITHIN))
-    header = max(rows, key=lambda row: tables.header_rank(row, reading), default=[])
-    even = sum(len(row) == len(header) for row in rows) / max(len(rows), 1)
-    return len(header) > 1, tables.header_rank(header, reading)[0], even, len(header)
-
-
-def _lines(file: File) -> Iterator[str]:
-    with file.text() as text:
-        for number, line in enumerate(text.lines(), 1):
-            if len(line) > limits.COLUMNS:  # before a list is made of it; text has commas too
-                tables.require_width(
-                    f"{file.name}, line {number}", max(map(line.count, _FORMATS)) // 10
-                )
-            yield line
+    return max(_FORMATS, key=lambda sign: pattern_score(head, SimpleDialect(sign, '"', "")))
 
 
 def _rows(file: File, dialect: dict[str, Any]) -> Iterator[Row]:
-    reader, start = csv.reader(_lines(file), strict=True, **dialect), 1
+    def narrow(line: str) -> str:
+        if len(line) > limits.COLUMNS:  # before a list is made of it; text has commas too
+            tables.require_width(
+                f"{file.name}, line {start}", line.count(dialect["delimiter"]) // 10
+            )
+        return line
+
+    reader, start = csv.reader(map(narrow, file.lines()), strict=True, **dialect), 1
     try:
         for row in reader:
             yield start, row

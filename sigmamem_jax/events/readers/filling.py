@@ -1,5 +1,6 @@
 """The second pass over a table, which gathers its rows as events and entries."""
 
+import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -9,30 +10,25 @@ import numpy as np
 from jaxtyping import Shaped
 
 from sigmamem_jax.errors import InputError, excerpt
+from sigmamem_jax.events.answers import drawn_out
 from sigmamem_jax.events.gather import BY_GOLD, Gatherer
 from sigmamem_jax.events.grading import Gold
-from sigmamem_jax.events.origin import Notes
 from sigmamem_jax.events.readers import cells
-from sigmamem_jax.events.readers.layout import WIDE, Fields, Layout
+from sigmamem_jax.events.readers.layout import WIDE, Layout
 from sigmamem_jax.events.readers.options import EVENT_ROLES, Reading
 from sigmamem_jax.events.readers.tables import Batch, Table
+from sigmamem_jax.events.records import amount_of
 from sigmamem_jax.events.stream import Entries
 
 Scale = tuple[float, float] | None
 
 _WHOLE = re.compile(r"(\d+)[.,]0+")
-_LISTED = re.compile(r"""\[(['"])(.*)\1\]""", re.DOTALL)
-_ESCAPES = {"n": "\n", "t": "\t", "\\": "\\", "'": "'", '"': '"'}
+_BLANKS = {"wrong": "0", "right": "1"}
 
 
 def scale_of(layouts: Sequence[Layout], reading: Reading) -> Scale:
     """The user's, or −1 to 1 if no label is any other number."""
-    columns = [
-        layout.survey.columns[fields["correct"]]
-        for layout in layouts
-        for fields in layout.peers.values()
-        if "correct" in fields
-    ]
+    columns = [one.survey.columns[name] for one in layouts for name in one.columns("correct")]
     scale = reading.scale
     if not scale and all(c.signs == c.numbers for c in columns) and any(c.low < 0 for c in columns):
         scale = (-1, 1)
@@ -44,23 +40,27 @@ def scale_of(layouts: Sequence[Layout], reading: Reading) -> Scale:
 
 
 def golds(layout: Layout) -> Iterator[Gold]:
-    table = layout.survey.table
-    for batch in table.batches():
+    for batch in layout.survey.batches():
         for number, *fields in zip(batch.numbers, *_events(layout, batch), strict=True):
             if fields[-1]:
-                yield Gold(table.place(number), *fields)
+                yield Gold(layout.survey.table.place(number), *fields)
 
 
-def fill(layout: Layout, into: Gatherer, scale: Scale, joins: bool, notes: Notes) -> None:
+def fill(layout: Layout, into: Gatherer, scale: Scale, joins: bool, reading: Reading) -> None:
     """Unless it `joins` other tables, each row of a wide table is an event of its own."""
-    table, sparse = layout.survey.table, _is_sparse(layout)
+    table, notes, blank = layout.survey.table, reading.notes, _BLANKS.get(reading.blank or "", "")
+    sparse = not blank and _is_sparse(layout)
     if sparse:
         notes.add(
             "Most cells are empty, so an empty one means that the peer was absent", table.name
         )
-    for batch in table.batches():
-        peers = {name: _replies(layout, batch, name, into, scale) for name in layout.peers}
-        entries = Entries(*(np.stack(c, axis=1) for c in zip(*peers.values(), strict=True)))
+
+    def label(cell: str) -> float:
+        return cells.label(cell, scale) if cell.strip() else cells.label(blank, None)
+
+    for batch in layout.survey.batches():
+        peers = (_replies(layout, batch, name, into, label) for name in layout.peers)
+        entries = Entries(*(np.stack(c, axis=1) for c in zip(*peers, strict=True)))
         there = np.ones(entries.peer.shape, bool)
         if sparse:
             there = ~np.isnan(entries.label) | (entries.answer >= 0) | ~np.isnan(entries.cost)
@@ -98,33 +98,35 @@ def _events(layout: Layout, batch: Batch) -> tuple[Sequence[Any], ...]:
     return (
         # A column of whole numbers with a gap in it is saved as 1.0, 2.0.
         [whole[1] if (whole := _WHOLE.fullmatch(id)) else id for id in map(str.strip, ids)],
-        list(map(_unlisted, tasks)),
+        list(map(cells.unlisted, tasks)),
         [domain.strip() or layout.topic for domain in domains],
         list(map(cells.answer, answers)),
     )
 
 
-def _replies(layout: Layout, batch: Batch, name: str, into: Gatherer, scale: Scale) -> Entries:
-    fields: Fields = layout.peers[name]
-    read = partial(_read, layout.survey.table, batch)
-    if layout.peer_column:
-        peers = read(layout.peer_column, lambda cell: into.peer(cell.strip()), np.int32)
-    else:
-        peers = np.full(len(batch.numbers), into.peer(name), np.int32)
-    answers = read(
-        fields.get("answer"), lambda c: into.answer(cells.answer(_unlisted(c))), np.int32
-    )
-    costs = read(
-        fields.get("cost"),
-        partial(cells.cost, decimal_comma=layout.survey.table.decimal_comma),
-        float,
-    )
-    responses = read(fields.get("response"), lambda cell: _unlisted(cell) or None, object)
+def _replies(layout: Layout, batch: Batch, name: str, into: Gatherer, label: Any) -> Entries:
+    fields, table = layout.peers[name], layout.survey.table
+    read, golds = partial(_read, table, batch), layout.worked.get(fields.get("answer", ""))
+
+    def answer(cell: str) -> int:
+        return into.answer(cells.answer(drawn_out(cell, golds) if golds else cells.unlisted(cell)))
+
+    def amount(role: str, cell: str, high: float = math.inf) -> float:
+        return amount_of(cells.number(cell), high) / (
+            1000 if fields.get(role, "").lower().endswith("ms") else 1
+        )
+
+    peers = read(layout.peer_column, lambda cell: into.peer(name or cell.strip()), np.int32)
+    answers = read(fields.get("answer"), answer, np.int32)
+    costs = read(fields.get("cost"), partial(cells.cost, decimal_comma=table.decimal_comma), float)
+    responses = read(fields.get("response"), lambda cell: cells.unlisted(cell) or None, object)
     if "correct" in fields:
-        labels = read(fields["correct"], partial(cells.label, scale=scale), float)
+        labels = read(fields["correct"], label, float)
     else:  # a response from which no answer could be drawn is wrong
         labels = np.where((answers >= 0) | responses.astype(bool), BY_GOLD, np.nan)
-    return Entries(peers, labels, answers, costs, responses)
+    propensities = read(fields.get("propensity"), partial(amount, "", high=1), float)
+    seconds = read(fields.get("seconds"), partial(amount, "seconds"), float)
+    return Entries(peers, labels, answers, costs, responses, propensities, seconds)
 
 
 def _read(
@@ -142,12 +144,3 @@ def _read(
             place = table.place(batch.numbers[values.index(cell)])
             raise InputError(f"{place}, column {excerpt(column)}: {error}") from None
     return np.fromiter(map(parsed.__getitem__, values), dtype, len(values))
-
-
-def _unlisted(cell: str) -> str:
-    """With no space around it. RouterBench writes a text as Python prints a list of one."""
-    cell = cell.strip()
-    found = _LISTED.fullmatch(cell) if cell.startswith("[") else None
-    if not found or f"{found[1]}, {found[1]}" in found[2]:
-        return cell
-    return re.sub(r"\\(.)", lambda escape: _ESCAPES.get(escape[1], escape[0]), found[2])

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from sigmamem_jax.errors import InputError, excerpt
+from sigmamem_jax.events.readers import files
 
 _NAME = re.compile(r"(?:hf://(?:datasets/)?)?(\w[\w.-]*/\w[\w.-]*)(?::([\w.-]+))?", re.ASCII)
 
@@ -28,13 +29,8 @@ def is_name(text: str, suffixes: frozenset[str]) -> bool:
 def saved(folder: Path) -> Any:
     import datasets
 
-    try:
+    with files.reporting(str(folder)):
         return datasets.load_from_disk(str(folder))
-    except Exception as error:  # datasets passes on those of Arrow, JSON and the system
-        raise InputError(
-            f"{folder}: the saved dataset cannot be read ({excerpt(str(error), 200)}). "
-            "Save it again."
-        ) from None
 
 
 def download(name: str) -> Any:

@@ -1,111 +1,126 @@
-"""JSON as lines, as an array or as objects that span lines. Values are read one at a time."""
+"""JSON as lines, as an array or as objects that span lines, and the tables in one object."""
 
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any
 
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.events import limits
-from sigmamem_jax.events.readers.files import File, Text
+from sigmamem_jax.events.readers import column_names
+from sigmamem_jax.events.readers.files import File
 
-Numbered = Iterator[tuple[int, Any]]  # each value, after its line
+Numbered = Iterator[tuple[int, Any]]
 
 _ARRAY = re.compile(r"\s*\[\s*[{\[\]]")
 _SPANNING = re.compile(r"\s*\{(?:[^\n]*[{\[,])?[ \t]*\n")
+_JSON = re.compile(r'\s*\{|(.*\n){1,3}\{\s*"[^"\n]+":')  # perhaps after a remark, which is an error
 _GAP = re.compile(r"[\s,\ufeff]*")
-_PIECE = 1 << 20
 
 
-def is_json(head: str) -> bool:
-    return head.lstrip().startswith("{") or bool(_ARRAY.match(head))
+def unit_of(head: str) -> str | None:
+    """What `values` numbers in a file that starts so; None if it is not JSON."""
+    return "item" if _ARRAY.match(head) or _SPANNING.match(head) else _JSON.match(head) and "line"
 
 
 def values(file: File) -> Numbered:
-    with file.text() as text:
-        head = text.read(1 << 16)
-    with file.text() as text:
-        in_array = bool(_ARRAY.match(head))
-        yield from _spanning(text, in_array) if in_array or _SPANNING.match(head) else lines(text)
-
-
-def lines(text: Text) -> Numbered:
-    """Each line's value, as soon as it arrives."""
-    for number, line in enumerate(text.lines(), 1):
-        if line := line.strip():
+    if unit_of(head := file.head()) == "item":
+        yield from enumerate(_items(file, bool(_ARRAY.match(head))), 1)
+        return
+    for number, line in enumerate(map(str.strip, file.lines()), 1):
+        if line:
             try:
-                value = json.loads(line)
-                flat = _is_flat(line, value)
+                flat = _is_flat(line, value := json.loads(line))
             except (ValueError, RecursionError):
                 flat = False
-            yield number, value if flat else parse(line, f"{text.name}, line {number}")
+            yield number, value if flat else parse(line, f"{file.name}, line {number}")
 
 
 def parse(source: str, place: str) -> Any:
     with _explained(place):
-        try:
-            return _checked(_DECODER.decode(source))
-        except json.JSONDecodeError as error:
-            raise _invalid(error) from None
+        return _checked(_DECODER.decode(source))
 
 
-def _spanning(text: Text, in_array: bool) -> Numbered:
+def rows_of(document: Mapping[str, Any]) -> list[Any] | None:
+    """A whole table in one object, as pandas and people write it. None if it is itself one row."""
+    values = list(document.values())
+    if _all(list, [document.get("columns"), document.get("data")]) and _all(list, document["data"]):
+        return [dict(zip(document["columns"], row, strict=False)) for row in document["data"]]
+    if len(values) > 1 and _all(dict, values):  # keyed by column and then by row, or the reverse
+        inner = list(dict.fromkeys(key for fields in values for key in fields))
+        by_column = any(map(column_names.is_known, document)) or all(map(str.isdigit, inner))
+        if by_column or not (any(map(column_names.is_known, inner)) or len(values) > len(inner)):
+            return [{"index": key} | {c: v.get(key) for c, v in document.items()} for key in inner]
+        return [{"index": key} | fields for key, fields in document.items()]
+    if len(values) > 1 and _all(list, values) and len(set(map(len, values))) == 1:
+        return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
+    lists = [v for v in values if type(v) is list and _all(dict, v) and "role" not in v[0]]
+    peer = column_names.BY_ROLE["peer"]
+    model = {k: v for k, v in document.items() if column_names.plain(k) in peer}
+    return [model | row for row in lists[0]] if len(lists) == 1 else None
+
+
+def _all(kind: type, values: list[Any]) -> bool:
+    return bool(values) and all(type(value) is kind for value in values)
+
+
+def _items(file: File, in_array: bool) -> Iterator[Any]:
+    """A long array is streamed. Anything else is parsed whole, which also takes Python's NaN."""
     limit = limits.LINE_CHARACTERS if in_array else limits.DOCUMENT_CHARACTERS
-    buffer, line, ended, closed = text.read(_PIECE), 1, False, not in_array
-    counted, start = 0, buffer.index("[") + 1 if in_array else 0
-    while True:
-        start = _GAP.match(buffer, start).end()  # type: ignore[union-attr]
-        line, counted = line + buffer.count("\n", counted, start), start
-        if in_array and buffer.startswith("[" if closed else "]", start):
-            start, closed = start + 1, not closed
-            continue
-        if ended and start == len(buffer) and closed:
-            return
-        failure = None
-        with _explained(f"{text.name}, line {line}"):
-            try:
-                value, start = _DECODER.raw_decode(buffer, start)
-                _checked(value)
-            except json.JSONDecodeError as error:
-                failure = error
-        if failure is None:
-            yield line, value
-        elif ended:
-            at = line + buffer.count("\n", start, failure.pos)
-            raise InputError(f"{text.name}, line {at}: {_invalid(failure)}")
-        elif (held := len(buffer) - start) > limit:
-            raise InputError(
-                f"{text.name}, line {line}: no JSON value ends within {limit:,} characters. "
-                "Mend it, or write one event a line."
-            )
-        else:
-            more = text.read(min(max(_PIECE, 3 * held), limit + 1 - held))
-            buffer, start, counted, ended = buffer[start:] + more, 0, 0, not more
+    with file.text() as text:
+        whole, end = text.read(limit + 1), 0
+    if len(whole) > limit:
+        del whole
+        yield from _streamed(file, limit if in_array else 0, limit)
+        return
+    while (start := _GAP.match(whole, end).end()) < len(whole):  # type: ignore[union-attr]
+        with _explained(file.name, spans_lines=True):
+            value, end = _DECODER.raw_decode(whole, start)
+            _checked(value)
+        yield from value if in_array and type(value) is list else [value]
+
+
+def _streamed(file: File, room: int, limit: int) -> Iterator[Any]:
+    import ijson
+
+    def read(size: int) -> bytes:
+        nonlocal room
+        if (room := room - len(piece := text.read(size))) < 0:
+            raise InputError(f"no JSON value ends within {limit:,} characters.")
+        return piece.lstrip("\ufeff").encode()
+
+    with file.text() as text:
+        try:
+            source, size = SimpleNamespace(read=read), min(limit // 4, 1 << 16)
+            for item in ijson.items(source, "item", use_float=True, buf_size=size):
+                room = limit
+                yield _checked(item)
+        except (InputError, ijson.JSONError) as error:
+            cause = excerpt(" ".join(str(error).split()), 160)
+            raise InputError(f"{file.name}: {cause} Write one event a line.") from None
 
 
 @contextmanager
-def _explained(place: str) -> Iterator[None]:
+def _explained(place: str, spans_lines: bool = False) -> Iterator[None]:
     try:
         yield
     except RecursionError:
         raise InputError(f"{place}: {_too_deep()}") from None
     except InputError as error:
         raise InputError(f"{place}: {error}") from None
-    except ValueError:  # Python refuses integers of over 4,300 digits
+    except json.JSONDecodeError as error:
+        place += f", line {error.lineno}" * spans_lines
+        line = error.doc[error.pos - error.colno + 1 :][:80].partition("\n")[0]
         raise InputError(
-            f"{place}: a number has too many digits. Put it in quotation marks."
+            f"{place}: {excerpt(line, 40)} is not valid JSON "
+            f"({error.msg.removesuffix(' at')} at column {error.colno}). Mend it, or if the file "
+            "was cut short, write it again."
         ) from None
-
-
-def _invalid(error: json.JSONDecodeError) -> InputError:
-    start = error.pos - error.colno + 1
-    return InputError(
-        f"{excerpt(error.doc[start : start + 80].partition(chr(10))[0], 40)} is not valid JSON "
-        f"({error.msg.removesuffix(' at')} at column {error.colno}). Mend it, or if the file was "
-        "cut short, write it again."
-    )
+    except ValueError:  # Python refuses integers of over 4,300 digits
+        raise InputError(f"{place}: a number has too many digits. Put it in quotes.") from None
 
 
 def _too_deep() -> InputError:

@@ -1,8 +1,10 @@
 """What the user says about an input, where its content cannot tell."""
 
+import fnmatch
+import io
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,10 +12,11 @@ from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.events.origin import Notes
 
 EVENT_ROLES = ("id", "task", "domain", "gold", "time")
-REPLY_ROLES = ("correct", "answer", "response", "cost")
+REPLY_ROLES = ("correct", "answer", "response", "cost", "propensity", "seconds")
 ROLES = (*EVENT_ROLES, "peer", *REPLY_ROLES)
 
 Source = str | os.PathLike[str] | Any
+Choice = dict[str, Any]  # arguments of `read_events`
 
 
 class UnrecognisedError(InputError):
@@ -22,32 +25,60 @@ class UnrecognisedError(InputError):
 
 @dataclass(frozen=True)
 class Reading:
-    """The keyword arguments of `read_events`, and the notes taken so far."""
+    """The keyword arguments of `read_events`, and what has been noticed so far."""
 
     columns: Mapping[str, str] = field(default_factory=dict)
-    peers: Sequence[str] = ()
+    peer_columns: Sequence[str] = ()
     ignore: Sequence[str] = ()
+    keep: Sequence[str] = ()
     scale: tuple[float, float] | None = None
     cells: str | None = None
+    blank: str | None = None
+    rows: str | None = None
     metric: str | None = None
     part: str | None = None
     peer_from: str | None = None
-    notes: Notes = field(default_factory=Notes)
+    encoding: str | None = None
+    delimiter: str | None = None
+    notes: Notes = field(default_factory=Notes, init=False)
+    doubts: dict[str, tuple[Choice, ...]] = field(default_factory=dict, init=False)
+    metrics: dict[str, bool] = field(default_factory=dict, init=False)  # whether it was asked for
 
     def __post_init__(self) -> None:
-        for role in self.columns:
-            _one_of("a column's role", role, ROLES)
-        _one_of("cells", self.cells, ("labels", "answers"))
-        _one_of("peer_from", self.peer_from, ("file", "folder"))
-        if self.scale and not (
-            len(self.scale) == 2 and 0 < abs(self.scale[1] - self.scale[0]) < math.inf
+        for name, value, options in [
+            *(("a column's role", role, ROLES) for role in self.columns),
+            ("cells", self.cells, ("labels", "answers")),
+            ("blank", self.blank, ("ungraded", "wrong", "right")),
+            ("rows", self.rows, ("tasks", "peers")),
+            ("peer_from", self.peer_from, ("file", "folder")),
+        ]:
+            if value is not None and value not in options:
+                raise InputError(f"{name} is {excerpt(value)}. Choose from {', '.join(options)}.")
+        if (scale := self.scale) and not (
+            len(scale) == 2 and 0 < abs(scale[1] - scale[0]) < math.inf
         ):
+            raise InputError(f"the scale is {excerpt(scale)}. Give the worst score and the best.")
+        if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
+            raise InputError(f"the delimiter is {excerpt(self.delimiter)}. Give one sign, or tab.")
+        try:
+            io.TextIOWrapper(io.BytesIO(), self.encoding or "utf-8")
+        except LookupError:
             raise InputError(
-                f"the scale is {excerpt(self.scale)}. Give the worst score and the best, such as "
-                "0 and 10."
-            )
+                f"no encoding is named {excerpt(self.encoding)}. Try cp1251."
+            ) from None
+
+    def doubt(self, question: str, taken: Choice, *others: Choice) -> None:
+        """A guess that could change the verdict, with the flags for it and for the others."""
+        self.doubts.setdefault(question, (taken, *others))
 
 
-def _one_of(name: str, value: str | None, options: Sequence[str]) -> None:
-    if value is not None and value not in options:
-        raise InputError(f"{name} is {excerpt(value)}. Choose from {', '.join(options)}.")
+def matching(names: Iterable[str], *patterns: str) -> dict[str, None]:
+    """For each pattern, that very name, or else those that match it in any case."""
+    names, found = list(names), dict[str, None]()
+    for pattern in patterns:
+        folded = pattern.strip().casefold()
+        alike = (
+            n for n in names if folded == n.casefold() or fnmatch.fnmatchcase(n.casefold(), folded)
+        )
+        found |= dict.fromkeys([pattern] if pattern in names else alike)
+    return found

@@ -1,22 +1,35 @@
 """The peer's name for a table that holds one peer's results: its file's, or its folder's."""
 
+import re
 from collections import Counter, defaultdict
 from dataclasses import replace
 
 from sigmamem_jax.events.readers.layout import OWN, WIDE, Layout
 from sigmamem_jax.events.readers.options import Reading
 
-_SIGNS = ("__", "_", " ", "-")  # the first that every file's name has may part a peer and a topic
+_SIGNS = (
+    "/",
+    "__",
+    "_",
+    " ",
+    "-",
+)  # the first that every file's name has may part a peer and a topic
 
 
 def named(layouts: list[Layout], reading: Reading) -> list[Layout]:
     layouts = _with_own_tables(layouts)
     wide = [layout for layout in layouts if layout.shape == WIDE]
-    if _share_tasks(wide, [tuple(sorted(layout.peers)) for layout in wide]):
+    pools = [tuple(sorted(layout.peers)) for layout in wide]
+    if _share_tasks(wide, pools, 0.5):
         reading.notes.add(
             "Several tables have the same peers and tasks, and each row was kept as an event. If "
             "each table is one model's, name its labels with --column correct=NAME."
         )
+    elif len(set(pools)) == 1 < len(wide):
+        topics = _distinct([layout.survey.table.path for layout in wide])
+        if len({re.sub(r"\d+", "", topic) for topic in topics}) > 1:  # and not numbered parts
+            for layout, topic in zip(wide, topics, strict=True):
+                layout.topic = topic
     own = [layout for layout in layouts if layout.shape == OWN]
     if not own:
         return layouts
@@ -26,7 +39,7 @@ def named(layouts: list[Layout], reading: Reading) -> list[Layout]:
     if not by_folder and not reading.peer_from and _share_tasks(own, files):
         files = _distinct(paths)
     peers, topics = (folders, files) if by_folder else (files, folders)
-    if not by_folder and not reading.peer_from and (parted := _parted(own, files)):
+    if not reading.peer_from and (parted := _parted(own, peers)):
         peers, topics = parted
     for layout, peer, topic in zip(own, peers, topics, strict=True):
         layout.peers = {peer: layout.peers[""]}
@@ -41,9 +54,7 @@ def _with_own_tables(layouts: list[Layout]) -> list[Layout]:
     if len(lone) < 2 or len({name for one in lone for name in one.peers}) > 1:
         return layouts
     return [
-        replace(one, shape=OWN, peers={"": next(iter(one.peers.values()))})
-        if any(one is other for other in lone)
-        else one
+        replace(one, shape=OWN, peers={"": next(iter(one.peers.values()))}) if one in lone else one
         for one in layouts
     ]
 
@@ -112,15 +123,17 @@ def _sample(layout: Layout) -> set[str]:
     return set(layout.survey.columns[column].sample) if column else set()
 
 
-def _overlaps(sample: set[str], seen: set[str]) -> bool:
-    return len(seen & sample) > 0.2 * len(sample)
+def _overlaps(sample: set[str], seen: set[str], share: float = 0.2) -> bool:
+    return len(seen & sample) > share * len(sample)
 
 
-def _share_tasks(own: list[Layout], groups: list[str] | list[tuple[str, ...]]) -> bool:
+def _share_tasks(
+    own: list[Layout], groups: list[str] | list[tuple[str, ...]], share: float = 0.2
+) -> bool:
     """Whether two tables of one group are about the same tasks."""
     seen = defaultdict[object, set[str]](set)
     for layout, group in zip(own, groups, strict=True):
-        if _overlaps(sample := _sample(layout), seen[group]):
+        if _overlaps(sample := _sample(layout), seen[group], share):
             return True
         seen[group] |= sample
     return False

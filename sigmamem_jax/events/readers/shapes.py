@@ -1,105 +1,140 @@
-"""Telling a table's shape: wide, long, one peer's own, or a list of gold answers."""
+"""Telling a table's shape: wide, long, one peer's own, a row a peer, or a list of gold answers."""
 
+import re
 from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 
 from sigmamem_jax.errors import InputError, excerpt
-from sigmamem_jax.events.readers import column_names
-from sigmamem_jax.events.readers.layout import (
-    GOLD,
-    LONG,
-    OWN,
-    Forms,
-    Layout,
-    is_confidence,
-    is_short,
-)
-from sigmamem_jax.events.readers.options import EVENT_ROLES, REPLY_ROLES, Reading, UnrecognisedError
-from sigmamem_jax.events.readers.roles import Roles
-from sigmamem_jax.events.readers.survey import Survey, overlap
-from sigmamem_jax.events.readers.wide import Wide
+from sigmamem_jax.events.readers import column_names, wide
+from sigmamem_jax.events.readers.column_names import is_metadata
+from sigmamem_jax.events.readers.layout import GOLD, LONG, OWN, Layout, Roles
+from sigmamem_jax.events.readers.options import REPLY_ROLES, Reading, UnrecognisedError
+from sigmamem_jax.events.readers.survey import Column, Forms, Survey, overlap, survey
+from sigmamem_jax.events.readers.tables import Batch
+
+_MODEL = re.compile(r"(?=.*[a-z])(?=.*[\d/])[\w.:/@+()-]+( [\w.()-]+){0,2}", re.IGNORECASE)
 
 
-def of_gold(survey: Survey, reading: Reading, stated: bool) -> Layout | None:
+def of_gold(found: Survey, reading: Reading, stated: bool) -> Layout | None:
     """The layout of a table of gold answers; None if it is not one, and is not `stated` to be."""
-    roles = Roles(survey, reading)
-    if stated or column_names.is_gold_file(survey.table.path[-1]):
+    roles = Roles(found, reading, Counter())
+    if stated or column_names.is_gold_file(found.table.path[-1]):
         roles.take("gold", roles.named(column_names.EITHER))
-    found = roles.found
-    if stated:
-        if len(survey.columns) == 2 and not {"id", "task"} & set(found):
-            roles.take("id", list(roles.free))
-        if len(survey.columns) == 2 and "gold" not in found:
-            found["gold"] = next(
-                c for c in survey.columns if c not in (found.get("id"), found.get("task"))
-            )
-        if "gold" not in found or not {"id", "task"} & set(found):
-            raise InputError(
-                f"{survey.table.name}: gold answers need a column of them, and one of ids or "
-                f"tasks. {_columns(survey)} Name them, as in --column gold=NAME --column id=NAME."
-            )
-    elif (
-        (
-            "gold" not in found
-            or not {"id", "task"} & set(found)
-            or {"peer", *REPLY_ROLES} & set(found)
+    if stated and len(found.columns) == 2:
+        roles.take("id", [] if "task" in roles.found else [*roles.free])
+        keys = roles.found.get("id"), roles.found.get("task")
+        roles.found.setdefault("gold", next(c for c in found.columns if c not in keys))
+    complete = "gold" in roles.found and {"id", "task"} & set(roles.found)
+    if stated and not complete:
+        raise InputError(
+            f"{found.table.name}: gold answers need a column of them, and one of ids or tasks. "
+            f"{_columns(found)} Name them, as in --column gold=NAME --column id=NAME."
         )
-        or roles.named(column_names.EITHER)
-        or Wide(roles, reading, Counter(), survey).has_peers()
-    ):
-        return None
-    return Layout(survey, GOLD, {role: found[role] for role in EVENT_ROLES if role in found})
+    others = {"peer", *REPLY_ROLES} & set(roles.found) or roles.named(column_names.EITHER)
+    with suppress(InputError):  # about peers' columns, so it has some
+        if stated or (complete and not others and not wide.layout(roles).peers):
+            return roles.layout(GOLD, {}, {})
+    return None
 
 
-def of_peers(survey: Survey, reading: Reading, golds: Forms, alone: bool) -> Layout:
+def of_peers(found: Survey, reading: Reading, golds: Forms, alone: bool) -> Layout:
     """`golds` is a sample of the gold answers in other tables."""
-    roles = Roles(survey, reading)
-    if not survey.rows:
-        raise UnrecognisedError(f"{survey.table.name}: it has no events. Add rows below a header.")
-    if "peer" in roles.found and not roles.peers:
-        return _of_replies(survey, roles, golds, LONG)
-    others = [
-        c for c in roles.free if survey.columns[c].has_labels and not column_names.is_metadata(c)
-    ]
-    own = "answer" in roles.found or ("correct" in roles.found and not (alone and len(others) > 1))
-    if roles.peers or not own:
-        wide = Wide(Roles(survey, reading), reading, golds, survey).layout()
-        if wide.peers:
-            return wide
-    return _of_replies(survey, roles, golds, OWN)
+    if not found.rows:
+        raise UnrecognisedError(f"{found.table.name}: it has no events. Add rows below a header.")
+    roles = Roles(found, reading, golds)
+    columns, given = found.columns, set(roles.found)
+    side = roles.found.get("peer") or next((c for c in columns if not columns[c].numbers), "")
+    top = [c for c in roles.free if c != side and _holds_results(c, columns[c])]
+    if side and len(top) > 1 and (reading.rows or _orientation(roles, side, top)) == "peers":
+        return _of_replies(Roles(_turned(found, side, top), Reading(), golds), LONG)
+    replies = {"correct", "answer"} & given or roles.named(column_names.EITHER)
+    if "peer" in given and not roles.peers and (replies or not columns[side].is_binary):
+        return _of_replies(roles, LONG)
+    others = [columns[c] for c in roles.free if columns[c].has_labels and not is_metadata(c)]
+    own = "answer" in given or ("correct" in given and not (alone and len(others) > 1))
+    if "response" in given and ("gold" in given or roles.named(["answer"])):
+        own |= not any(column.is_binary for column in others)  # other figures are the task's
+    if (roles.peers or not own) and (layout := wide.layout(Roles(found, reading, golds))).peers:
+        return layout
+    return _of_replies(roles, OWN)
 
 
-def _of_replies(survey: Survey, roles: Roles, golds: Forms, shape: str) -> Layout:
+def _holds_results(name: str, column: Column) -> bool:
+    return column.is_binary or (column.has_scores and not is_metadata(name))
+
+
+def _orientation(roles: Roles, side: str, top: list[str]) -> str:
+    """What the rows are. Peers have names like models', and tasks are numbered or are sentences."""
+    names, given = roles.columns[side].sample, set(roles.found)
+    if roles.peers or {"correct", "answer"} & given or max(names.values(), default=2) > 1:
+        return "tasks"
+    binary = 2 * sum(roles.columns[c].is_binary for c in top) > len(top)
+    tasks = _is_numbered(top) or all(name.count(" ") > 2 for name in top)
+    if "peer" in given:
+        return "peers" if (binary or tasks) and not {"id", "task"} & given else "tasks"
+    models = 2 * sum(map(bool, map(_MODEL.fullmatch, names))) > len(names)
+    broad = len(top) > roles.survey.rows
+    signs = models + tasks + broad + (side in roles.free) if not _is_numbered(names) else 0
+    turned = broad and tasks and signs > 2
+    if 2 <= signs < 4 and (broad or (models and signs == 3)):
+        choices = (
+            {"rows": rows} for rows in (("peers", "tasks") if turned else ("tasks", "peers"))
+        )
+        roles.reading.doubt("Each row may be a task, or a peer with a column a task.", *choices)
+    return "peers" if turned else "tasks"
+
+
+def _turned(found: Survey, side: str, top: list[str]) -> Survey:
+    """The cells of a table with a row a peer, as a long table."""
+
+    def batches() -> Iterator[Batch]:
+        for batch in found.batches():
+            long = {"task": [name for name in top for _ in batch.numbers]}
+            long |= {
+                "peer": [*batch(side)] * len(top),
+                "correct": [c for n in top for c in batch(n)],
+            }
+            yield Batch([*batch.numbers] * len(top), long)
+
+    format = f"{found.table.format}, turned from a row a peer"
+    return survey(replace(found.table, format=format, batches=batches), Reading(), found.table)
+
+
+def _is_numbered(names: Iterable[str]) -> bool:
+    return len({re.sub(r"\d+", "", name) for name in names}) == 1
+
+
+def _of_replies(roles: Roles, shape: str) -> Layout:
     """A row is one peer's reply to one task."""
-    found, name = roles.found, survey.table.name
-    _take_answer_and_label(roles, bool(golds), name)
-    gold = roles.columns.get(found.get("gold", ""))
-    if is_confidence(found, roles.columns, golds + gold.forms() if gold else golds):
+    found, name, columns = roles.found, roles.survey.table.name, _columns(roles.survey)
+    _take_answer_and_label(roles, bool(roles.golds), name)
+    by_gold = roles.reading.cells == "answers" and {"correct", "answer"} <= set(found)
+    if (by_gold and roles.golds) or roles.is_confidence(found):
         roles.free[found.pop("correct")] = ""
-    if "correct" not in found and not ("answer" in found and (golds or "gold" in found)):
-        labels = [
-            c for c in roles.free if roles.columns[c].has_scores and not column_names.is_metadata(c)
-        ]
+    if "correct" not in found and not ("answer" in found and roles.golds):
+        labels = [c for c in roles.free if roles.columns[c].has_scores and not is_metadata(c)]
         if shape == LONG and len(labels) == 1:
             roles.take("correct", labels)
-        elif (golds or "gold" in found) and is_short(roles.columns.get(found.get("response", ""))):
+        elif roles.can_grade(found.get("response")):
             found["answer"] = found["response"]
         else:
             raise (InputError if "answer" in found and shape == LONG else UnrecognisedError)(
-                f"{name}: no column says who was right. {_columns(survey)} Name the labels with "
-                "--column correct=NAME, or a column for each peer with --peer-columns. To grade "
-                "answers, add --gold FILE or --column gold=NAME. If a column marks errors, add "
-                "--scale 1:0."
+                f"{name}: no column says who was right. {columns} Name the labels with --column "
+                "correct=NAME, or a column for each peer with --peer-columns, or add --rows peers "
+                "if each row is one. To grade answers, add --gold FILE or --column gold=NAME. If a "
+                "column marks errors, add --scale 1:0."
+                + " If cells are parted by another sign, add --delimiter."
+                * (len(roles.columns) == 1)
             )
     if not {"id", "task"} & set(found):
         raise UnrecognisedError(
-            f"{name}: no column tells which task a row is about. {_columns(survey)} Name one with "
-            "--column id=NAME or --column task=NAME."
+            f"{name}: no column tells which task a row is about. {columns} Name one with --column "
+            "id=NAME or --column task=NAME."
         )
-    event, reply = (
-        {r: found[r] for r in some if r in found} for some in (EVENT_ROLES, REPLY_ROLES)
-    )
-    unused = dict.fromkeys(roles.free, "nothing here needs")
-    return Layout(survey, shape, event, {"": reply}, found.get("peer"), unused)
+    reply = {role: found[role] for role in REPLY_ROLES if role in found}
+    return roles.layout(shape, {"": reply}, dict.fromkeys(roles.free, "nothing here needs"))
 
 
 def _take_answer_and_label(roles: Roles, has_gold: bool, name: str) -> None:
@@ -120,13 +155,9 @@ def _take_answer_and_label(roles: Roles, has_gold: bool, name: str) -> None:
         roles.take("answer", labels)
     elif has_gold or "gold" in found:
         gold = roles.columns.get(found.get("gold", ""))
-        roles.take(
-            "correct" if gold and not overlap(gold.forms(), label.forms()) > 0.5 else "answer",
-            labels,
-        )
-    elif label.numbers and column_names.plain(found.get("peer", "")).startswith(
-        ("worker", "annotator")
-    ):
+        unlike = gold and overlap(gold.forms(), label.forms()) <= 0.5
+        roles.take("correct" if unlike else "answer", labels)
+    elif label.numbers and re.match("worker|annotator", found.get("peer", ""), re.IGNORECASE):
         raise InputError(
             f"{name}: the column {excerpt(labels[0])} may hold each worker's answer, or whether it "
             f"was right. Give the right answers with --gold FILE, or add "
@@ -136,5 +167,5 @@ def _take_answer_and_label(roles: Roles, has_gold: bool, name: str) -> None:
         roles.take("correct", labels)
 
 
-def _columns(survey: Survey) -> str:
-    return f"The columns are {excerpt(list(survey.columns), 300)}."
+def _columns(found: Survey) -> str:
+    return f"The columns are {excerpt(list(found.columns), 300)}."

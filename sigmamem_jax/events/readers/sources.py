@@ -18,7 +18,7 @@ from sigmamem_jax.events.readers.options import Reading, Source, UnrecognisedErr
 from sigmamem_jax.events.stream import Stream
 
 SUFFIXES = frozenset(
-    ".csv .tsv .tab .json .jsonl .ndjson .xlsx .xlsm .parquet .pq .arrow .feather .eval "
+    ".csv .tsv .tab .json .jsonl .ndjson .xlsx .xlsm .parquet .pq .arrow .feather .eval .dsjson "
     ".gz .zst .bz2 .xz".split()
 )
 
@@ -34,7 +34,7 @@ def inputs(source: Source, reading: Reading, scratch: Path) -> Iterator[Found]:
     elif hasattr(source, "read"):
         yield from _of_pipe(source, str(getattr(source, "name", "the file")), reading, scratch)
     else:
-        yield from (Found(one, False) for one in _of_object(source, "the table", reading))
+        yield from _of_object(source, "the table", reading)
 
 
 def leave_out(error: UnrecognisedError, name: str, reading: Reading) -> None:
@@ -51,14 +51,14 @@ def _of_name(name: str, reading: Reading, scratch: Path) -> Iterator[Found]:
             raise InputError("standard input is a terminal. Pipe a log in, or name a file.")
         yield from _of_pipe(sys.stdin.buffer, "standard input", reading, scratch)
     elif not exists and hub.is_name(name, SUFFIXES):
-        yield from (Found(one, False) for one in _of_object(hub.download(name), name, reading))
+        yield from _of_object(hub.download(name), name, reading)
     elif is_folder:
         yield from _of_folder(path, reading)
     elif exists and not is_file:
         with files.reporting(name), path.open("rb") as pipe:
             yield from _of_pipe(pipe, name, reading, scratch)
     else:
-        yield from _of_file(File(name, path, reading.notes, _folders(path)), reading, False)
+        yield from _of_file(_file(name, path, reading), reading, False)
 
 
 def _of_file(file: File, reading: Reading, optional: bool) -> Iterator[Found]:
@@ -74,7 +74,7 @@ def _of_file(file: File, reading: Reading, optional: bool) -> Iterator[Found]:
 def _of_pipe(pipe: Any, name: str, reading: Reading, scratch: Path) -> Iterator[Found]:
     path = Path(tempfile.mkdtemp(dir=scratch), "input")
     files.spool(pipe, name, path)
-    return _of_file(File(name, path, reading.notes), reading, False)
+    return _of_file(File(name, path, (), reading.encoding), reading, False)
 
 
 def _of_folder(folder: Path, reading: Reading) -> Iterator[Found]:
@@ -83,11 +83,9 @@ def _of_folder(folder: Path, reading: Reading) -> Iterator[Found]:
         raise InputError(f"{folder}: it has over {limits.FILES:,} files. Name a smaller folder.")
     for path in paths:
         if path.is_dir():
-            yield from (
-                Found(one, False) for one in _of_object(hub.saved(path), str(path), reading)
-            )
+            yield from _of_object(hub.saved(path), str(path), reading)
         elif path.suffix.lower() in SUFFIXES and path.is_file():
-            yield from _of_file(File(str(path), path, reading.notes, _folders(path)), reading, True)
+            yield from _of_file(_file(str(path), path, reading), reading, True)
         else:
             reading.notes.add("Left out, by the ending of the name", str(path))
 
@@ -108,13 +106,15 @@ def _walk(folder: Path) -> Iterator[Path]:
         yield from (Path(parent, n) for n in sorted(names) if not n.startswith((".", "~$")))
 
 
-def _folders(path: Path) -> tuple[str, ...]:
-    return Path(os.path.abspath(path)).parent.parts[1:]  # noqa: PTH100  (resolve follows links)
+def _file(name: str, path: Path, reading: Reading) -> File:
+    folders = Path(os.path.abspath(path)).parent.parts[1:]  # noqa: PTH100  (resolve follows links)
+    return File(name, path, folders, reading.encoding)
 
 
-def _of_object(data: Any, name: str, reading: Reading) -> list[Input]:
-    def of(format: str, rows: Any, name: str = name) -> list[Input]:
-        return detection.of_records(name, format, tuple(Path(name).parts), rows, reading)
+def _of_object(data: Any, name: str, reading: Reading) -> list[Found]:
+    def of(format: str, rows: Any, name: str = name) -> list[Found]:
+        found = detection.of_records(name, format, tuple(Path(name).parts), rows)
+        return [Found(one, False) for one in found]
 
     if isinstance(data, Stream):
         return of("records", lambda: enumerate(records.to_records(data), 1))
@@ -125,12 +125,9 @@ def _of_object(data: Any, name: str, reading: Reading) -> list[Input]:
             for one in of("a Hugging Face dataset", partial(columnar.of_dataset, split), name)
         ]
     if hasattr(data, "iloc"):
-        frame = (
-            data
-            if hasattr(data, "columns")
-            else data.rename_axis(data.index.name or "id").to_frame()
-        )
-        return of("a pandas frame", partial(columnar.of_frame, frame))
+        if not hasattr(data, "columns"):
+            data = data.rename_axis(data.index.name or "id").to_frame()
+        return of("a pandas frame", partial(columnar.of_frame, data))
     if hasattr(data, "__arrow_c_stream__"):
         import pyarrow as pa
 

@@ -1,10 +1,9 @@
 """A table of text cells that can be read twice: once to learn its columns, and once to fill."""
 
-import re
-from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import accumulate, chain, compress, islice, pairwise, takewhile
 from typing import Any, NamedTuple
 
 from sigmamem_jax.errors import InputError, excerpt
@@ -17,22 +16,23 @@ Records = Callable[[], Iterator[tuple[int, Any]]]
 
 HEADER_WITHIN = 30  # rows that are not blank
 _BATCH_CELLS, _BATCH_CHARACTERS = 1 << 18, 1 << 24
-_TOTAL = re.compile(r"(totals?|sum|mean|average|avg|overall|accuracy|summary):?", re.IGNORECASE)
-_FOOTER = re.compile(
-    r"((grand|total|sum|mean|average|avg|overall|accuracy|score|all|count|pass|rate|correct|%)\W*)+"
-    r"|(exported|generated|created|source|notes?)(:| on | at | by | from | \d).*",
-    re.IGNORECASE,
-)
-_FOOTER_ROWS = 5
+REPEAT = "\0"  # after the name of a column that repeats one, which only some tools may do
 
 
 class Batch(NamedTuple):
     numbers: Sequence[int]
-    columns: dict[str, Sequence[str]]
+    columns: Mapping[str, Sequence[str]]
 
     def __call__(self, column: str | None) -> Sequence[str]:
         """Blank for a column that these rows lack."""
         return self.columns.get(column or "") or [""] * len(self.numbers)
+
+    def without(self, numbers: Set[int]) -> "Batch":
+        if numbers.isdisjoint(self.numbers):
+            return self
+        kept = [number not in numbers for number in self.numbers]
+        columns = {name: [*compress(values, kept)] for name, values in self.columns.items()}
+        return Batch([*compress(self.numbers, kept)], columns)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,53 +47,48 @@ class Table:
     def place(self, number: int) -> str:
         return f"{self.name}, {self.unit} {number}"
 
-
-def header_rank(row: Sequence[str], reading: Reading) -> tuple[bool, int]:
-    """The header is the first row of top rank: it has a name that we know, and the most cells."""
-    given = {
-        column_names.plain(name) for name in (*reading.columns.values(), *reading.peers) if name
-    }
-    known = any(
-        cells.word(cell) is None
-        and (column_names.plain(cell) in given or column_names.is_known(cell))
-        for cell in row[:1000]
-        if len(cell) < 100
-    )
-    filled = sum(bool(cell.strip()) for cell in row[1:]) + 1  # an index column has no name
-    return known and filled > 1, filled
+    def records(self) -> Iterator[tuple[int, Any]]:
+        for numbers, columns in self.batches():
+            for number, *row in zip(numbers, *columns.values(), strict=True):
+                yield number, dict(zip(columns, row, strict=True))
 
 
 def of_rows(name: str, unit: str, rows: Iterable[Row], reading: Reading) -> Iterator[Batch]:
-    """Titles above the header, blank rows, repeated headers and totals are left out."""
+    """Titles above the header, blank rows and repeated headers are left out."""
     rows = (row for row in rows if "".join(row[1]).strip())
     if not (head := list(islice(rows, HEADER_WITHIN))):
         raise UnrecognisedError(f"{name}: it has no events. Give a table with a header and rows.")
-    top = max(range(len(head)), key=lambda i: header_rank(head[i][1], reading))
-    if top:
+    top = max(range(len(head)), key=lambda i: _header_rank(head[i][1], reading))
+    require_width(f"{name}, {unit} {head[top][0]}", len(first := head[top][1]))
+    start, stop, names = _stacked([row for _, row in head], top) or (top, top + 1, first)
+    if start:
         reading.notes.add("Left out, as a title above the header", f"{name}, {unit} {head[0][0]}")
-    header = _header(f"{name}, {unit} {head[top][0]}", head[top][1], reading)
-    first, width = head[top][1], len(header)
+    if _is_data(names) and not _header_rank(names, reading)[0]:
+        raise UnrecognisedError(
+            f"{name}, {unit} {head[top][0]}: {excerpt(first)} looks like data, and no header is "
+            "above it. Add a row that names the columns, such as task, small, large."
+        )
+    header, seen, width = [], Counter[str](), len(names)
+    for i, cell in enumerate(map(str.strip, names), 1):
+        header.append(cell + REPEAT * seen[cell] if cell else f"unnamed column {i}")
+        seen[cell] += 1
 
     def body() -> Iterator[Row]:
-        for number, row, is_footer in _marked(chain(head[top + 1 :], rows)):
-            if row == first:
-                continue
+        for number, row in chain(head[stop:], rows):
             if len(row) > width and "".join(row[width:]).strip():
                 raise InputError(
                     f"{name}, {unit} {number}: it has {len(row):,} cells, and the header "
-                    f"{width:,}. Put text that holds the separator in quotation marks, or name "
-                    "every column."
+                    f"{width:,}. Put text that holds the separator in quotation marks, name every "
+                    "column, or give the right --delimiter."
                 )
-            if is_footer or _is_summary(row, _TOTAL) or (len(row) == 1 < width and unit == "line"):
+            if len(row) == 1 < width and unit == "line":
                 reading.notes.add("Left out, as a total or a remark", f"{name}, {unit} {number}")
-            elif len(row) == width:
-                yield number, row
-            else:
-                if len(row) < len(first) and unit == "line":
+            elif row != first:
+                if len(row) < width and unit == "line":
                     reading.notes.add(
                         "Some lines are short, and their last cells count as empty", name
                     )
-                yield number, (row + [""] * width)[:width]
+                yield number, row if len(row) == width else (row + [""] * width)[:width]
 
     for group in _groups(body(), lambda row: row):
         numbers, values = zip(*group, strict=True)
@@ -110,7 +105,7 @@ def of_records(name: str, unit: str, records: Records) -> Iterator[Batch]:
                     f"{name}, {unit} {number}: found {excerpt(record)}, not an event. Write an "
                     "object with named fields."
                 )
-            yield number, _flattened(record)
+            yield number, flattened(record)
 
     for group in _groups(flat(), dict.values):
         numbers, rows = zip(*group, strict=True)
@@ -127,59 +122,48 @@ def require_width(place: str, columns: int) -> None:
         )
 
 
-def _header(place: str, row: list[str], reading: Reading) -> list[str]:
-    require_width(place, len(row))
-    labels = sum(cells.word(cell) is not None or cells.number(cell) in (0, 1) for cell in row)
-    numbers = len(row) == 2 and cells.number(row[0]) is not None
-    if (labels or numbers) and not header_rank(row, reading)[0]:
-        raise UnrecognisedError(
-            f"{place}: {excerpt(row)} looks like data, and no header is above it. Add a row that "
-            "names the columns, such as task, small, large."
-        )
-    header = [cell.strip() or f"unnamed column {i}" for i, cell in enumerate(row, 1)]
-    [(column, count)] = Counter(header).most_common(1)
-    if count > 1:
-        raise InputError(f"{place}: two columns are named {excerpt(column)}. Rename or remove one.")
-    return header
-
-
-def _marked(rows: Iterable[Row]) -> Iterator[tuple[int, list[str], bool]]:
-    """With whether each is a footer. Only at the very end is a loose likeness to one enough."""
-    last: deque[Row] = deque()
-    for row in rows:
-        last.append(row)
-        if len(last) > _FOOTER_ROWS:
-            yield *last.popleft(), False
-    end = len(last)
-    while end > 1 and (
-        _is_summary(last[end - 1][1], _FOOTER) or _is_mean(last[end - 1][1], last[0][1])
-    ):
-        end -= 1
-    yield from ((*row, i >= end) for i, row in enumerate(last))
-
-
-def _is_summary(row: list[str], pattern: re.Pattern[str]) -> bool:
-    """Such words, and then numbers alone."""
-    filled = (cell for cell in row if cell.strip())
-    first = next(filled)
-    if len(first) > 80 or not pattern.fullmatch(first.strip()):
-        return False
-    return all(cells.number(cell) is not None for cell in filled)
-
-
-def _is_mean(row: list[str], usual: list[str]) -> bool:
-    """No name where others have one, and numbers alone, which are not all 0 or 1."""
-    numbers = {cells.number(cell) for cell in row if cell.strip()}
-    return bool(
-        not row[0].strip() and usual[0].strip() and None not in numbers and numbers - {0, 1}
+def _header_rank(row: Sequence[str], reading: Reading) -> tuple[bool, int]:
+    """The header is the first row of top rank: it has a name that we know, and the most cells."""
+    given = set(
+        map(column_names.plain, filter(None, (*reading.columns.values(), *reading.peer_columns)))
     )
+    names = (cell for cell in row[:1000] if len(cell) < 100 and cells.word(cell) is None)
+    known = any(column_names.plain(n) in given or column_names.is_known(n) for n in names)
+    filled = sum(bool(cell.strip()) for cell in row[1:]) + 1  # an index column has no name
+    return known and filled > 1, filled
 
 
-def _flattened(record: Mapping[Any, Any], prefix: str = "", depth: int = 0) -> dict[str, str]:
+def _is_data(row: Sequence[str]) -> bool:
+    """Labels, or a pair that starts with a number. Columns may be numbered 0, 1, 2, though."""
+    numbers = [cells.number(cell) for cell in row]
+    if len(row) > 3 and all(a is not None and b == a + 1 for a, b in pairwise(numbers[1:])):
+        return False
+    labels = {0, 1} & set(numbers) or any(cells.word(cell) is not None for cell in row)
+    return bool(labels) or (len(row) == 2 and numbers[0] is not None)
+
+
+def _stacked(head: list[list[str]], top: int) -> tuple[int, int, list[str]] | None:
+    """A header of two rows, with peers in one and roles in the other: its extent and its names."""
+    for start in range(max(top - 1, 0), min(top + 1, len(head) - 2)):
+        upper, lower, below = ([cell.strip() for cell in row] for row in head[start : start + 3])
+        upper += [""] * (len(lower) - len(upper))
+        upper = list(accumulate(upper, lambda last, cell: cell or last, initial=""))[1:]  # merged
+        names = ["|".join(filter(None, pair)) for pair in zip(upper, lower, strict=False)]
+        roles = [[*filter(column_names.is_affix, row)] for row in (upper, lower)]
+        grouped = 1 < len({*upper}) < len(upper) and any(len({*r}) < len(r) for r in roles)
+        if grouped and len({*names}) == len(names) and not any(map(cells.number, lower)):
+            # pandas names the index in a third row of its own.
+            index = [*takewhile(bool, below)]
+            index *= not any(below[len(index) :]) and all(name.count(" ") < 2 for name in index)
+            return start, start + 2 + bool(index), index + names[len(index) :]
+    return None
+
+
+def flattened(record: Mapping[Any, Any], prefix: str = "", depth: int = 0) -> dict[str, str]:
     found: dict[str, str] = {}
     for key, value in record.items():
         if type(value) is dict and depth < 3:
-            found |= _flattened(value, f"{prefix}{key}.", depth + 1)
+            found |= flattened(value, f"{prefix}{key}.", depth + 1)
         else:
             found[f"{prefix}{key}".strip() or "unnamed column"] = cells.text(value)
     return found

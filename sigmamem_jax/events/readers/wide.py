@@ -1,139 +1,146 @@
-"""Finding the peers among the columns of a wide table."""
+"""Finding the peers among the columns of a wide table, where a row is a task."""
 
+import re
 from collections import defaultdict
-from functools import cached_property
 
 from sigmamem_jax.errors import InputError, excerpt
+from sigmamem_jax.events.answers import TRUTHS
 from sigmamem_jax.events.readers import column_names
-from sigmamem_jax.events.readers.layout import WIDE, Fields, Forms, Layout, is_confidence, is_short
-from sigmamem_jax.events.readers.options import EVENT_ROLES, REPLY_ROLES, Reading
-from sigmamem_jax.events.readers.roles import Roles
-from sigmamem_jax.events.readers.survey import Survey, overlap
+from sigmamem_jax.events.readers.column_names import is_metadata
+from sigmamem_jax.events.readers.layout import SHORT_ANSWER, WIDE, Fields, Layout, Roles
+from sigmamem_jax.events.readers.options import REPLY_ROLES
+from sigmamem_jax.events.readers.survey import overlap
+
+BY_NAME, NO_PEERS = "are no peers, by their names and cells", "belong to no one peer"
+NO_RESULTS = "hold no labels or answers"
+_EITHER = "may hold a peer's answers, or whether it was right: the gold answers look alike."
+_YES_OR_NO = {"yes", "no", "Y", "N"}
 
 
-class Wide:
-    """A row is a task, and a peer has one column or several."""
+def layout(roles: Roles) -> Layout:
+    roles.take("gold", roles.named(column_names.EITHER))
+    why = {roles.found[role]: NO_PEERS for role in ("peer", *REPLY_ROLES) if role in roles.found}
+    peers, bare = _by_affix(roles, why)
+    extras, answers = _extras(roles, peers, bare), _answer_columns(roles, bare)
+    binary = (roles.columns[name] for name in bare if roles.columns[name].is_binary)
+    labels = {cell for column in binary for cell in column.sample}
+    for name in bare:
+        if name not in roles.kept and (roles.peers or name in extras):
+            why[name] = "are not among --peer-columns" if roles.peers else "are each peer's extras"
+        elif name not in roles.kept and (is_metadata(name) or column_names.is_known(name)):
+            why[name] = BY_NAME
+        elif role := _role_of(roles, name, peers[name], name in answers, labels):
+            peers[name][role] = name
+        else:
+            why[name] = NO_RESULTS
+    graded = {}
+    for peer, fields in peers.items():
+        wanted = not roles.peers or roles.kept.keys() & {peer, *fields.values()}
+        if wanted and _is_graded(roles, fields, answers, why):
+            graded[peer] = fields
+        else:
+            why |= dict.fromkeys(fields.values(), "belong to no graded peer")
+    return roles.layout(WIDE, graded, why)
 
-    def __init__(self, roles: Roles, reading: Reading, golds: Forms, survey: Survey) -> None:
-        self._roles, self._reading, self._survey = roles, reading, survey
-        roles.take("gold", roles.named(column_names.EITHER))
-        gold = roles.columns.get(roles.found.get("gold", ""))
-        self._why: dict[str, str] = {}  # from a column that is left out to the reason
-        self._golds = golds + gold.forms() if gold else golds
 
-    def has_peers(self) -> bool:
-        try:
-            return bool(self.layout().peers)
-        except InputError:
+def _role_of(roles: Roles, name: str, own: Fields, answers: bool, labels: set[str]) -> str | None:
+    """Of a column that bears a peer's name alone. `labels` are the cells that other such hold."""
+    column = roles.columns[name]
+    if not column.filled or {"correct", "answer"} <= set(own):
+        return None
+    if "correct" in own:
+        return (
+            "answer"
+            if column.longest <= SHORT_ANSWER
+            else None
+            if "response" in own
+            else "response"
+        )
+    if answers and "answer" not in own:
+        return "answer"
+    if len(name) == 1 and name.upper() in roles.golds and not column.has_labels:
+        return None  # an option of a multiple-choice question
+    # If a quarter of its cells are like the others' labels, the rest are errors to be named.
+    alike = sum(column.sample[cell] for cell in labels) >= max(column.filled / 4, 2)
+    if column.has_scores or (column.numbers and roles.reading.scale):
+        return "correct"
+    if name in roles.kept and roles.golds:
+        return "answer"
+    return (
+        "correct" if name in roles.kept or (alike and column.numbers == column.extremes) else None
+    )
+
+
+def _by_affix(roles: Roles, why: dict[str, str]) -> tuple[dict[str, Fields], list[str]]:
+    """The peers in names such as `small_cost`, and the other columns."""
+    peers, bare = defaultdict[str, Fields](dict), []
+    spelling = {c.casefold(): c for c in roles.free}
+    parted = {c: column_names.of_peer(c) or ("", "") for c in roles.free}
+    labelled = {
+        c.casefold() for c in roles.free if roles.columns[c].has_labels and not parted[c][1]
+    }
+    scored = {peer.casefold() for peer, role in parted.values() if role == "correct"}
+    for column, (peer, role) in parted.items():
+        odd = is_metadata(peer) or is_metadata(column)
+        odd = not roles.fits(role, column) if role in ("propensity", "seconds") else odd
+        # Falcon-Reward is a peer of its own, beside Falcon and a peer that has no such column.
+        apart = role == "correct" and peer.casefold() in labelled and not labelled <= scored
+        if not role or apart or (odd and column not in roles.kept):
+            bare.append(column)
+        elif role in (fields := peers[spelling.get(peer.casefold(), peer)]):
+            why[column] = "repeat a peer's other column"
+        else:
+            fields[role] = column
+    return peers, bare
+
+
+def _extras(roles: Roles, peers: dict[str, Fields], bare: list[str]) -> set[str]:
+    """Such as `small.steps` and `large.steps`, beside `small.correct` or the labels in `small`."""
+    binary, by_ending = {c for c in bare if roles.columns[c].is_binary}, defaultdict(list)
+    for column in bare:
+        for sign in re.finditer("[|.:/ _-]", column[:300]):
+            stem, ending = column[: sign.start()], column[sign.end() :]
+            if (stem in peers and column not in peers) or (stem in binary and column not in binary):
+                by_ending[ending].append(column)
+    return {column for columns in by_ending.values() if len(columns) > 1 for column in columns}
+
+
+def _is_graded(roles: Roles, fields: Fields, answers: set[str], why: dict[str, str]) -> bool:
+    if "answer" not in fields and fields.get("correct") in answers:
+        fields["answer"] = fields.pop("correct")
+    if "correct" in fields:
+        by_gold = roles.reading.cells == "answers" and "answer" in fields and roles.golds
+        if roles.columns[fields["correct"]].filled and not (by_gold or roles.is_confidence(fields)):
             return True
+        why[fields.pop("correct")] = "hold no labels (a formula needs its saved value)"
+    if "answer" not in fields and roles.can_grade(fields.get("response")):
+        fields["answer"] = fields["response"]
+    return "answer" in fields and bool(roles.golds)
 
-    def layout(self) -> Layout:
-        found, named = self._roles.found, self._roles.peers
-        peers, spelling = (
-            defaultdict[str, Fields](dict),
-            {c.casefold(): c for c in self._roles.free},
-        )
-        why = self._why
-        why |= {
-            found[role]: "belong to no one peer" for role in ("peer", *REPLY_ROLES) if role in found
-        }
-        bare = []
-        for column in self._roles.free:
-            parts = column_names.of_peer(column)
-            if not parts or (
-                column not in named and any(map(column_names.is_metadata, (parts[0], column)))
-            ):
-                bare.append(column)
-            elif parts[1] in (fields := peers[spelling.get(parts[0].casefold(), parts[0])]):
-                why[column] = "repeat a peer's other column"
-            else:
-                fields[parts[1]] = column
-        for column in bare:
-            if named and column not in named:
-                why[column] = "are not among --peer-columns"
-            elif column not in named and (
-                column_names.is_metadata(column) or column_names.is_known(column)
-            ):
-                why[column] = "are no peers, by their names"
-            elif role := self._role_of(column, peers.get(column, {}), column in named):
-                peers[column][role] = column
-            else:
-                why[column] = "hold no labels or answers"
-        kept = {}
-        for peer, fields in peers.items():
-            if (not named or named.keys() & {peer, *fields.values()}) and self._is_graded(fields):
-                kept[peer] = fields
-            else:
-                why |= dict.fromkeys(fields.values(), "belong to no graded peer")
-        event = {role: found[role] for role in EVENT_ROLES if role in found}
-        return Layout(self._survey, WIDE, event, kept, None, why)
 
-    def _is_graded(self, fields: Fields) -> bool:
-        columns = self._roles.columns
-        either = column_names.plain(fields.get("correct", "")).endswith("label")
-        if either and "answer" not in fields and self._are_answers(fields["correct"]):
-            fields["answer"] = fields.pop("correct")
-        if "correct" in fields:
-            if columns[fields["correct"]].filled and not is_confidence(
-                fields, columns, self._golds
-            ):
-                return True
-            self._why[fields.pop("correct")] = "hold no labels (a formula needs its saved value)"
-        if (
-            self._golds
-            and "answer" not in fields
-            and is_short(columns.get(fields.get("response", "")))
-        ):
-            fields["answer"] = fields["response"]
-        return bool(self._golds) and "answer" in fields
-
-    def _role_of(self, name: str, fields: Fields, named: bool) -> str | None:
-        column = self._roles.columns[name]
-        if not column.filled or {"correct", "answer"} <= set(fields):
-            return None
-        if "correct" in fields:
-            return "answer" if is_short(column) else None if "response" in fields else "response"
-        if "answer" not in fields and self._are_answers(name):
-            return "answer"
-        if len(name) == 1 and name.upper() in self._golds and not column.has_labels:
-            return None  # an option of a multiple-choice question
-        if column.has_scores or (column.numbers and self._reading.scale):
-            return "correct"
-        return ("answer" if self._golds else "correct") if named else None
-
-    def _are_answers(self, name: str) -> bool:
-        """Answers look like the gold ones. A column of yes and no, or of 0 and 1, may be either."""
-        column, stated = self._roles.columns[name], self._reading.cells
-        if not self._golds or stated == "labels":
-            return False
-        found, covered = overlap(column.forms(), self._golds), overlap(self._golds, column.forms())
-        if stated == "answers" or not column.has_scores:
-            return found >= 0.05
-        if self._reading.scale or found < 0.5:
-            return False
-        if (not column.is_binary and covered >= 0.5) or self._has_plain_answers:
-            return True
-        if not column.is_binary:
-            return False
-        if column.words or covered > 0.9:
-            raise InputError(
-                f"{self._survey.table.name}: the column {excerpt(name)} may hold a peer's answers, "
-                "or whether it was right: the gold answers look the same. Add --cells answers or "
-                "--cells labels."
-            )
-        return False
-
-    @cached_property
-    def _has_plain_answers(self) -> bool:
-        """Whether some bare column can only be answers, so that the others are too."""
-        bare = (
-            c
-            for c in self._roles.free
-            if not (column_names.is_metadata(c) or column_names.of_peer(c))
-        )
-        samples = (
-            self._roles.columns[c].forms() for c in bare if not self._roles.columns[c].is_binary
-        )
-        return any(
-            min(overlap(one, self._golds), overlap(self._golds, one)) >= 0.5 for one in samples
-        )
+def _answer_columns(roles: Roles, bare: list[str]) -> set[str]:
+    """Answers look like the gold ones. A column of yes and no, or of 0 and 1, may be either."""
+    golds, reading, found, either = roles.golds, roles.reading, set[str](), []
+    names = [c for c in bare if c in roles.kept or not is_metadata(c)]
+    names += [c for c, plain in roles.free.items() if plain.endswith("label") and c not in bare]
+    plain = False  # whether some column can only be answers, so that the others are too
+    for name in names if golds and reading.cells != "labels" else ():
+        column, forms = roles.columns[name], roles.answers(name)
+        share, covered = overlap(forms, golds), overlap(golds, forms)
+        truths = column.is_binary and {*golds, *forms} <= {*TRUTHS}
+        plain |= not column.is_binary and min(share, covered) >= 0.5
+        if reading.cells == "answers" or not column.has_scores:
+            found.update([name] * (truths or share >= 0.05))
+        elif not reading.scale and (truths or share >= 0.5):
+            either.append((name, truths, share >= 0.5 and (column.words > 0 or covered > 0.9)))
+            found.update([name] * (covered >= 0.5 and not column.is_binary))
+    for name, truths, same in either:
+        if plain or (truths and not same and {*roles.columns[name].forms()} <= _YES_OR_NO):
+            found.add(name)
+        if same and not plain and roles.columns[name].is_binary:
+            place = f"{roles.survey.table.name}: the column {excerpt(name)}"
+            raise InputError(f"{place} {_EITHER} Add --cells answers or --cells labels.")
+        if truths and not plain:
+            kinds = ("answers", "labels") if name in found else ("labels", "answers")
+            reading.doubt(f"Each column {_EITHER}", *({"cells": kind} for kind in kinds))
+    return found

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from sigmamem_jax.errors import InputError, excerpt
-from sigmamem_jax.events.readers import cells, files, tables
+from sigmamem_jax.events.readers import cells, tables
 from sigmamem_jax.events.readers.files import File
 from sigmamem_jax.events.readers.options import Reading
 from sigmamem_jax.events.readers.tables import Batch, Row, Table
@@ -50,12 +50,7 @@ def _opened(file: File) -> Iterator[Any]:
     import openpyxl
 
     with file.open() as raw:
-        try:
-            with warnings.catch_warnings(action="ignore"):  # about styles
-                book = openpyxl.load_workbook(raw, read_only=True, data_only=True, keep_links=False)
-            with closing(book):
-                yield book
-        except InputError:
-            raise
-        except Exception as error:  # openpyxl has no error of its own for a bad part
-            raise files.damaged(file.name, error) from None
+        with warnings.catch_warnings(action="ignore"):  # about styles
+            book = openpyxl.load_workbook(raw, read_only=True, data_only=True, keep_links=False)
+        with closing(book):
+            yield book
