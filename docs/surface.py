@@ -41,7 +41,7 @@ INTERNAL = {
     "Origin": "parts",
     "Record": "choice",
     "Evaluation": "abstain_below peer_calibration_error warnings vectors comparer doubts by_budget "
-    "rules name_of",
+    "rules name_of cascade_by_budget baseline",
     "BaseWorld": "reacts upsets",
     "simulation.World": "turn",
     "FittedWorld": "log",
@@ -57,13 +57,14 @@ INTERNAL = {
     "State": "beliefs traffic budget diagnosed guess",
     "Rule": "one_at_a_time periodic reads_age outputs follows_basis memory rebase basis_maps "
     "apply_basis_maps subset over_periods over_period",
-    "Default": "allowance lineages",
-    "Forecaster": "init step refresh basis_map rebase decay_idle directions ahead",
-    "Explorer": "ridges open_period close_period",
+    "Default": "allowance lineages baseline new_peer_share cascade target call_charges",
+    "Forecaster": "init step refresh basis_map rebase decay_idle directions ahead watches",
+    "Explorer": "ridges explores open_period close_period",
     "Voter": "init step idle refresh rebase decay_idle",
     "Batch": "kinds live members grading_draw weights seen_by ungraded unanswered speakers "
-    "labelled prepared answers",
-    "Decisions": "propensity probabilities evidence terms graded",
+    "labelled prepared answers length marks",
+    "Decisions": "propensity probabilities evidence terms graded asked everyone_asked",
+    "Tasks": "familiarity discounted",
 }
 # The other classes are only ever returned, so their constructors are not promised.
 CONSTRUCTED = (

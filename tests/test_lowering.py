@@ -14,7 +14,7 @@ import pytest
 from sigmamem_jax import competence, relations
 from sigmamem_jax.kernels import dispatch, spectral
 from sigmamem_jax.policies import registry
-from sigmamem_jax.policies.default.routing import Budget
+from sigmamem_jax.policies.default.costs import Budget
 from sigmamem_jax.policies.rule import PERIOD
 from sigmamem_jax.runtime import periods
 from sigmamem_jax.runtime.blocks import stream_blocks

@@ -31,13 +31,13 @@ def test_the_posterior_is_one_joint_ridge_regression():
     written = anchored(jnp.asarray(directions), exploring.ANCHOR)
     sums, _ = tally.replay(tally.init(1, 4, 5), written, batch.labels, jnp.ones(1))
     first = exploring.init_posterior(4, 4, exploring.RIDGES)
-    solved = exploring.refresh_posterior(first, sums, exploring.RIDGES)
+    solved = exploring.solve(first, sums, jnp.float32(1), exploring.RIDGES)
     level, _ = exploring.levels(solved, exploring.level_sums(solved, sums))
     found = level + exploring.along(solved, jnp.asarray(directions[:9])).slope
 
     inputs = np.hstack([np.ones((300, 1)), directions])
     design = np.hstack([inputs] + [inputs * (asked == p)[:, None] for p in range(4)])
-    ridge = np.diag([1] + [6] * 4 + ([1] + [64] * 4) * 4)
+    ridge = np.diag([1] + [10] * 4 + ([7] + [100] * 4) * 4)
     pool, *own = np.linalg.solve(design.T @ design + ridge, design.T @ (2 * y - 1)).reshape(5, 5)
     np.testing.assert_allclose(found, inputs[:9] @ (pool + np.array(own)).T, atol=1e-4)
 

@@ -8,8 +8,9 @@ from sigmamem_jax.errors import InputError
 from sigmamem_jax.evaluation import cost_curve, evaluate
 from sigmamem_jax.events import from_records
 from sigmamem_jax.policies import choice
-from sigmamem_jax.policies.default import routing as routing
+from sigmamem_jax.policies.default import costs, routing
 from tests import worlds
+from tests.test_posterior import batch_of
 
 either_feedback = pytest.mark.parametrize("feedback", ["full", "chosen"])
 
@@ -142,7 +143,7 @@ def test_logged_propensities_are_the_real_chances_of_each_choice():
         "route"
     ]
     assert record.propensity[0] == pytest.approx(0.25)
-    assert record.propensity.min() >= 0.005 / 4 * 0.999
+    assert record.propensity.min() >= routing.FLOOR / 4 * 0.999
     assert np.mean(1 / record.propensity) == pytest.approx(4, rel=0.25)
     propensities = np.tile([0.2, 0, 0.7, 0.1], (1000, 1))
     drawn = choice.draw(jnp.asarray(propensities), (jnp.arange(1000) + 0.5) / 1000)
@@ -223,6 +224,6 @@ def test_routing_by_cost_needs_costs():
 
 
 def test_an_expected_cost_follows_a_change_of_price():
-    costs = jnp.repeat(jnp.array([[1.0, 1.0], [3.0, jnp.nan]]), 2000, axis=0)
-    found = routing.followed(routing.init_costs(2), costs).costs
+    paid = jnp.repeat(jnp.array([[1.0, 1.0], [3.0, jnp.nan]]), 2000, axis=0)
+    found = costs.followed(costs.init(2), batch_of(paid)).costs
     np.testing.assert_allclose(found, [3 - 2 * (1 - 1 / 500) ** 2000, 1], rtol=1e-3)

@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from sigmamem_jax._base.texts import margin, money
+from sigmamem_jax._base.texts import margin, money, points, shortened
 
 Columns = dict[str, dict[str, str]]  # from a header to each rule's cell
+
+PEER_HEADERS = ("always asking", "accuracy", "95% interval", "effective events")
 
 
 def of_summary(found: Mapping[str, Any]) -> Columns:
@@ -16,17 +18,45 @@ def of_summary(found: Mapping[str, Any]) -> Columns:
         return {name: shown(value) for name, value in values.items()}
 
     columns = {
-        "accuracy": column(found["accuracy"], "{:.1%}".format),
+        "accuracy": column(found["accuracy"], _percent),
         "95% interval": column(found.get("interval", {}), _interval),
         f"against {versus['rule']}": column(versus["differences"], margin),
         "against the best peer": column(found.get("comparison", {}), margin),
         "verdict": found.get("verdict", {}),
         "cost a task": column(found.get("cost", {}), money),
+        "calls a task": column(found.get("calls", {}), "{:.2f}".format),
         "regret": column(found.get("regret", {}), "{:,.0f}".format),
         "events to recover": column(found.get("recovery", {}), _times),
     }
     columns |= {name: column(of, "{:.4g}".format) for name, of in found.get("metrics", {}).items()}
     return {header: cells for header, cells in columns.items() if cells}
+
+
+def of_peers(found: Mapping[str, Any]) -> dict[str, list[str]]:
+    """What always asking each peer would have scored on a log with propensities, best first."""
+    estimates = sorted(
+        found["off_policy"]["peers"].items(), key=lambda one: -(one[1]["value"] or 0)
+    )
+    return {
+        name: [
+            _percent(of["value"]),
+            "" if of["value"] is None else _interval(of),
+            f"{of['effective_events']:,.0f}",
+            of.get("reason", ""),
+        ]
+        for name, of in estimates
+    }
+
+
+def gain(found: Mapping[str, Any], baseline: str) -> str:
+    """A sentence, from a summary's `gain`."""
+    lead = f"Against the baseline, {shortened(baseline, 60)}, "
+    if found["value"] is None:
+        return f"{lead}only {found['graded']:,} routes can be compared, which is too few to tell."
+    return (
+        f"{lead}routing stands at {points(found['value'])} points on {found['graded']:,} graded "
+        f"events. The 95% interval runs from {points(found['low'])} to {points(found['high'])}."
+    )
 
 
 def spectra(found: Mapping[str, Any]) -> list[str]:
@@ -37,6 +67,10 @@ def spectra(found: Mapping[str, Any]) -> list[str]:
         f"{of['peers_clear_of_noise']:.0%} of the peers have one of over twice that."
         for name, of in found.get("spectrum", {}).items()
     ]
+
+
+def _percent(value: float | None) -> str:
+    return "unknown" if value is None else f"{value:.1%}"
 
 
 def _interval(bounds: Mapping[str, float]) -> str:

@@ -19,6 +19,17 @@ class Interval(NamedTuple):
     def bounds(self) -> dict[str, float]:
         return {"low": self.low, "high": self.high}
 
+    def within(self, low: float, high: float) -> "Interval":
+        return Interval(*(min(max(float(figure), low), high) for figure in self))
+
+
+def from_sums(
+    count: float, total: float, squares: float, at_least: float, z: float = _Z
+) -> Interval:
+    """A mean, from its terms' sum and squares. Their sum's variance is `at_least` this."""
+    value, half = total / count, z * math.sqrt(max(squares - total**2 / count, at_least, 0)) / count
+    return Interval(value, value - half, value + half)
+
 
 def accuracy(credit: Float[np.ndarray, " events"]) -> Interval:
     """The mean, with Wilson's interval. With partial credit the interval errs on the wide side."""

@@ -27,16 +27,23 @@ def demo(
     if out:
         events.write_events(stream, out)
     with terminal.progress() as progress:
-        result = evaluation.evaluate(stream, progress=progress)
+        result = evaluation.evaluate(stream, rules="all,cascade", progress=progress)
+    summary = result.summary()
     if as_json:
-        print(json.dumps(result.summary()))
+        print(json.dumps(summary))
         return
     console = terminal.console()
     console.print(
         "Four small open models answered generated tasks, and a program graded them. The memory "
         "starts empty, reads each task's text, and learns whom to ask. Costs are in GFLOPs.\n"
     )
-    tables.print_summary(console, result.summary(), result.rules)
+    tables.print_summary(console, summary, result.rules)
+    accuracy, cost = summary["accuracy"], summary["cost"]
+    console.print(
+        f"\nThe cascade asked {summary['calls']['cascade']:.1f} of the 4 models a task. It scored "
+        f"{accuracy['cascade']:.1%} against the vote's {accuracy['vote']:.1%}, and saved "
+        f"{1 - cost['cascade'] / cost['vote']:.0%} of the vote's cost."
+    )
     console.print()
     console.print(_favourites(stream.domains, result.choices("route")))
     console.print("\nNext: sigmamem demo --out demo.jsonl, then sigmamem evaluate demo.jsonl")

@@ -10,7 +10,7 @@ from typer import Option
 from sigmamem_jax._base.texts import printable
 from sigmamem_jax.cli import arguments, own_code, process, tables, terminal
 from sigmamem_jax.cli.logs import Logs, arranged, takes_logs, tell
-from sigmamem_jax.cli.options import LINEAGE, RULES
+from sigmamem_jax.cli.options import BASELINE, CONFIDENCE, LINEAGE, MAX_LOSS, NEW_PEER_SHARE, RULES
 from sigmamem_jax.errors import InputError
 
 _MEMORY, _TRAINED, _COST, _OUTPUT = "Memory", "Trained parts", "Cost and confidence", "Output"
@@ -48,6 +48,9 @@ def evaluate(
     feedback: Annotated[
         str, _option(_MEMORY, "MODE", "The labels seen: full, chosen, or a fraction of events.")
     ] = "full",
+    graded: Annotated[
+        float | None, _option(_MEMORY, "FRACTION", "Of events whose labels are seen, in any mode.")
+    ] = None,
     delay: Annotated[
         str | None, _option(_MEMORY, "N|7d", "Labels arrive so many events late, or so long after.")
     ] = None,
@@ -70,13 +73,17 @@ def evaluate(
     ] = None,
     lineage: Annotated[list[str] | None, _option(_MEMORY, "NAME=PEERS", LINEAGE)] = None,
     budget: Annotated[
-        float | None, _option(_COST, "COST", "The mean cost of a task that route keeps within.")
+        float | None, _option(_COST, "COST", "The mean cost of a task for route and cascade.")
     ] = None,
     give_up: Annotated[
         float | None, _option(_COST, "X", "Accuracy to trade for cost: 0.02 is two points.")
     ] = None,
+    baseline: Annotated[str | None, _option(_COST, "PEER", BASELINE)] = None,
+    max_loss: Annotated[float, _option(_COST, "X", MAX_LOSS)] = 0.01,
+    new_peer_share: Annotated[float | None, _option(_COST, "X", NEW_PEER_SHARE)] = None,
+    confidence: Annotated[float | None, _option(_COST, "X", CONFIDENCE)] = None,
     label_budget: Annotated[
-        float | None, _option(_COST, "FRACTION", "Of events to grade. The memory chooses which.")
+        float | None, _option(_COST, "FRACTION", "Of events to grade, never exceeded.")
     ] = None,
     label_horizon: Annotated[
         int | None, _option(_COST, "N", "Events that it is for: more is spent early.")
@@ -116,10 +123,14 @@ def evaluate(
     from sigmamem_jax import evaluation
     from sigmamem_jax.cli import sheets
     from sigmamem_jax.nn import models
+    from sigmamem_jax.runtime.logs import is_logged
 
     means = stream.mean_costs()
     priced = bool((means >= 0).all()) and len(set(means)) > 1 and label_budget is None
-    priced &= len(stream.entries.peer) <= _MOST_ENTRIES_FOR_A_FREE_CURVE
+    small = len(stream.entries.peer) <= _MOST_ENTRIES_FOR_A_FREE_CURVE and not is_logged(stream)
+    priced &= small
+    if report and rules == "all" and priced and (stream.entries.answer >= 0).any():
+        running = "all,cascade"  # for the cost curve
     trained = models.load(head, judge, steering, max_tokens, dtype)
     with terminal.progress() as progress:
         result = evaluation.evaluate(
@@ -131,6 +142,7 @@ def evaluate(
             judge=trained.judge,
             steering=trained.steering,
             feedback=arguments.feedback(feedback),
+            graded=graded,
             delay=delay,
             count_repeats=count_repeats,
             seed=seed,
@@ -138,6 +150,10 @@ def evaluate(
             decay=decay,
             budget=budget,
             give_up=give_up,
+            baseline=baseline,
+            max_loss=max_loss,
+            new_peer_share=new_peer_share,
+            confidence=confidence,
             cost_curve=cost_curve or (priced and report is not None),
             label_budget=label_budget,
             label_horizon=label_horizon,

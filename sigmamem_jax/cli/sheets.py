@@ -1,6 +1,7 @@
 """An evaluation's decisions and estimates as CSV files."""
 
 import csv
+import json
 import math
 import re
 from collections.abc import Iterable, Sequence
@@ -27,6 +28,9 @@ def write_decisions(result: Evaluation, path: Path) -> None:
         for field in ("confidence", "evidence", "propensity", "graded"):
             if (values := getattr(record, field)) is not None:
                 columns[f"{name}_{field}"] = values.tolist()
+        if record.asked is not None:
+            asked = ([result.stream.peers[p] for p in row if p >= 0] for row in record.asked)
+            columns[f"{name}_peers"] = [json.dumps(names, ensure_ascii=False) for names in asked]
     _write(path, list(columns), zip(*columns.values(), strict=True))
 
 

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from sigmamem_jax._base import columns, folders
 from sigmamem_jax._base.texts import printable
-from sigmamem_jax.cli import arguments, own_code, process, tables, terminal
+from sigmamem_jax.cli import arguments, options, own_code, process, tables, terminal
 from sigmamem_jax.cli.options import RULES, AsJson, Rank, Settings
 from sigmamem_jax.errors import InputError
 
@@ -34,6 +34,12 @@ def simulate(
     rules: Annotated[str, Option(metavar="NAMES", help=RULES)] = "all",
     rank: Rank = None,
     decay: Annotated[float | None, Option(metavar="X", help="Of the published rules.")] = None,
+    baseline: Annotated[int | None, Option(metavar="INDEX", help=options.BASELINE)] = None,
+    max_loss: Annotated[float, Option(metavar="X", help=options.MAX_LOSS)] = 0.01,
+    new_peer_share: Annotated[
+        float | None, Option(metavar="X", help=options.NEW_PEER_SHARE)
+    ] = None,
+    confidence: Annotated[float | None, Option(metavar="X", help=options.CONFIDENCE)] = None,
     seed: Annotated[int, Option(metavar="N", help="The first.")] = 0,
     seeds: Annotated[int, Option(metavar="N", help="How many to average.")] = 1,
     sweep: Annotated[
@@ -100,6 +106,10 @@ def simulate(
             rules=own_code.rules(rules),
             rank=rank,
             decay=decay,
+            baseline=baseline,
+            max_loss=max_loss,
+            new_peer_share=new_peer_share,
+            confidence=confidence,
             seed=seed,
             seeds=seeds,
             sweep=swept,

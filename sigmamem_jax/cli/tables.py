@@ -29,18 +29,24 @@ def print_summary(out: Console, summary: dict[str, Any], rules: "Entries") -> No
         out.print(printable(f"For {' and '.join(titles)}: {reason}"), soft_wrap=True)
     if "cost_to_match" in summary:
         out.print(printable(summary["cost_to_match"]), soft_wrap=True)
+    if gain := summary.get("gain"):
+        out.print(printable(columns.gain(gain, gain["baseline"])), soft_wrap=True)
     out.print(f"\n{size}. Accuracy in percent and differences in points, with 95% intervals.\n")
     order = sorted(rules, key=lambda name: _ORDER.index(rules[name].kind))
-    leading = [name for name in rules if rules[name].builtin in ("route", "vote", "")]
+    leading = [name for name in rules if rules[name].builtin in registry.LEADING]
     out.print(of_rules(summary, order, leading))
     for title, kinds in _GROUPS.items():
         shown = [name for name in order if rules[name].kind in kinds]
         if shown and len(summary.get("by_domain", ())) > 1:
             out.print()
             out.print(_by_domain(title, summary["by_domain"], shown))
-    if "cost_curve" in summary:
+    for name, key in (("route", "cost_curve"), ("cascade", "cascade_curve")):
+        if key in summary:
+            out.print()
+            out.print(_cost_curve(name, summary[key]))
+    if "off_policy" in summary:
         out.print()
-        out.print(_cost_curve(summary["cost_curve"]))
+        out.print(_of_peers(summary))
     if lines := _remarks(summary):
         out.print()
     for line in lines:
@@ -76,8 +82,17 @@ def _by_domain(title: str, domains: dict[str, Any], rules: list[str]) -> Table:
     return made
 
 
-def _cost_curve(points: list[dict[str, float]]) -> Table:
-    made = table("route at a budget of", "  cost a task", "  accuracy")
+def _of_peers(summary: dict[str, Any]) -> Table:
+    first, *others = columns.PEER_HEADERS
+    made = table(first, *(f"  {header}" for header in others))
+    made.add_column()
+    for name, (*figures, reason) in list(columns.of_peers(summary).items())[:_MAX_DOMAINS]:
+        made.add_row(printable(name), *figures, reason)
+    return made
+
+
+def _cost_curve(name: str, points: list[dict[str, float]]) -> Table:
+    made = table(f"{name} at a budget of", "  cost a task", "  accuracy")
     for point in points:
         made.add_row(money(point["budget"]), money(point["cost"]), f"{100 * point['accuracy']:.1f}")
     return made
@@ -91,9 +106,7 @@ def _remarks(summary: dict[str, Any]) -> list[str]:
         listed = ", ".join(f"{name.replace('_', ' ')} {e:.3f}" for name, e in errors.items())
         lines.append(f"Calibration error: {listed}.")
     for share in list(summary.get("graded", {}).values())[:1]:
-        lines.append(
-            f"The memory had {share:.1%} of events graded. Other rules got theirs at random."
-        )
+        lines.append(f"The rules learned from {share:.1%} of the events, picked at random.")
     for name, part in summary.get("abstention", {}).items():
         right = part["accuracy_when_decided"]
         then = "" if right is None else f", and was right on {right:.1%} of those"

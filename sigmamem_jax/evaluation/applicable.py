@@ -7,14 +7,16 @@ from sigmamem_jax.evaluation import scoring
 from sigmamem_jax.events import Stream
 from sigmamem_jax.nn.models import Models
 from sigmamem_jax.policies import registry
+from sigmamem_jax.policies.default.cascade import MAX_ASKED
 from sigmamem_jax.policies.registry import Entry, Rules
 
+_MOST_DENSE_PEERS = 256  # a larger pool of small votes is replayed sparsely, and is all alike
 _HINDSIGHT = ("best_fixed", "oracle")
 _JUDGED = tuple(name for name, entry in registry.RULES.items() if entry.kind == "judge")
 
 
 def entries(
-    stream: Stream, rules: Rules, chosen: bool, models: Models
+    stream: Stream, rules: Rules, chosen: bool, logged: bool, models: Models
 ) -> tuple[dict[str, Entry], list[str]]:
     """Those of the rules asked for that can run on this stream, and notes on the others."""
     judged = _JUDGED if models.steering else ("judge",) if models.judge else ()
@@ -26,9 +28,11 @@ def entries(
         raise InputError(f"{unmet[0]} needs a {needed}. Give one.")
     if chosen and judges:
         raise InputError("a judge reads every peer's response. Use it with feedback on all peers.")
-    running, notes = registry.runnable(
-        asked, not chosen and bool(np.any(stream.entries.answer >= 0))
-    )
+    answers = not logged and bool(np.any(stream.entries.answer >= 0))
+    running, notes = registry.runnable(asked, answers, chosen)
+    if logged:  # every estimate rests on the forecast of route
+        running = {name: entry for name, entry in running.items() if entry.kind == "route"}
+        running |= {} if registry.name_of("route", running) else {"route": registry.RULES["route"]}
     if scoring.best_fixed_peer(stream) is None:
         running = {name: entry for name, entry in running.items() if entry.builtin != "best_fixed"}
     if not running:
@@ -37,6 +41,13 @@ def entries(
             "best_fixed needs a peer that saw half the events. Ask for other rules."
         )
     return running, notes
+
+
+def has_small_votes(stream: Stream) -> bool:
+    """Whether some votes are among so few of the peers that they need their own confidence."""
+    counts = np.bincount(stream.event_of_entries(), stream.entries.answer >= 0)
+    few = (counts > 0) & (counts <= MAX_ASKED) & (counts < len(stream.peers))
+    return len(stream.peers) <= _MOST_DENSE_PEERS and bool(few.any())
 
 
 def require_labels(stream: Stream) -> None:

@@ -59,6 +59,8 @@ class Evaluation:
     comparer: Comparer
     by_budget: Mapping[float, Record]  # of `route`
     doubts: Mapping[str, str]  # why a rule's verdict cannot be trusted
+    cascade_by_budget: Mapping[float, Record]
+    baseline: str | None
 
     def __repr__(self) -> str:
         figures = ", ".join(f"{name}={value:.3f}" for name, value in self.accuracy.items())
@@ -77,10 +79,7 @@ class Evaluation:
     @property
     def cost_curve(self) -> CostCurve | None:
         """If one was asked for."""
-        records = self.by_budget.values()
-        costs = [np.nanmean(record.cost) for record in records]
-        accuracies = [np.nan_to_num(record.label).mean() for record in records]
-        return CostCurve(*map(np.array, ([*self.by_budget], costs, accuracies))) if costs else None
+        return curve_of(self.by_budget)
 
     def decided(self, name: str) -> Bool[np.ndarray, " events"]:
         """Where the rule had something to choose and did not abstain.
@@ -134,7 +133,7 @@ class Evaluation:
     def summary(self) -> dict[str, Any]:
         """The figures as plain data. A part that does not apply is left out."""
         credit = {name: self.credit(name) for name in self.records}
-        titles, curve = registry.titles(self.rules), self.cost_curve
+        titles = registry.titles(self.rules)
         parts = {
             "headline": verdicts.headline(
                 {title: self.verdict[name] for title, name in titles.items()},
@@ -159,10 +158,14 @@ class Evaluation:
                 for name, record in self.records.items()
                 if not np.isnan(record.cost[record.choice >= 0]).all()
             },
-            "cost_curve": [
-                {"budget": budget, "cost": cost, "accuracy": accuracy}
-                for budget, cost, accuracy in np.transpose(curve or []).tolist()
-            ],
+            "calls": {
+                name: float((record.asked >= 0).sum(axis=1).mean())
+                for name, record in self.records.items()
+                if record.asked is not None
+            },
+            "cost_curve": _points(self.cost_curve),
+            "cascade_curve": _points(curve_of(self.cascade_by_budget)),
+            "gain": self._gain(),
             "notes": self._notes(),
         }
         counts = {"events": len(self.stream), "peers": len(self.stream.peers)}
@@ -190,6 +193,16 @@ class Evaluation:
             pair = self.credit(name)[there], self.credit(fixed)[there]
             found[name] = (gap or statistics.difference(*pair))._asdict()
         return found
+
+    def _gain(self) -> dict[str, Any]:
+        """Of `route` over its baseline, on the events where both have a label."""
+        if self.baseline is None:
+            return {}
+        own = self._known_credit(self.name_of("route"))
+        theirs = self.comparer.of_peer(self.stream.peers.index(self.baseline), "label")
+        both = ~np.isnan(own + theirs)
+        gap = statistics.difference(own[both], theirs[both]) if both.any() else Interval(0, -1, 1)
+        return {"baseline": self.baseline, "graded": int(both.sum())} | gap._asdict()
 
     def _versus_first(self) -> dict[str, Any]:
         first, *others = registry.compared(self.rules) or [""]
@@ -289,6 +302,17 @@ class Evaluation:
         if not self.stream.origin.parts:  # or else reading has said so
             notes += remarks.repeats(self.stream)
         return notes
+
+
+def curve_of(by_budget: Mapping[float, Record]) -> CostCurve | None:
+    costs = [np.nanmean(record.cost) for record in by_budget.values()]
+    accuracies = [np.nan_to_num(record.label).mean() for record in by_budget.values()]
+    return CostCurve(*map(np.array, ([*by_budget], costs, accuracies))) if costs else None
+
+
+def _points(curve: CostCurve | None) -> list[dict[str, float]]:
+    rows = np.transpose(curve or []).tolist()
+    return [dict(zip(("budget", "cost", "accuracy"), row, strict=True)) for row in rows]
 
 
 def _accuracies(credit: dict[str, Float[np.ndarray, " events"]]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from sigmamem_jax._base import checks
 from sigmamem_jax._base.progress import Listener, counter
 from sigmamem_jax._base.texts import money
 from sigmamem_jax.errors import InputError
-from sigmamem_jax.evaluation import applicable, controls, scoring, verdicts
+from sigmamem_jax.evaluation import applicable, controls, off_policy, scoring, verdicts
 from sigmamem_jax.evaluation.result import CostCurve, Evaluation
 from sigmamem_jax.events import Stream, remarks, times
 from sigmamem_jax.events.readers.reading import Data, as_stream
@@ -22,8 +23,10 @@ from sigmamem_jax.nn import Encoder, models
 from sigmamem_jax.nn.models import HeadLike, JudgeLike, Models, SteeringLike
 from sigmamem_jax.policies import registry
 from sigmamem_jax.policies.registry import RULES, Entries, Options, Rules
-from sigmamem_jax.policies.rule import Decided
+from sigmamem_jax.policies.rule import Decided, Rule
+from sigmamem_jax.runtime import logs
 from sigmamem_jax.runtime.blocks import Block, Blocks, Feedback, stream_blocks
+from sigmamem_jax.runtime.label_budget import checked as checked_label_budget
 from sigmamem_jax.runtime.replay import replay
 
 _CURVE_POINTS = 7
@@ -41,6 +44,7 @@ def evaluate(
     judge: JudgeLike = None,
     steering: SteeringLike = None,
     feedback: Feedback = "full",
+    graded: float | None = None,
     label_budget: float | None = None,
     label_horizon: int | None = None,
     seed: int = 0,
@@ -48,6 +52,10 @@ def evaluate(
     rank: int | None = None,
     budget: float | None = None,
     give_up: float | None = None,
+    baseline: str | None = None,
+    max_loss: float = 0.01,
+    new_peer_share: float | None = None,
+    confidence: float | None = None,
     abstain_below: float | None = None,
     lineages: Mapping[str, str] | None = None,
     delay: Delay | None = None,
@@ -58,10 +66,13 @@ def evaluate(
 ) -> Evaluation:
     """Replay the events, oldest first. Each rule starts empty, and decides before it learns.
 
+    On a log of one router's choices with their propensities, accuracies are off-policy estimates.
+
     Args:
         events: a `Stream`, or anything that `read_events` takes.
         rules: names of built-in rules, "all", or "paper" for the published rules and the baselines.
-            Or a dict, from the name to show to a `Rule` or a built-in's name.
+            Or a dict, from the name to show to a `Rule` or a built-in's name. `cascade` runs only
+            if it is named.
         encoder: "hashed", a model's hub name or folder, or an `Encoder`. By default the head's,
             or else "hashed".
         vectors: your own embedding of each task, used in place of an encoder.
@@ -70,15 +81,20 @@ def evaluate(
         steering: trained steering or its folder, which holds its own head.
         feedback: "full"; "chosen", where each routing rule sees only its own choice's label and
             votes are left out; or the fraction of events whose labels are seen.
-        label_budget: the share of events that may be graded. `route` and `vote` choose which, and
-            the other rules get as many at random.
+        graded: the fraction of events whose labels are seen, in either feedback mode.
+        label_budget: the same as a limit that is never passed. The events are picked at random.
         label_horizon: the events that this budget is for, so that more of it can be spent early.
         seed: for exploration, and for which events are graded.
         decay: of the published rules; 0.877, or the head's. The defaults mix several horizons.
         rank: of every memory. By default 16 for the published rules and for chosen-peer
             feedback, and otherwise 32.
-        budget: the mean cost of a task that `route` keeps within.
+        budget: the mean cost of a task that `route` and `cascade` keep within. If the log has no
+            costs and only `cascade` needs them, a call costs 1.
         give_up: instead of a budget, the accuracy that `route` may trade for cost.
+        baseline: a peer that `route` starts on, and does not fall below by more than `max_loss`.
+        max_loss: as a fraction: 0.01 is one point.
+        new_peer_share: the largest share of routes for a peer that has under 30 labels.
+        confidence: `cascade` goes on asking until its answer is this likely to be right.
         abstain_below: `route` and `vote` withhold a decision of less confidence than this.
             They learn from the event all the same.
         lineages: peer → lineage. The peers of a lineage share one vote.
@@ -94,7 +110,8 @@ def evaluate(
     if abstain_below is not None:
         checks.number("abstain_below", abstain_below, 0, 1, ", such as 0.7 for 70%")
     trained = models.load(head, judge, steering)
-    running, notes = applicable.entries(stream, rules, chosen, trained)
+    logged = logs.is_logged(stream)
+    running, notes = applicable.entries(stream, rules, chosen, logged, trained)
     registry.require_used(
         running,
         budget=budget,
@@ -104,33 +121,62 @@ def evaluate(
         abstain_below=abstain_below,
         label_budget=label_budget,
         decay=decay,
+        baseline=baseline,
+        new_peer_share=new_peer_share,
+        confidence=confidence,
     )
-    labels = registry.label_budget(label_budget, label_horizon)
-    if labels and (feedback not in ("full", "chosen") or trained.judge):
+    if graded is not None:
+        checks.number("graded", graded, 0, 1, ", such as 0.05")
+    labels = checked_label_budget(label_budget, label_horizon)
+    if labels and (feedback not in ("full", "chosen") or graded is not None or trained.judge):
         raise InputError(
             "a label budget needs full or chosen feedback, and no judge. Change those, or leave "
             "the budget out."
         )
     if (allowance := registry.allowance(budget, give_up)) is not None:
+        if np.isnan(stream.entries.cost).all() and not registry.name_of("route", running):
+            calls = stream.entries._replace(cost=np.ones_like(stream.entries.label))
+            stream = replace(stream, entries=calls)
         applicable.require_costs(stream)
     roots = registry.lineages(stream.peers, lineages)
-    options = Options(chosen, decay, rank, allowance, roots, trained.head, labels)
-    lineup, budgets = (
-        registry.lineup(running, options, len(stream.peers)),
-        _budgets(stream, cost_curve),
+    chosen &= not logged  # the log has made the choices whose labels are seen
+    options = Options(chosen, decay, rank, allowance, roots, trained.head, logged=logged)
+    options = replace(
+        options,
+        baseline=registry.baseline(stream.peers, baseline, max_loss),
+        new_peer_share=new_peer_share,
+        confidence=confidence,
+        subsets=applicable.has_small_votes(stream),
     )
-    budgeted = [
-        registry.default(replace(options, allowance=one, lineages=None, labels=None), ["route"])
-        for one in (registry.allowance(amount, None) for amount in budgets)
-    ]
+    if logged and (baseline is not None or cost_curve is not False):
+        raise InputError(
+            "a log of another router's choices cannot show a cost curve, or how a baseline would "
+            "hold. Leave those out; the estimates compare route with every peer."
+        )
+    lineup = registry.lineup(running, options, len(stream.peers))
+    curves = ("route", "cascade") if registry.name_of("cascade", running) else ("route",)
+    points = list(product(curves, _budgets(stream, cost_curve)))
+    budgeted = [_at_budget(options, name, amount) for name, amount in points]
     arrivals = None if delay is None else times.arrivals(stream, delay)
     if arrivals is not None and np.all(arrivals == np.arange(1, len(stream) + 1)):
         arrivals = None
-    if arrivals is not None and (labels or trained.judge):
-        raise InputError("a delay does not go with a label budget or a judge. Leave one out.")
+    if arrivals is not None and trained.judge:
+        raise InputError("a delay does not go with a judge. Leave one out.")
     blocks = stream_blocks(
-        stream, encoder, vectors, feedback, seed, rank, progress, trained.head, bool(labels), order
+        stream,
+        encoder,
+        vectors,
+        feedback,
+        seed,
+        rank,
+        progress,
+        trained.head,
+        order,
+        graded,
+        labels,
     )
+    if logged:
+        blocks = replace(blocks, weights=logs.weights(stream), offered=len(stream.peers))
     judged, doubts = (
         _judged(stream, running, trained, seed, progress),
         registry.doubts(running, len(stream.peers)),
@@ -141,17 +187,29 @@ def evaluate(
     dense = bool(keep_estimates or trained.judge)  # which need a column for every peer
     advance = counter(progress, "replay", len(stream))
     card = scoring.Scorecard(stream, running, keep_estimates)
-    curve = [scoring.Scorecard(stream, {"route": RULES["route"]}) for _ in budgets]
+    curve = [scoring.Scorecard(stream, {name: RULES[name]}) for name, _ in points]
+    estimator = off_policy.Estimator(stream, list(running)) if logged else None
     for block, decided in replay(lineup.rules + budgeted, blocks, chosen, advance, arrivals, dense):
-        card.add(block.table, lineup.named(decided) | judged(block))
+        card.add(block.table, named := lineup.named(decided) | judged(block))
+        if estimator:
+            estimator.add(
+                block, named, np.asarray(named[registry.name_of("route", running)].probabilities)
+            )
         for point, routed in zip(curve, decided[len(lineup.rules) :], strict=True):
             point.add(block.table, routed)
-    records = card.records()
+    records, by_budget = card.records(), {"route": {}, "cascade": dict[float, scoring.Record]()}
+    for (name, amount), point in zip(points, curve, strict=True):
+        by_budget[name][amount] = point.records()[name]
+    if labels:
+        learners = (name for name, entry in running.items() if entry.make or entry.rule)
+        records |= {name: records[name]._replace(graded=blocks.graded) for name in learners}
 
     notes = [*stream.origin.doubts, *notes, *doubts.values()]
     notes += [registry.invalid_choices(*pair) for pair in (+card.invalid).items()]
     routed_record = records.get(registry.name_of("route", running))
-    notes += _warnings(stream, routed_record, budget, vectors is None and not any(stream.tasks))
+    notes += _warnings(
+        stream, None if logged else routed_record, budget, vectors is None and not any(stream.tasks)
+    )
     notes += tuple(
         note
         for note in stream.origin.notes
@@ -173,9 +231,13 @@ def evaluate(
         tuple(notes),
         blocks.vectors,
         verdicts.Comparer(stream, verdicts.first_appearances(keys)),
-        {amount: point.records()["route"] for amount, point in zip(budgets, curve, strict=True)},
+        by_budget["route"],
         doubts | dict.fromkeys(running if stream.origin.doubts else (), _UNSETTLED),
+        by_budget["cascade"],
+        baseline,
     )
+    if estimator:
+        return off_policy.LoggedEvaluation(**vars(result), estimator=estimator)
 
     def again(blocks: Blocks, arrivals: Any, order: Any) -> Evaluation:
         rerun = {name: entry for name, entry in running.items() if entry.kind != "judge"}
@@ -190,6 +252,12 @@ def evaluate(
         result, blocks, again, arrivals, delay is None and not labels, seed
     )
     return result if vectors is not None else controls.check_text(result, blocks.encoder)
+
+
+def _at_budget(options: Options, name: str, amount: float) -> Rule:
+    make, allowance = RULES[name].make, registry.allowance(amount, None)
+    assert make is not None
+    return make(replace(options, allowance=allowance, lineages=None, confidence=None), [name])
 
 
 def _task_keys(blocks: Blocks, own_vectors: bool) -> Iterator[Hashable]:
@@ -247,7 +315,8 @@ def _warnings(
     if routed and budget is not None and (spent := np.nanmean(routed.cost)) > budget * 1.001:
         notes.append(
             f"route spent {money(spent)} a task, over the budget of {money(budget)}: the peers "
-            "available cost more, or the stream is too short to pay for trying each one."
+            "available cost more, a baseline holds it, or the stream is too short to pay for "
+            "trying each one."
         )
     unpriced = np.isnan(stream.entries.cost)
     if unpriced.any() and not unpriced.all():

@@ -13,6 +13,7 @@ from sigmamem_jax.events.stream import Table
 from sigmamem_jax.policies import registry
 from sigmamem_jax.policies.registry import Entries
 from sigmamem_jax.policies.rule import INVALID, Decisions
+from sigmamem_jax.runtime import logs
 
 
 class Record(NamedTuple):
@@ -25,6 +26,7 @@ class Record(NamedTuple):
         evidence: the past labels behind that.
         propensity: the probability that it had of making this choice.
         graded: under a label budget, whether it bought the labels.
+        asked: in a cascade, the indices of the peers that it asked, in order, and then −1s.
     """
 
     choice: Int[np.ndarray, " events"]  # indexes `stream.peers`, or in a vote `stream.answers`
@@ -34,6 +36,7 @@ class Record(NamedTuple):
     evidence: Float[np.ndarray, " events"] | None = None
     propensity: Float[np.ndarray, " events"] | None = None
     graded: Bool[np.ndarray, " events"] | None = None
+    asked: Int[np.ndarray, "events few"] | None = None
 
 
 class Scorecard:
@@ -43,6 +46,7 @@ class Scorecard:
         self._running, self.invalid = running, Counter[str]()
         self._parts: dict[str, list[Record]] = {name: [] for name in running}
         self._best, self._keep_estimates = best_fixed_peer(stream), keep_estimates
+        self._logged = keep_estimates and logs.is_logged(stream)
         self._calibration: list[Float[np.ndarray, "3 bins"]] = []
         self._estimates: list[Float[np.ndarray, "2 events peers"]] = []
 
@@ -62,7 +66,8 @@ class Scorecard:
             probabilities, evidence = np.asarray(routed.probabilities), np.asarray(routed.evidence)
             self._calibration.append(statistics.calibration_sums(probabilities, table.labels))
             if self._keep_estimates:
-                self._estimates.append(np.where(table.present, [probabilities, evidence], np.nan))
+                shown = table.present | self._logged  # in a log, any peer could have been asked
+                self._estimates.append(np.where(shown, [probabilities, evidence], np.nan))
 
     def records(self) -> dict[str, Record]:
         """Once only: each rule's parts are let go as they are joined."""
@@ -85,18 +90,20 @@ def score(kind: str, decisions: Decisions, table: Table) -> Record:
     chosen = np.arange(len(peer)), peer
     label = table.labels[chosen]
     cost = table.costs.sum(axis=1, where=table.present)
+    if (asked := decisions.asked) is not None:
+        cost = table.costs[chosen[0][:, None], asked].sum(axis=1, where=np.asarray(asked) >= 0)
     if kind != "vote":
         choice, cost = table.peer_in(peer), cost if kind == "judge" else table.costs[chosen]
     else:
         choice = table.answers[chosen]
         # If the speaker was not graded, others who gave its answer may have been.
-        others = (table.groups == peer[:, None]) & ~np.isnan(table.labels)
+        others = (table.groups == table.groups[chosen][:, None]) & ~np.isnan(table.labels)
         total = table.labels.sum(axis=1, where=others)
         label = np.where(
             np.isnan(label) & others.any(axis=1), total / others.sum(axis=1).clip(1), label
         )
     evidence = None if decisions.evidence is None else decisions.evidence[chosen]
-    extras = (decisions.confidence, evidence, decisions.propensity, decisions.graded)
+    extras = (decisions.confidence, evidence, decisions.propensity, None, asked)
     return Record(
         np.where(peer >= 0, choice, -1),
         np.where(peer >= 0, label, 0),

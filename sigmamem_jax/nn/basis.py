@@ -12,6 +12,7 @@ LONGEST_WAIT = 512
 MAX_PAST_WEIGHT = 8192
 _SPARE = 32  # components tracked beyond those in use, where a new one can grow
 _ITERATIONS = 2
+_UNKNOWN, _UNSURE = 0.1, 0.2  # of the usual energy: none up to the first, and full after both
 _OUTSIZED = 10  # times the median length
 
 
@@ -100,6 +101,36 @@ def project(
         coordinates[~vectors.any(axis=1)] = 0
     missing = rank - len(components)
     return np.pad(coordinates, ((0, 0), (0, missing))) if missing else coordinates
+
+
+class Familiar(NamedTuple):
+    """What `familiarity` needs of a basis."""
+
+    centre: Float[np.ndarray, " rank"]  # the mean's own coordinates
+    rest: Float[np.ndarray, " width"]  # the direction of what they leave of it
+    energy: float  # the mean square of a fitted task, within that span
+
+    @classmethod
+    def of(cls, basis: Basis, rank: int) -> "Familiar":
+        components = basis.components[:rank]
+        centre = components @ basis.mean
+        rest = basis.mean - centre @ components
+        rest /= max(np.linalg.norm(rest), 1e-3 * np.linalg.norm(basis.mean), 1e-20)
+        energy = float(basis.mean @ basis.mean + basis.variances[:rank].sum())
+        return cls(np.pad(centre, (0, rank - len(centre))), rest, energy)
+
+    def familiarity(
+        self,
+        vectors: Float[np.ndarray, "tasks width"],
+        coordinates: Float[np.ndarray, "tasks rank"],
+    ) -> Float[np.ndarray, " tasks"]:
+        """From 0 to 1, by how much of each task lies in the span of the mean and the components."""
+        if not self.energy:
+            return np.ones(len(vectors), np.float32)
+        inside, whole = coordinates + self.centre, np.vecdot(vectors, vectors)
+        share = np.vecdot(inside, inside) + (vectors @ self.rest) ** 2
+        share /= np.minimum(whole, self.energy) + 1e-30
+        return np.minimum(np.maximum(share - _UNKNOWN, 0) / _UNSURE, 1) * (whole > 0)  # type: ignore[no-any-return]
 
 
 def variances(basis: Basis, rank: int) -> Float[np.ndarray, " rank"]:

@@ -1,7 +1,7 @@
 """The live memory, `SigmaMem`, and what it answers with."""
 
 from sigmamem_jax.online.profile import Profile, Standing
-from sigmamem_jax.online.results import Appraisal, Decision, Estimate, Selection, Vote
+from sigmamem_jax.online.results import Appraisal, Decision, Estimate, Selection, Step, Vote
 from sigmamem_jax.online.state import Settings
 from sigmamem_jax.runtime.profiles import Trait
 
@@ -13,6 +13,7 @@ __all__ = [
     "Selection",
     "Settings",
     "Standing",
+    "Step",
     "Trait",
     "Vote",
 ]

@@ -1,46 +1,124 @@
 """Each kind of event, from checked input to its result. The caller holds the memory's lock."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
+from sigmamem_jax._base import checks
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.online import selection, spending, validation
 from sigmamem_jax.online.event_rows import Reading
-from sigmamem_jax.online.results import Appraisal, Decision, Estimates, Selection, Vote
-from sigmamem_jax.online.roster import Serials, listed
+from sigmamem_jax.online.results import Appraisal, Decision, Estimates, Selection, Step, Vote
+from sigmamem_jax.online.roster import Roster, Serials, listed
 from sigmamem_jax.online.state import MemoryState
 from sigmamem_jax.online.tasks import Embedded
 from sigmamem_jax.online.timeline import Write
-from sigmamem_jax.online.validation import Costs, GroupedAnswers, Labels
-from sigmamem_jax.online.window import TEXT_CHARACTERS, Answers, Event
-from sigmamem_jax.policies import registry
-from sigmamem_jax.policies.default import priced
+from sigmamem_jax.online.validation import Costs, GroupedAnswers, Label, Labels
+from sigmamem_jax.online.window import TEXT_CHARACTERS, Answers, Choice, Event, PeerValues
+from sigmamem_jax.policies.default.cascade import MAX_ASKED
+from sigmamem_jax.runtime import label_budget
+from sigmamem_jax.runtime.blocks import event_draws
 
 
 def new_event(memory: MemoryState, task: Embedded, present: Serials) -> Event:
     text = task.text[:TEXT_CHARACTERS] if task.text and memory.settings.keep_text else None
-    timeline = memory.timeline
-    return Event(timeline.clock, task.vector, text, present, present is timeline.roster.everyone)
+    timeline, length = memory.timeline, len(task.text or "")
+    shared = present is timeline.roster.everyone
+    return Event(timeline.clock, task.vector, text, present, shared, length=length)
 
 
-def route(memory: MemoryState, task: Embedded, present: Serials, top: int) -> Decision:
-    roster, event = memory.timeline.roster, new_event(memory, task, present)
+def request(
+    memory: MemoryState,
+    task: Embedded,
+    available: Iterable[str] | None,
+    costs: Costs | None = None,
+    max_cost: float | None = None,
+) -> Event:
+    """An event that has not begun, with the peers that it may go to."""
+    roster = memory.timeline.roster
+    event = new_event(memory, task, roster.serials(available))
+    if costs is not None:
+        event.quotes = validation.costs(costs, roster)
+    if max_cost is not None:
+        checks.number("max_cost", max_cost, 0, 1e30)
+        event.present = spending.affordable(memory.timeline, event, max_cost)
+        event.shares_present = event.present is roster.everyone
+    return event
+
+
+def route(memory: MemoryState, event: Event, top: int) -> Decision:
+    roster, settings = memory.timeline.roster, memory.settings
     reading = memory.timeline.begin(event)
-    first, estimates = roster.peers[reading.route], Estimates(roster, present, reading.terms)
+    first, estimates = roster.peers[reading.route], Estimates(roster, event.present, reading.terms)
     peers: tuple[str, ...] = (first.name,)
     event.asked = (first.serial,)
+    event.choice = Choice(first.serial, reading.terms.item(-1, reading.route))
+    if settings.baseline and (theirs := estimates.get(settings.baseline)):
+        known = roster[settings.baseline].serial, theirs.propensity, theirs.probability
+        event.choice = Choice(first.serial, event.choice.propensity, *known)
     if top > 1:
         peers += (*islice((name for name in estimates if name != first.name), top - 1),)
         event.asked = tuple(roster[name].serial for name in peers)
-    if (budget := memory.settings.budget) is not None:
-        event.charged = spending.first_charges(roster, peers, estimates, budget)
-    if first.cost is None and memory.settings.weighs_costs:
+    if settings.budget is not None:
+        event.charged = spending.first_charges(roster, event, peers, estimates, settings.budget)
+    if first.cost is None and settings.weighs_costs:
         graded_but_unpriced = (found := estimates[first.name]).cost is None and found.evidence > 0
         spending.warn_of_unpriced([first.name] * graded_but_unpriced)
     return Decision(event.id, first.name, peers, estimates)
+
+
+def cascade(
+    memory: MemoryState,
+    event: Event,
+    answers: Mapping[str, Any],
+    wrong: Sequence[str],
+    target: float,
+    id: str | None,
+) -> Step:
+    """`event` is the new one, which is passed over if there is an id to join."""
+    timeline, roster, budget = memory.timeline, memory.timeline.roster, memory.settings.budget
+    names = [*dict.fromkeys([*validation.by_peer("answer", answers), *wrong])]
+    if not names:
+        if id is not None:
+            raise InputError(f"there are no answers to go on from in decision {id}. Give them.")
+        made = route(memory, event, 1)
+        return Step(made.id, made.peer, None, 0.0, (), made.estimates)
+    if len(names) > MAX_ASKED:
+        raise InputError(f"a cascade asks up to {MAX_ASKED} peers, not {len(names):,}. Use vote.")
+    members = [roster[name].serial for name in names]
+    grouped = GroupedAnswers.of(dict.fromkeys(names) | dict(answers), roster)
+    if id is None:
+        event.present, event.shares_present = np.union1d(event.present, members), False
+        event.answers = grouped.coded
+        reading = timeline.begin(event)
+    else:
+        event, reading = _enter(memory, Embedded(event.vector, None), names, grouped.coded, id)
+    rejected = [name in wrong for name in names]
+    following, leader, confidence = timeline.advise(event, reading, members, rejected, target)
+    ask, estimates = (
+        roster.names[following] if following >= 0 else None,
+        Estimates(roster, event.present, reading.terms),
+    )
+
+    new = [n for n in (*names, *filter(None, [ask])) if roster[n].serial not in event.asked]
+    event.asked += tuple(roster[name].serial for name in new)
+    if budget is not None and event.clock >= memory.budget_since:
+        unpaid = [name for name in new if roster[name].serial not in event.charged]
+        stand_ins = spending.first_charges(roster, event, unpaid, estimates, budget)
+        timeline.enter(Write(event, {}, {}, (), spending.recharge(event, stand_ins, (), budget)))
+    if leader < 0:
+        return Step(event.id, ask, None, 0.0, (), estimates)
+    [speaker] = grouped.coded[1, grouped.coded[0] == roster.peers[leader].serial]
+    supporters = _supporters(roster, grouped, speaker)
+    return Step(event.id, ask, grouped.written[speaker], confidence, supporters, estimates)
+
+
+def _supporters(roster: Roster, grouped: GroupedAnswers, speaker: int) -> tuple[str, ...]:
+    slots = roster.slot_of[grouped.coded[0, grouped.coded[1] == speaker]]
+    return tuple(roster.names[slot] for slot in slots)
 
 
 def vote(
@@ -56,8 +134,7 @@ def vote(
     if reading.vote < 0:
         return Vote(event.id, None, 0.0, (), (), estimates)
     speaker = roster.peers[reading.vote].serial
-    slots = roster.slot_of[grouped.coded[0, grouped.coded[1] == speaker]]
-    supporters = tuple(roster.names[slot] for slot in slots)
+    supporters = _supporters(roster, grouped, speaker)
     lineages = tuple(dict.fromkeys(roster[name].lineage or name for name in supporters))
     answer, confidence = grouped.written[speaker], reading.vote_confidence
     return Vote(event.id, answer, confidence, supporters, lineages, estimates)
@@ -87,7 +164,10 @@ def record(
     roster = memory.timeline.roster
     given = validation.labels(labels, roster), validation.costs(costs, roster)
     coded = GroupedAnswers.of(answers, roster).coded if answers else None
-    event, _ = _enter(memory, task, [*labels, *(answers or ())], coded, None)
+    named = [*dict.fromkeys([*labels, *(answers or ())])]
+    # One label is a choice among all. How fast an explorer forgets depends on how many those are.
+    alone = len(named) == 1 and memory.settings.feedback == "chosen"
+    event, _ = _enter(memory, task, roster.names if alone else named, coded, None)
     grade(memory, Write(event, *given))
     return event.id
 
@@ -95,12 +175,14 @@ def record(
 def checked_feedback(
     memory: MemoryState,
     id: str,
-    labels: Labels,
-    costs: Costs | None,
+    labels: Labels | Label,
+    costs: Costs | float | None,
     release: Iterable[str] | None = None,
 ) -> Write:
     """What is new in it."""
     event, roster = memory.timeline.window[id], memory.timeline.roster
+    labels = validation.of_routed("label", labels, roster, event)
+    costs = None if costs is None else validation.of_routed("cost", costs, roster, event)
     write = Write(
         event, validation.labels(labels, roster, event), validation.costs(costs, roster, event)
     )
@@ -113,6 +195,19 @@ def checked_feedback(
             "called and cannot be released. Leave it out."
         )
     return write._replace(released=tuple(named.keys() & event.asked))
+
+
+def revisions(memory: MemoryState, id: str, labels: Labels | Label) -> tuple[PeerValues, Labels]:
+    """The labels that differ from those which the decision has, and the others."""
+    event, roster = memory.timeline.window[id], memory.timeline.roster
+    labels = validation.of_routed("label", labels, roster, event)
+    graded = {
+        n: y for n, y in labels.items() if n in roster.by_name and roster[n].serial in event.labels
+    }
+    values = validation.labels(graded, roster)
+    serials = (roster[name].serial for name in graded)
+    changed = {p: values.get(p, math.nan) for p in serials if values.get(p) != event.labels[p]}
+    return changed, {name: label for name, label in labels.items() if name not in graded}
 
 
 def grade(memory: MemoryState, write: Write) -> None:
@@ -133,18 +228,20 @@ def grade(memory: MemoryState, write: Write) -> None:
 
 def appraise(memory: MemoryState, id: str) -> Appraisal:
     timeline, settings = memory.timeline, memory.settings
-    if not (budget := registry.label_budget(settings.label_budget, settings.label_horizon)):
+    if not (budget := label_budget.checked(settings.label_budget, settings.label_horizon)):
         raise InputError("this memory has no label budget. Make it with label_budget=0.1, say.")
     event = timeline.window[id]
     if event.appraisal is None:
         if event.labels:
             raise InputError(f"decision {id} is already graded. Ask before you grade.")
-        probabilities, evidence = timeline.reread(event).terms[:2]
-        batch = timeline.as_batch(event)
-        memory.label_state, found = priced.appraise(
-            memory.label_state, budget, batch, probabilities, evidence
-        )
-        event.appraisal = Appraisal(*(value.item() for value in found))
+        slots, groups = timeline.roster.slot_of, np.full(timeline.roster.capacity, -1)
+        if event.answers is not None:
+            groups[slots[event.answers[0]]] = event.answers[1]
+        terms = (*timeline.reread(event).terms[:2], groups)
+        doubt = label_budget.doubt(*(term[slots[event.present]] for term in terms))
+        draw = event_draws(settings.seed, event.clock).random()
+        memory.label_state, worth, chance = label_budget.step(budget, memory.label_state, draw)
+        event.appraisal = Appraisal(worth, doubt, chance, 1.0)
     return event.appraisal
 
 

@@ -3,18 +3,20 @@
 import copy
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.special import logit
 from jaxtyping import Array, Float, Int
 
 from sigmamem_jax.kernels import ordering
 from sigmamem_jax.online import event_rows, small_calls
 from sigmamem_jax.online.small_calls import Bundle
 from sigmamem_jax.policies import tally
-from sigmamem_jax.policies.default import routing
+from sigmamem_jax.policies.default import costs, safeguards
 from sigmamem_jax.policies.default.routing import Default, DefaultState
 from sigmamem_jax.policies.directions import Change
 from sigmamem_jax.policies.peer_axes import PeerAxes
@@ -82,15 +84,35 @@ class Engine:
         self._change(_repriced, (np.int32(slot), np.float32(cost)))
 
     def amend(self, late: tuple[Any, ...]) -> None:
-        """With the arguments of `route.amended`."""
+        """With the arguments of `costs.amended`."""
         self._change(_amended, late)
 
     def clear_balance(self) -> None:
         self._change(_cleared, None)
 
-    def regrouped(self, rules: Rules, sources: Int[np.ndarray, " slots"]) -> "Engine":
+    def expected_costs(self, length: int) -> tuple[Float[np.ndarray, " slots"], float]:
+        """NaN where none is known; and what a task of this length costs, relative to the usual."""
+        found = self._calls.costs(self._settings, self._routing, np.float32(length or np.nan))
+        return np.asarray(found[0]), float(found[1])
+
+    def advise(self, row: event_rows.Row, terms: Any, *arguments: Any) -> tuple[int, int, float]:
+        """A cascade's next step, from a reading's terms and the arguments of `Cascade.advise`."""
+        held = self._routing, self._vote_state
+        peer, leader, confidence = self._calls.advise(
+            self._settings, held, row, terms, *arguments
+        ).tolist()
+        return int(peer), int(leader), confidence
+
+    def regrouped(
+        self, rules: Rules, sources: Int[np.ndarray, " slots"], keeps_account: bool = True
+    ) -> "Engine":
         """An engine whose slot i has this one's column `sources[i]`."""
-        state = PeerAxes(functools.partial(_init, rules)).take(self.state, sources)
+        default, readout = self.state
+        account = (keeps_account and default.account) or safeguards.init()
+        default = default._replace(account=account if rules.default.baseline else None)
+        state = PeerAxes(functools.partial(_init, rules)).take(
+            EngineState(default, readout), sources
+        )
         engine = Engine(rules, event_rows.layout(len(sources), self.layout.rank), state)
         engine.idle = self.idle
         return engine
@@ -125,6 +147,7 @@ class _Calls:
         self._structure, self._layout = structure, layout
         self.bundled = jax.jit(self._bundled)
         self.state = jax.jit(lambda settings, *held: self._opened(settings, held, None)[1])
+        self.costs, self.advise = jax.jit(self._costs), jax.jit(self._advise)
         self.change = functools.cache(self._compiled_change)
         self.step = functools.cache(self._compiled_step)
 
@@ -153,8 +176,42 @@ class _Calls:
         if rules.readout and readout:
             readout, _ = rules.readout.step(readout, written)
         _, decided = rules.default.step(after, read)  # XLA drops this call's writes
-        costs = jnp.where(after.costs.counts > 0, after.costs.costs, jnp.nan)
-        return self._bundled(EngineState(after, readout)), event_rows.pack(decided, costs)
+        assert read.live is not None and read.live.stated is not None
+        known = (after.costs.counts > 0) | ~jnp.isnan(read.live.stated[0])
+        expected = jnp.where(known, costs.expected(after.costs, read), jnp.nan)
+        return self._bundled(EngineState(after, readout)), event_rows.pack(decided, expected)
+
+    def _costs(self, settings: list[Array], routing: Bundle, length: Array) -> tuple[Array, Array]:
+        state = self._opened(settings, (routing, None), None)[1].default.costs
+        factor = costs.scale(state.lengths, length)
+        return jnp.where(state.counts > 0, factor * state.costs, jnp.nan), factor
+
+    def _advise(
+        self,
+        settings: list[Array],
+        held: Held,
+        row: Float[Array, " row"],
+        terms: Float[Array, "terms slots"],
+        members: Int[Array, " asked"],
+        rejected: Array,
+        target: Array,
+    ) -> Float[Array, " 3"]:
+        (rule, _), (state, _) = self._opened(settings, held, None)
+        event, (probabilities, *_, bonus, _) = self._layout.batch(row, False), terms
+        assert rule.cascade and state.cascade
+        log_odds = logit(probabilities.clip(1e-6, 1 - 1e-6))[None]
+        charges = rule.call_charges(state.costs, probabilities, event)
+        peer, (leader, confidence) = rule.cascade.advise(
+            state.cascade,
+            members,
+            log_odds,
+            probabilities + bonus,
+            charges,
+            target,
+            event,
+            rejected,
+        )
+        return jnp.stack([peer, leader[0], confidence[0]], dtype=jnp.float32)
 
     def _change(
         self, settings: list[Array], held: Held, idle: Float[Array, ""], argument: Any, how: Edit
@@ -162,22 +219,28 @@ class _Calls:
         return self._bundled(how(*self._opened(settings, held, idle), argument))
 
     def _bundled(self, state: EngineState) -> Held:
-        memory, costs, vote = state.default
-        return small_calls.bundle((memory, costs, state.readout)), vote and small_calls.bundle(vote)
+        routing, voting = _parts(state)
+        return small_calls.bundle(routing), state.default.vote and small_calls.bundle(voting)
 
     def _opened(
         self, settings: list[Array], held: Held, idle: Float[Array, ""] | None
     ) -> tuple[Rules, EngineState]:
         rules = jax.tree.unflatten(self._structure, settings)
-        (memory, cost_state, vote_state), readout = template(rules, self._layout.slots)
-        memory, cost_state, readout = small_calls.unbundle(held[0], (memory, cost_state, readout))
-        vote_state = held[1] and small_calls.unbundle(held[1], vote_state)
+        routing, voting = _parts(template(rules, self._layout.slots))
+        forecast, spending, account, readout = small_calls.unbundle(held[0], routing)
+        vote, cascade = small_calls.unbundle(held[1], voting) if held[1] else (None, None)
         if idle is not None:
-            vote_state = rules.default.voter.idle(vote_state, idle)
-        return rules, EngineState(DefaultState(memory, cost_state, vote_state), readout)
+            vote = rules.default.voter.idle(vote, idle)
+        return rules, EngineState(DefaultState(forecast, spending, vote, account, cascade), readout)
 
 
 _calls = functools.cache(_Calls)
+
+
+def _parts(state: EngineState) -> tuple[Any, Any]:
+    """What every event needs, and what only an event with answers does."""
+    forecast, spending, vote, account, cascade = state.default
+    return (forecast, spending, account, state.readout), (vote, cascade)
 
 
 @functools.partial(jax.jit, static_argnames="slots")
@@ -206,27 +269,28 @@ def _rebased(rules: Rules, state: EngineState, change: Change) -> EngineState:
 
 
 def _repriced(rules: Rules, state: EngineState, price: tuple[Array, Array]) -> EngineState:
-    return _with_costs(state, routing.repriced(state.default.costs, *price))
+    return _with_costs(state, costs.repriced(state.default.costs, *price))
 
 
 def _amended(rules: Rules, state: EngineState, late: Any) -> EngineState:
-    return _with_costs(state, routing.amended(state.default.costs, *late))
+    return _with_costs(state, costs.amended(state.default.costs, rules.default.allowance, *late))
 
 
 def _cleared(rules: Rules, state: EngineState, _: None) -> EngineState:
-    return _with_costs(state, state.default.costs._replace(balance=jnp.float32(0)))
+    return _with_costs(
+        state, state.default.costs._replace(balance=jnp.float32(0), debt=jnp.float32(0))
+    )
 
 
-def _with_costs(state: EngineState, cost_state: routing.CostState) -> EngineState:
+def _with_costs(state: EngineState, cost_state: costs.CostState) -> EngineState:
     return state._replace(default=state.default._replace(costs=cost_state))
 
 
 def _replayed(rules: Rules, state: EngineState, block: Batch) -> EngineState:
-    after, _ = periods.run_block(
-        rules.default, tally.folded(state.default, lazy=False), block, False
-    )
-    if rules.default.allowance is None:  # a replay then has no use for costs, and passes them over
-        after = after._replace(costs=routing.followed(after.costs, block.costs))
+    rule = replace(rules.default, baseline=None)  # history is not on the baseline's account
+    after, _ = periods.run_block(rule, tally.folded(state.default, lazy=False), block, False)
+    if rule.allowance is None:  # a replay then has no use for costs, and passes them over
+        after = after._replace(costs=costs.followed(after.costs, block))
     readout = (
         periods.run_block(rules.readout, state.readout, block, False)[0] if rules.readout else None
     )

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float
 
 from sigmamem_jax.online.roster import Roster
 from sigmamem_jax.online.window import Event, PeerValues
-from sigmamem_jax.policies.default.voting import KINDS
+from sigmamem_jax.policies.default.softmax import KINDS
 from sigmamem_jax.policies.directions import Tasks
 from sigmamem_jax.policies.rule import Batch, Decisions, Live
 
@@ -22,7 +22,7 @@ EXACT = 1 << 24
 
 Row = Float[np.ndarray, " row"]
 
-CLOCK, CHANCE, LATE, AGE, WEIGHT = range(5)
+CLOCK, CHANCE, LATE, AGE, WEIGHT, FAMILIARITY, LENGTH, ROUTED = range(8)
 
 
 class Layout:
@@ -30,7 +30,7 @@ class Layout:
 
     def __init__(self, slots: int, rank: int) -> None:
         self.slots, self.rank = slots, rank
-        values = [0.0, 0.0, 1.0, 0.0, 1.0]
+        values = [0.0, 0.0, 1.0, 0.0, 1.0, 1.0, math.nan, -1.0]
 
         def part(size: int, value: float) -> slice:
             values.extend([value] * size)
@@ -40,23 +40,26 @@ class Layout:
         self.graded = part(FEW, -1)
         self.present, self.asked = part(slots, 0), part(slots, 0)
         self.labels, self.costs = part(slots, math.nan), part(slots, math.nan)
+        self.stated = part(slots, math.nan)
         self.groups, self.kinds = part(slots, -1), part(slots, 0)
         self.blank: Row = np.array(values, np.float32)  # writing it changes nothing
 
     def batch(self, row: Float[Array, " row"], sparse: bool) -> Batch:
         one, whole = row[None], row[None].astype(jnp.int32)
         graded = whole[:, self.graded] if sparse else None
+        asked, routed, stated = one[:, self.asked] > 0, whole[:, ROUTED], one[:, self.stated]
         return Batch(
             clock=whole[:, CLOCK],
-            tasks=Tasks(one[:, self.coordinates], one[:, self.variances]),
+            tasks=Tasks(one[:, self.coordinates], one[:, self.variances], one[:, FAMILIARITY]),
             present=one[:, self.present] > 0,
             labels=one[:, self.labels],
             costs=one[:, self.costs],
             groups=whole[:, self.groups],
             kinds=whole[:, self.kinds],
             chance=one[:, CHANCE],
-            live=Live(one[:, LATE] > 0, one[:, AGE], one[:, self.asked] > 0, graded),
+            live=Live(one[:, LATE] > 0, one[:, AGE], asked, routed, graded, stated),
             weights=one[:, WEIGHT],
+            length=one[:, LENGTH],
         )
 
 
@@ -96,9 +99,13 @@ def describe(
     event: Event,
     coordinates: Float[np.ndarray, " rank"],
     variances: Float[np.ndarray, " rank"],
+    familiarity: float,
 ) -> Row:
     row = at.blank.copy()
-    row[CLOCK] = event.clock % EXACT
+    row[CLOCK], row[FAMILIARITY] = event.clock % EXACT, familiarity
+    row[LENGTH] = event.length or math.nan
+    if event.quotes:
+        _spread(row[at.stated], roster, event.quotes)
     row[at.coordinates], row[at.variances] = coordinates, variances
     present = row[at.present]
     if event.present is roster.everyone:
@@ -116,14 +123,24 @@ def describe(
 def close(row: Row, at: Layout, roster: Roster, event: Event, every_cost: bool) -> None:
     """The event's own tick, with whom it asked. Listed costs stand in for any not reported."""
     row[LATE] = 0
+    if event.quotes:
+        row[at.stated] = math.nan
     for serial in (*event.asked, *event.charged):
         row[at.asked.start + roster.slot_of.item(serial)] = 1
     if roster.lists_costs:
         seen = row[at.present if every_cost else at.asked] > 0
-        row[at.costs][seen] = roster.listed_costs[seen]
+        row[at.stated] = np.where(seen, roster.listed_costs, np.nan)
+    if event.quotes:
+        paid = {peer: event.quotes[peer] for peer in event.asked if peer in event.quotes}
+        _spread(row[at.costs], roster, paid)
 
 
-def mark(row: Row, at: Layout, roster: Roster, labels: PeerValues, costs: PeerValues) -> None:
+def mark(
+    row: Row, at: Layout, roster: Roster, event: Event, labels: PeerValues, costs: PeerValues
+) -> None:
+    row[WEIGHT] = event.weight
+    if event.choice and (slot := roster.slot_of.item(event.choice.peer)) != roster.spare:
+        row[ROUTED] = slot
     if costs:
         _spread(row[at.costs], roster, costs)
     if len(labels) > FEW:
@@ -144,7 +161,8 @@ def late_costs(
         slot = roster.slot_of.item(serial)
         if slot != roster.spare and roster.peers[slot].priced <= event.clock:
             found[0, slot] = costs.get(serial, np.nan)
-            if serial in (event.present if every_cost else (*event.asked, *released)):
+            stood_in = event.present if every_cost else (*event.asked, *released)
+            if serial in stood_in and serial not in event.quotes:
                 found[1, slot] = roster.listed_costs[slot]
     return found
 

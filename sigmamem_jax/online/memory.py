@@ -19,14 +19,31 @@ from sigmamem_jax.events import times
 from sigmamem_jax.events.readers.reading import Data, as_stream
 from sigmamem_jax.nn import Encoder, models
 from sigmamem_jax.nn.models import HeadLike, JudgeLike, SteeringLike
-from sigmamem_jax.online import deciding, profile, saving, selection, validation, warm_start
+from sigmamem_jax.online import (
+    deciding,
+    monitoring,
+    profile,
+    saving,
+    selection,
+    validation,
+    warm_start,
+)
 from sigmamem_jax.online.profile import Profile, Standing
-from sigmamem_jax.online.results import Appraisal, Decision, Estimate, Estimates, Selection, Vote
+from sigmamem_jax.online.results import (
+    Appraisal,
+    Decision,
+    Estimate,
+    Estimates,
+    Selection,
+    Step,
+    Vote,
+)
 from sigmamem_jax.online.roster import listed
 from sigmamem_jax.online.selection import LazyJudge
 from sigmamem_jax.online.state import MemoryState, Settings
 from sigmamem_jax.online.tasks import Embedded, Embedder, Task
-from sigmamem_jax.online.validation import Costs, GroupedAnswers, Labels
+from sigmamem_jax.online.validation import Costs, GroupedAnswers, Label, Labels
+from sigmamem_jax.policies import registry
 from sigmamem_jax.storage import formats, snapshots
 from sigmamem_jax.storage.checkpointer import Checkpointer, warn_of_differences
 from sigmamem_jax.storage.snapshots import Snapshot
@@ -58,7 +75,7 @@ def _takes_tasks(
 class SigmaMem:
     """A memory of which peers to trust, and on what. Any thread may call any method.
 
-    A task is text, or your own vector. Each `route`, `vote`, `select` or `record` is one event.
+    A task is text, or your own vector. Each route, vote, cascade, selection or record is one event.
 
     Args:
         peers: their names.
@@ -73,6 +90,10 @@ class SigmaMem:
         costs: peer → its usual cost of a task. `feedback` can report what one really cost.
         budget: the mean cost of a task that `route` keeps within.
         give_up: instead of a budget, the accuracy that `route` may trade for cost.
+        baseline: the peer that you use now. Routing starts on it, and leaves it only as far as
+            `max_loss` and the gains so far allow. This comes before a budget.
+        max_loss: how far accuracy since the start may fall below the baseline's.
+        new_peer_share: the largest share of routes for a peer that has under 30 labels.
         label_budget: the share of decisions that `worth_grading` may pick.
         label_horizon: the decisions that this budget is for, so that more can be spent early.
         lineages: peer → lineage. The peers of a lineage share one vote.
@@ -98,6 +119,9 @@ class SigmaMem:
         costs: Costs | None = None,
         budget: float | None = None,
         give_up: float | None = None,
+        baseline: str | None = None,
+        max_loss: float = 0.01,
+        new_peer_share: float | None = None,
         label_budget: float | None = None,
         label_horizon: int | None = None,
         lineages: Mapping[str, str] | None = None,
@@ -114,6 +138,9 @@ class SigmaMem:
             max_pending,
             label_budget,
             label_horizon,
+            baseline,
+            max_loss,
+            new_peer_share,
         )
         roster = validation.first_roster(listed(peers), costs or {}, lineages or {})
         trained = models.load(head, judge, steering, cache=False)
@@ -163,7 +190,13 @@ class SigmaMem:
 
     @_takes_tasks
     def route(
-        self, task: Task, *, available: Iterable[str] | None = None, top: int = 1
+        self,
+        task: Task,
+        *,
+        available: Iterable[str] | None = None,
+        top: int = 1,
+        costs: Costs | None = None,
+        max_cost: float | None = None,
     ) -> Decision:
         """Choose whom to ask. Give the decision's `id` to `feedback` when the answer is graded.
 
@@ -171,13 +204,16 @@ class SigmaMem:
             task: text, chat messages, or your own vector.
             available: the peers that may be chosen; by default all.
             top: how many peers to name, best first. The others are fallbacks.
+            costs: peer → what this request is expected to cost. Without it, a peer's usual cost
+                is scaled by the task's length.
+            max_cost: choose only a peer that is expected to cost no more than this.
         """
         if top != 1:
             checks.count("top", top)
         embedded = self._state.embedder.one(task)
         with self._lock:
-            present = self._state.timeline.roster.serials(available)
-            return deciding.route(self._state, embedded, present, top)
+            event = deciding.request(self._state, embedded, available, costs, max_cost)
+            return deciding.route(self._state, event, top)
 
     @_takes_tasks
     def route_many(
@@ -194,7 +230,46 @@ class SigmaMem:
         embedded = self._state.embedder(_listed("tasks", tasks))
         with self._lock:
             present = self._state.timeline.roster.serials(available)
-            return [deciding.route(self._state, task, present, top) for task in embedded]
+            events = (deciding.new_event(self._state, task, present) for task in embedded)
+            return [deciding.route(self._state, event, top) for event in events]
+
+    @_takes_tasks
+    def cascade(
+        self,
+        task: Task,
+        answers: Mapping[str, Any] | None = None,
+        *,
+        join: str | None = None,
+        wrong: Iterable[str] = (),
+        confidence: float | None = None,
+        available: Iterable[str] | None = None,
+        costs: Costs | None = None,
+    ) -> Step:
+        """Say whom to ask next, or that the answers so far are enough. It asks up to six peers.
+
+        It goes on while another answer is worth its cost, at the price that a budget sets.
+
+        Args:
+            task: text, chat messages, or your own vector.
+            answers: peer → its final answer, or None if it gave none, for all asked so far.
+            join: the id of the step before, or of a route on this task.
+            wrong: the peers whose answers a verifier has rejected. They are not labels.
+            confidence: go on until the answer is this likely to be right, whatever it costs.
+            available: as in `route`. The first step settles it.
+            costs: likewise.
+
+        Example:
+            step, answers = memory.cascade(task), {}
+            while step.ask:
+                answers[step.ask] = call(step.ask, task)
+                step = memory.cascade(task, answers, join=step.id)
+        """
+        target = registry.cascade_target(confidence)
+        embedded, wrong = self._state.embedder.one(task), listed(wrong)
+        with self._lock:
+            event = deciding.request(self._state, embedded, available, costs)
+            given = {} if answers is None else answers
+            return deciding.cascade(self._state, event, given, wrong, target, join)
 
     @_takes_tasks
     def vote(self, task: Task, answers: Mapping[str, Any], *, join: str | None = None) -> Vote:
@@ -301,10 +376,11 @@ class SigmaMem:
     def feedback(
         self,
         id: str,
-        labels: Labels,
+        labels: Labels | Label,
         *,
-        costs: Costs | None = None,
+        costs: Costs | float | None = None,
         release: Iterable[str] | None = None,
+        revise: bool = False,
     ) -> int:
         """Grade one peer or many on a decision, now or later. Returns how many labels were new.
 
@@ -312,15 +388,22 @@ class SigmaMem:
 
         Args:
             id: the decision's.
-            labels: peer → True, False, partial credit from 0 to 1, or None for not graded.
-            costs: peer → what its answer cost. Every cost is charged to the budget.
+            labels: peer → True, False, partial credit from 0 to 1, or None for not graded. A bare
+                label grades the peer that was routed to.
+            costs: peer → what its answer cost, or a bare cost. Each is charged to the budget.
             release: those of the route's peers that were never called. They are not paid for, and
                 their expected costs do not change.
+            revise: let a label replace a different one, or None take one back. Each counts as new.
         """
         with self._lock:
+            changed, labels = (
+                deciding.revisions(self._state, id, labels) if revise else ({}, labels)
+            )
             write = deciding.checked_feedback(self._state, id, labels, costs, release)
+            if changed:
+                self._state.timeline.revise(write.event, changed)
             deciding.grade(self._state, write)
-            return len(write.labels)
+            return len(write.labels) + len(changed)
 
     def feedback_many(
         self, labels: Mapping[str, Labels], *, costs: Mapping[str, Costs] | None = None
@@ -373,7 +456,7 @@ class SigmaMem:
 
         Args:
             events: a `Stream`, or anything that `read_events` takes. If they have times, they are
-                learned oldest first.
+                learned oldest first. If they have propensities, labels are weighted by those.
             vectors: your own embedding of each task, used in place of the encoder.
             progress: called with a `Progress` now and then.
         """
@@ -413,7 +496,7 @@ class SigmaMem:
             new_name: one that no peer has.
         """
         with self._lock:
-            self._state.regroup(self._state.timeline.roster.renaming(name, new_name))
+            self._state.rename_peer(name, new_name)
 
     def update_peer(
         self, name: str, *, cost: float | None = None, lineage: str | None = None
@@ -440,10 +523,20 @@ class SigmaMem:
             self._state.set_budget(budget, give_up)
             self._state.warn_of_unpriced()
 
+    def set_baseline(self, peer: str | None, *, max_loss: float = 0.01) -> None:
+        """Replace the baseline. For another peer, its account and the reported gain start afresh.
+
+        Args:
+            peer: the one not to fall below, or None for no baseline.
+            max_loss: how far accuracy from now on may fall below it.
+        """
+        with self._lock:
+            self._state.set_baseline(peer, max_loss)
+
     # Looking, which changes nothing
 
     def summary(self) -> dict[str, Any]:
-        """Its counts, settings and standings, as plain data."""
+        """Its counts, settings, standings, gain over the baseline and changes, as plain data."""
         with self._lock:
             settled, settings = self._state.timeline.settled(), self.settings
             found: dict[str, Any] = {
@@ -457,8 +550,16 @@ class SigmaMem:
             if head := settled.projector.head:
                 found["head"] = head.summary()
             if settings.weighs_costs:
-                found["balance"] = float(settled.engine.state.default.costs.balance)
-            return found
+                account = settled.engine.state.default.costs
+                found["balance"] = float(account.balance) - float(account.debt)
+            if settings.baseline:
+                found["gain"] = monitoring.gain(settled)
+            return found | {"changes": monitoring.changes(settled)}
+
+    def log(self) -> list[dict[str, Any]]:
+        """The routes that still take feedback, as events with propensities, for `evaluate`."""
+        with self._lock:
+            return list(monitoring.log(self._state.timeline))
 
     def explain(
         self, task: Task, *, available: Iterable[str] | None = None

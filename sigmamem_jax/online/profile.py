@@ -69,7 +69,7 @@ def standings(settled: Timeline) -> dict[str, Standing]:
     outcomes, labels = (
         np.asarray(rows)[0].tolist() for rows in tally.first_rows(state.forecast.blind)
     )
-    costs, counts, _ = jax.device_get(state.costs)
+    costs, counts, *_ = jax.device_get(state.costs)
     return {
         peer.name: Standing(
             (1 + outcomes[slot] / labels[slot]) / 2 if labels[slot] > 1e-6 else None,

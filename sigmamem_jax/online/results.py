@@ -129,6 +129,31 @@ class Vote:
 
 
 @dataclass(frozen=True, slots=True)
+class Step:
+    """Where a cascade stands.
+
+    Attributes:
+        id: to give to the next `cascade` as `join`, and to `feedback`.
+        ask: the peer to ask next, or None if the cascade is over.
+        answer: the likeliest so far; None if there is none, or each was found wrong.
+        confidence: the probability that it is right.
+        supporters: the peers that gave it.
+        estimates: peer → its `Estimate` on this task, top score first.
+    """
+
+    id: str
+    ask: str | None
+    answer: str | None
+    confidence: float
+    supporters: tuple[str, ...]
+    estimates: Mapping[str, Estimate] = field(repr=False)
+
+    def summary(self) -> dict[str, Any]:
+        """As plain data, with the estimates of the 32 top scores."""
+        return _summary(self)
+
+
+@dataclass(frozen=True, slots=True)
 class Selection:
     """The response that `select` chose.
 
@@ -158,7 +183,7 @@ class Appraisal(NamedTuple):
         worth: that same answer.
         doubt: the probability that a runner-up was better, and that the labels would show it.
         chance: the probability that it had of being found worth grading.
-        weight: what its labels will be multiplied by, to make up for that.
+        weight: what its labels will be multiplied by. It is 1, since the choice is random.
     """
 
     worth: bool
@@ -170,7 +195,9 @@ class Appraisal(NamedTuple):
         return self.worth
 
 
-def _summary(result: Decision | Vote | Selection, chosen: tuple[str, ...] = ()) -> dict[str, Any]:
+def _summary(
+    result: Decision | Vote | Step | Selection, chosen: tuple[str, ...] = ()
+) -> dict[str, Any]:
     shown = (*chosen, *islice(result.estimates, _SUMMARISED))
     own = {one.name: getattr(result, one.name) for one in fields(result)}
     return own | {"estimates": {name: result.estimates[name].summary() for name in shown}}

@@ -1,9 +1,11 @@
 """A memory as a snapshot: everything that its next decisions depend on. Saving changes nothing."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import Shaped
 
@@ -17,8 +19,8 @@ from sigmamem_jax.online.selection import LazyJudge
 from sigmamem_jax.online.state import MemoryState, Settings
 from sigmamem_jax.online.tasks import Embedder
 from sigmamem_jax.online.timeline import Timeline, Write
-from sigmamem_jax.online.window import Event, PeerValues, Window
-from sigmamem_jax.policies.default import priced
+from sigmamem_jax.online.window import Choice, Event, PeerValues, Window
+from sigmamem_jax.runtime.label_budget import LabelBudgetState
 from sigmamem_jax.runtime.projector import Projector
 from sigmamem_jax.storage import arrays, keys
 from sigmamem_jax.storage.arrays import Arrays
@@ -50,6 +52,9 @@ def snapshot(memory: MemoryState) -> Snapshot:
         "next_refit": projector.due,
         "events": [[e.clock, e.text, e.asked, e.shares_present, e.appraisal] for e in events],
         "charged": {e.id: list(e.charged.items()) for e in events if e.charged},
+        "requests": [[e.length, e.weight, e.choice, list(e.quotes.items())] for e in events],
+        "expired_gain": timeline.window.expired_gain.tolist(),
+        "label_budget": memory.label_state,
         "open": timeline.open is not None,
         "late": [[w.event.id, list(w.labels), list(w.costs)] for w in timeline.late.values()],
         "owed": {id: [w.released, w.owed] for id, w in timeline.late.items()},
@@ -57,7 +62,6 @@ def snapshot(memory: MemoryState) -> Snapshot:
     }
     stored = model.arrays | arrays.flatten(timeline.engine.state, "state")
     stored |= arrays.flatten(projector.fit, "basis") | _event_arrays(events)
-    stored |= arrays.flatten(memory.label_state, "purse")
     stored |= _mark_arrays("expired.labels", timeline.window.expired)
     if projector.waiting:
         stored["unfitted"] = np.concatenate(projector.waiting)
@@ -80,13 +84,19 @@ def restore(
 
     rules = settings.rules(roster, head, bool(steering))
     projector = _projector(stored, settings, head)
-    state = arrays.restore(engine.template(rules, details["slots"]), stored.arrays, "state")
+    template = engine.template(rules, details["slots"])
+    if "requests" not in details:
+        stored, details = _from_version_1(stored, template)
+    state = arrays.restore(template, stored.arrays, "state")
     running = Engine(rules, event_rows.layout(details["slots"], projector.rank), state)
     running.idle = details["idle"]
 
     window, events = Window(settings.max_pending), _events(stored)
     window.expired.extend(_marks(stored.arrays, "expired.labels"))
-    for event in events:
+    window.expired_gain += details["expired_gain"]
+    for event, (length, weight, choice, quotes) in zip(events, details["requests"], strict=True):
+        event.length, event.weight, event.quotes = length, weight, dict(quotes)
+        event.choice = choice and Choice(*choice)
         event.charged = dict(details.get("charged", {}).get(event.id, ()))
         window.keep(event)
     late = {}
@@ -102,9 +112,24 @@ def restore(
     since = min((event.clock for event in events if event.charged), default=details["clock"])
     newest, full = events[-1] if details["open"] else None, settings.feedback == "full"
     timeline = Timeline(running, projector, roster, window, settings.seed, full, newest, late)
-    label_state = arrays.restore(priced.init(), stored.arrays, "purse")
+    label_state = LabelBudgetState(*details["label_budget"])
     embedder, since = _embedder(details, encoder, holder), details.get("budget_since", since)
     return MemoryState(settings, embedder, timeline, lazy_judge, label_state, since)
+
+
+def _from_version_1(stored: Snapshot, template: Any) -> tuple[Snapshot, dict[str, Any]]:
+    """It did not keep propensities. NaN stands for them."""
+    shapes = zip(keys.of_leaves(template, "state"), jax.tree.leaves(template), strict=True)
+    later = {key: np.zeros(leaf.shape, leaf.dtype) for key, leaf in shapes if keys.came_later(key)}
+    details = stored.details | {
+        "requests": [
+            [0, appraisal[-1] if appraisal else 1.0, [asked[0], math.nan] if asked else None, []]
+            for _, _, asked, _, appraisal in stored.details["events"]
+        ],
+        "expired_gain": 0,
+        "label_budget": [stored.arrays[f"purse.{name}"].item() for name in ("balance", "events")],
+    }
+    return Snapshot(details, later | stored.arrays), details
 
 
 def _embedder(details: dict[str, Any], given: str | Encoder | None, holder: str) -> Embedder:

@@ -3,26 +3,46 @@
 import warnings
 from collections.abc import Collection, Sequence
 
-from sigmamem_jax._base.texts import money
-from sigmamem_jax.errors import excerpt
-from sigmamem_jax.online.results import Estimates
-from sigmamem_jax.online.roster import Roster
-from sigmamem_jax.online.window import Event, PeerValues
-from sigmamem_jax.policies.default import routing
+import numpy as np
 
-_BUDGETS = 10 * routing.OUTLIER  # a task that costs so many budgets is probably a mistake
+from sigmamem_jax._base.texts import money
+from sigmamem_jax.errors import NoPeerError, excerpt
+from sigmamem_jax.online.results import Estimates
+from sigmamem_jax.online.roster import Roster, Serials
+from sigmamem_jax.online.timeline import Timeline
+from sigmamem_jax.online.window import Event, PeerValues
+from sigmamem_jax.policies.default import costs as pricing
+
+_BUDGETS = 10 * pricing.OUTLIER  # a task that costs so many budgets is probably a mistake
 
 
 def first_charges(
-    roster: Roster, names: Sequence[str], estimates: Estimates, budget: float
+    roster: Roster, event: Event, names: Sequence[str], estimates: Estimates, budget: float
 ) -> PeerValues:
-    """Until the real costs are reported: the listed ones, or else the expected."""
+    """Until the real costs are reported: the request's own, the listed, or else the expected."""
 
     def charge(name: str) -> float:
-        cost = roster[name].cost if roster[name].cost is not None else estimates[name].cost
-        return routing.unpriced_cost(estimates.dearest(), budget) if cost is None else cost
+        cost = event.quotes.get(roster[name].serial, roster[name].cost)
+        cost = estimates[name].cost if cost is None else cost
+        return pricing.unpriced_cost(estimates.dearest(), budget) if cost is None else cost
 
     return {roster[name].serial: charge(name) for name in names}
+
+
+def affordable(timeline: Timeline, event: Event, max_cost: float) -> Serials:
+    """Those of the event's peers that are expected to cost no more. An unpriced one is not."""
+    roster, slots = timeline.roster, timeline.roster.slot_of[event.present]
+    learned, factor = timeline.engine.expected_costs(event.length)
+    expected = np.where(np.isnan(learned), max(factor, 1) * roster.listed_costs, learned)
+    expected[roster.slot_of[list(event.quotes)]] = list(event.quotes.values())
+    if not (within := expected[slots] <= np.float32(max_cost)).any():
+        known = expected[slots][~np.isnan(expected[slots])]
+        least = f"The cheapest is {money(known.min())}" if len(known) else "No cost is known"
+        raise NoPeerError(
+            f"no peer is expected to cost {money(max_cost)} or less on this task. {least}. Raise "
+            "max_cost, or give this request's costs."
+        )
+    return event.present if within.all() else event.present[within]
 
 
 def replaced(event: Event, costs: PeerValues) -> list[int]:
@@ -45,7 +65,7 @@ def recharge(event: Event, costs: PeerValues, released: Collection[int], budget:
 
 
 def is_absurd(cost: float, listed: float | None, budget: float | None) -> bool:
-    usual = routing.OUTLIER * listed if listed else _BUDGETS * (budget or 0)
+    usual = pricing.OUTLIER * listed if listed else _BUDGETS * (budget or 0)
     return 0 < usual < cost
 
 

@@ -14,9 +14,8 @@ from sigmamem_jax.online.tasks import Embedder
 from sigmamem_jax.online.timeline import Timeline
 from sigmamem_jax.online.window import Window
 from sigmamem_jax.policies import registry
-from sigmamem_jax.policies.default import priced
-from sigmamem_jax.policies.default.routing import Default
 from sigmamem_jax.policies.readout import Readout
+from sigmamem_jax.runtime import label_budget
 from sigmamem_jax.runtime.projector import Projector
 
 if TYPE_CHECKING:
@@ -36,6 +35,9 @@ class Settings:
     max_pending: int
     label_budget: float | None
     label_horizon: int | None
+    baseline: str | None = None
+    max_loss: float = 0.01
+    new_peer_share: float | None = None
 
     def __post_init__(self) -> None:
         if self.feedback not in ("chosen", "full"):
@@ -46,7 +48,7 @@ class Settings:
         checks.count("seed", self.seed, low=0)
         checks.count("max_pending", self.max_pending)
         registry.allowance(self.budget, self.give_up)
-        registry.label_budget(self.label_budget, self.label_horizon)
+        label_budget.checked(self.label_budget, self.label_horizon)
         for name, value in vars(self).items():  # NumPy's numbers could not be saved as JSON
             object.__setattr__(self, name, value.item() if hasattr(value, "item") else value)
 
@@ -63,9 +65,12 @@ class Settings:
             allowance=registry.allowance(self.budget, self.give_up),
             lineages=registry.lineages(slots, families),
             head=head,
+            baseline=registry.baseline(slots, self.baseline, self.max_loss),
+            new_peer_share=self.new_peer_share,
+            subsets=True,
+            watches=True,
         )
         rule = registry.default(options, ["route", "vote"])
-        assert isinstance(rule, Default)
         return Rules(rule, Readout(head.decay, head.rank) if head and steered else None)
 
 
@@ -75,7 +80,9 @@ class MemoryState:
     embedder: Embedder
     timeline: Timeline
     lazy_judge: LazyJudge | None
-    label_state: priced.LabelBudgetState = field(default_factory=priced.init)
+    label_state: label_budget.LabelBudgetState = field(
+        default_factory=label_budget.LabelBudgetState
+    )
     budget_since: int = 0  # the clock at which the account was last cleared
 
     @classmethod
@@ -94,14 +101,41 @@ class MemoryState:
         timeline = Timeline(engine, projector, roster, window, settings.seed, full)
         return cls(settings, embedder, timeline, lazy_judge)
 
-    def regroup(self, roster: Roster) -> None:
-        timeline = self.timeline
+    def regroup(
+        self, roster: Roster, settings: Settings | None = None, keeps_account: bool = True
+    ) -> None:
+        timeline, settings = self.timeline, settings or self.settings
         steered = timeline.engine.rules.readout is not None
-        rules = self.settings.rules(roster, timeline.projector.head, steered)
-        timeline.regroup(roster, timeline.engine.regrouped(rules, roster.sources(timeline.roster)))
+        rules = settings.rules(roster, timeline.projector.head, steered)
+        sources = roster.sources(timeline.roster)
+        timeline.regroup(roster, timeline.engine.regrouped(rules, sources, keeps_account))
+        self.settings = settings
+
+    def rename_peer(self, name: str, new_name: str) -> None:
+        baseline = new_name if name == self.settings.baseline else self.settings.baseline
+        roster = self.timeline.roster.renaming(name, new_name)
+        self.regroup(roster, replace(self.settings, baseline=baseline))
+
+    def set_baseline(self, peer: str | None, max_loss: float) -> None:
+        timeline = self.timeline
+        registry.baseline(timeline.roster.names, peer, max_loss)
+        timeline.settle()
+        keeps = peer == self.settings.baseline
+        self.regroup(
+            timeline.roster, replace(self.settings, baseline=peer, max_loss=max_loss), keeps
+        )
+        if not keeps:
+            timeline.window.expired_gain[:] = 0
+            for event in timeline.window:
+                event.choice = event.choice and event.choice._replace(baseline=None)
 
     def remove_peer(self, name: str) -> None:
         timeline = self.timeline
+        if name == self.settings.baseline:
+            raise InputError(
+                f"peer {excerpt(name)} is the baseline. First choose another, or none, with "
+                "set_baseline or sigmamem baseline."
+            )
         roster = timeline.roster.without(name, timeline.clock, timeline.window.oldest)
         timeline.settle()  # while the open event's peers all have their columns
         self.regroup(roster)

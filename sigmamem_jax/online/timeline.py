@@ -5,6 +5,8 @@ opens, in the same compiled call that reads the next. Feedback given at once the
 the step of a replay. Late labels wait for that moment too, and enter at their decayed weight.
 """
 
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -16,7 +18,7 @@ from sigmamem_jax.online.engine import Engine
 from sigmamem_jax.online.event_rows import Row
 from sigmamem_jax.online.roster import Roster
 from sigmamem_jax.online.window import Event, PeerValues, Window
-from sigmamem_jax.policies.rule import Batch
+from sigmamem_jax.policies.default.cascade import MAX_ASKED
 from sigmamem_jax.runtime import periods
 from sigmamem_jax.runtime.blocks import DRAWS, event_draws
 from sigmamem_jax.runtime.projector import Projector
@@ -74,17 +76,36 @@ class Timeline:
             self._open_row = row
         return event_rows.unpack(self._advance(None, row, event.answers is not None))
 
-    def as_batch(self, event: Event) -> Batch:
-        """With the draw for grading that a replay would have made."""
-        row = np.nan_to_num(self._row(event))  # its labels and costs are not read
-        grading_draw = np.float32(event_draws(self.seed, event.clock).random(1))
-        return self.engine.layout.batch(row, False)._replace(grading_draw=grading_draw)  # type: ignore[arg-type]
+    def advise(
+        self,
+        event: Event,
+        reading: event_rows.Reading,
+        members: Sequence[int],
+        rejected: Sequence[bool],
+        target: float,
+    ) -> tuple[int, int, float]:
+        """The slots of the next peer and of the leader, or −1, and the leader's confidence."""
+        padding = MAX_ASKED - len(members)
+        slots = np.array([*self.roster.slot_of[list(members)], *[-1] * padding], np.int32)
+        marks = np.array([*rejected, *[False] * padding])
+        return self.engine.advise(self._row(event), reading.terms, slots, marks, target)
+
+    def revise(self, event: Event, labels: Mapping[int, float]) -> None:
+        """Replace labels that the event has. NaN takes one back. A vote's weights stay."""
+        old = {peer: event.labels[peer] for peer in labels}
+        new = {peer: label for peer, label in labels.items() if not math.isnan(label)}
+        if event is not self.open:
+            self.settle()
+            for given, sign in ((old, -1), (new, 1)):
+                stand_in = replace(event, answers=None, weight=sign * event.weight)
+                self._advance(Write(stand_in, given, {}))
+        event.labels = {p: y for p, y in event.labels.items() if p not in old} | new
 
     def enter(self, write: Write) -> None:
         """What the event has gained. The open one is written whole when it closes."""
         event, labels, costs, released, owed = write
         self.window.keep(event)
-        if event is not self.open and (labels or costs or released):
+        if event is not self.open and (labels or costs or released or owed):
             old = self.late.get(event.id, Write(event, {}, {}))
             marks = old.labels | labels, old.costs | costs
             self.late[event.id] = Write(event, *marks, old.released + released, old.owed + owed)
@@ -102,11 +123,11 @@ class Timeline:
             event, labels, costs, released, owed = self.late[id]
             if labels:
                 self._advance(Write(event, labels, {}))
-            if costs or released:
+            if costs or released or owed:
                 late = event_rows.late_costs(
                     self.roster, event, costs, released, self.sees_every_cost
                 )
-                self.engine.amend((*late, np.float32(owed)))
+                self.engine.amend((*late, np.float32(owed), np.float32(event.length or np.nan)))
             del self.late[id]
 
     def settled(self) -> "Timeline":
@@ -148,11 +169,11 @@ class Timeline:
             event_rows.close(both, at, self.roster, event, self.sees_every_cost)
         else:
             both[event_rows.AGE] = self.clock - 1 - event.clock
-        if event.appraisal is not None:
-            both[event_rows.WEIGHT] = event.appraisal.weight
-        event_rows.mark(both, at, self.roster, labels, costs)
+        event_rows.mark(both, at, self.roster, event, labels, costs)
         return self.engine.advance(both, voting or event.answers is not None, len(labels), ticks)
 
     def _row(self, event: Event) -> Row:
-        tasks = self.coordinates(event), self.projector.variances
+        coordinates = self.coordinates(event)
+        familiarity = self.projector.familiarity(event.vector[None], coordinates[None]).item()
+        tasks = coordinates, self.projector.variances, familiarity
         return event_rows.describe(self.engine.layout, self.roster, event, *tasks)

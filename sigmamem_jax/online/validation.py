@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,8 @@ from sigmamem_jax.events import Stream, answers, records
 from sigmamem_jax.online.roster import Roster
 from sigmamem_jax.online.window import Answers, Event, PeerValues
 
-Labels = Mapping[str, bool | float | None]
+Label = bool | float | None
+Labels = Mapping[str, Label]
 Costs = Mapping[str, float | None]
 
 
@@ -57,6 +59,19 @@ def by_peer(what: str, given: object) -> Mapping[str, Any]:
     if type(given) is dict or isinstance(given, Mapping):
         return given
     raise InputError(f"the {what}s are {excerpt(given)}. Give a dictionary from peer to {what}.")
+
+
+def of_routed(what: str, given: Any, roster: Roster, event: Event) -> Mapping[str, Any]:
+    """A bare value is that of the peer that the decision routed to."""
+    if type(given) is dict or not isinstance(given, Real | np.bool_ | None):
+        return by_peer(what, given)
+    if event.choice is None or event.answers is not None:
+        raise InputError(
+            f"decision {event.id} was not a plain route, so it is not clear whose {what} "
+            f"{excerpt(given)} is. Give a dictionary from peer to {what}."
+        )
+    slot = roster.slot_of[event.choice.peer]
+    return {} if slot == roster.spare else {roster.names[slot]: given}
 
 
 def require_member(roster: Roster, name: str, event: Event) -> None:
@@ -119,6 +134,11 @@ def _marks(
         elif event and known[peer.serial] != value:
             raise InputError(
                 f"decision {event.id} already has the {what} {known[peer.serial]:g} for peer "
-                f"{excerpt(name)}, and it cannot be changed to {value:g}. Leave that peer out."
+                f"{excerpt(name)}, and not {value:g}. Leave that peer out"
+                + (
+                    ", or revise it on purpose (revise=True, or --revise)."
+                    if what == "label"
+                    else "."
+                )
             )
     return marks

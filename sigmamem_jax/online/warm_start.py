@@ -5,15 +5,18 @@ from dataclasses import dataclass, replace
 
 import jax
 import numpy as np
+from jaxtyping import Float
 
 from sigmamem_jax._base.progress import Advance
 from sigmamem_jax.events import Stream
+from sigmamem_jax.online.event_rows import EXACT
 from sigmamem_jax.online.profile import RECENT_EVENTS
 from sigmamem_jax.online.state import MemoryState
 from sigmamem_jax.online.timeline import Timeline
 from sigmamem_jax.online.validation import GroupedAnswers
 from sigmamem_jax.online.window import TEXT_CHARACTERS, Event
 from sigmamem_jax.policies.rule import PERIOD
+from sigmamem_jax.runtime import logs
 from sigmamem_jax.runtime.blocks import DRAWS, Blocks, Vectors, event_draws
 
 MIN_REPLAYED = 1024  # fewer events are learned one by one sooner than the replay compiles
@@ -23,7 +26,9 @@ def learn(memory: MemoryState, stream: Stream, vectors: Vectors, advance: Advanc
     timeline = memory.timeline
     if new := [(name, None, None) for name in stream.peers if name not in timeline.roster.by_name]:
         memory.regroup(timeline.roster.adding(new, timeline.clock))
-    WarmStart(timeline, stream, vectors, memory.settings.keep_text, advance).run()
+    chosen = memory.settings.feedback == "chosen" or logs.is_logged(stream)
+    weights = logs.weights(stream) if logs.is_logged(stream) else None
+    WarmStart(timeline, stream, vectors, memory.settings.keep_text, chosen, weights, advance).run()
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,8 @@ class WarmStart:
     stream: Stream
     vectors: Vectors
     keep_text: bool
+    chosen: bool  # then an event that names one peer could have gone to any
+    weights: Float[np.ndarray, " events"] | None
     advance: Advance
 
     def run(self) -> None:
@@ -60,11 +67,16 @@ class WarmStart:
             lambda: timeline.projector,
             np.ones(count, bool),
             chance[:, -1],
+            None if self.weights is None else self.weights[start:stop],
+            len(timeline.roster.peers) * self.chosen,
         )
+        offset = np.int32(timeline.clock % EXACT)
         for block in blocks:
             if block.change is not None:
                 timeline.engine.rebase(block.change)
-            timeline.engine.replay(jax.device_put(block.batch))
+            timeline.engine.replay(
+                jax.device_put(block.batch._replace(clock=block.batch.clock + offset))
+            )
             self.advance(len(block.table.present))
         timeline.rewind_chance()
         # Profiles and the relations G are read from the latest events.
@@ -88,6 +100,10 @@ class WarmStart:
             present = serials[one.entries.peer]
             text = one.tasks[0][:TEXT_CHARACTERS] if self.keep_text else None
             event = Event(clock + t - start, vector.copy(), text, present, shares_present=False)
+            if self.chosen and len(present) == 1:
+                event.present, event.shares_present = roster.everyone, True
+            event.length = len(one.tasks[0])
+            event.weight = 1.0 if self.weights is None else self.weights.item(t)
             event.labels, event.costs = (
                 {
                     p: v

@@ -5,6 +5,7 @@ from collections import OrderedDict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -23,6 +24,16 @@ PeerValues = dict[int, float]  # by serial
 Answers = Int[np.ndarray, "3 answered"]  # the peer's serial, its speaker's, and the answer's kind
 
 
+class Choice(NamedTuple):
+    """A route as it was made, for estimates of what other choices would have earned."""
+
+    peer: int
+    propensity: float
+    baseline: int | None = None  # if there was one, and it was available
+    baseline_propensity: float = 0.0
+    baseline_probability: float = 0.0
+
+
 @dataclass(slots=True, eq=False)
 class Event:
     clock: int
@@ -35,9 +46,12 @@ class Event:
     labels: PeerValues = field(default_factory=dict)
     costs: PeerValues = field(default_factory=dict)
     appraisal: Appraisal | None = None
-    charged: PeerValues = field(
-        default_factory=dict
-    )  # to a budget: stand-ins, until costs are reported
+    # To a budget: stand-ins, until costs are reported.
+    charged: PeerValues = field(default_factory=dict)
+    quotes: PeerValues = field(default_factory=dict)  # the expected costs that the request gave
+    length: int = 0  # of the task's text
+    weight: float = 1.0  # of its labels
+    choice: Choice | None = None
     id: str = field(init=False)
 
     def __post_init__(self) -> None:
@@ -48,7 +62,29 @@ class Event:
     def size(self) -> int:
         arrays = self.vector.nbytes + (0 if self.shares_present else self.present.nbytes)
         arrays += 0 if self.answers is None else self.answers.nbytes
-        return _EVENT_BYTES + arrays + _MARK_BYTES * (len(self.labels) + len(self.costs))
+        return (
+            _EVENT_BYTES
+            + arrays
+            + _MARK_BYTES * sum(map(len, (self.labels, self.costs, self.quotes)))
+        )
+
+
+def gain_terms(event: Event) -> tuple[float, ...]:
+    """1 if the event counts, a doubly robust estimate of its gain over the baseline, and the rest.
+
+    The rest are the gain's square, the squared residual, and the variance in units of that.
+    """
+    if not (choice := event.choice) or choice.baseline is None or choice.peer not in event.labels:
+        return (0.0,) * 5
+    label, share = event.labels[choice.peer], choice.baseline_propensity
+    residual = label - choice.baseline_probability
+    if 0 < share < 1:
+        gain = residual * (1 - 1 / share if choice.peer == choice.baseline else 1)
+        return 1, gain, gain**2, residual**2, (1 - share) / share
+    if choice.baseline not in event.labels:  # the baseline had no chance, and no label either
+        return (0.0,) * 5
+    gain = label - event.labels[choice.baseline]
+    return 1, gain, gain**2, residual**2, 0
 
 
 def labels_of(
@@ -71,6 +107,7 @@ class Window:
         self._events: OrderedDict[str, Event] = OrderedDict()
         self._sizes: dict[str, int] = {}
         self.expired: deque[PeerValues] = deque(maxlen=select.EVENTS)  # their labels, for G
+        self.expired_gain = np.zeros(5)  # the sum of their `gain_terms`
 
     def __iter__(self) -> Iterator[Event]:
         return iter(self._events.values())
@@ -108,6 +145,8 @@ class Window:
         while len(self._events) > (1 if self._bytes > MAX_BYTES else self._limit):
             id, event = self._events.popitem(last=False)
             self._bytes -= self._sizes.pop(id)
+            if event.choice and event.choice.baseline is not None:
+                self.expired_gain += gain_terms(event)
             self.expired.append(event.labels if len(event.labels) <= MAX_PEERS else {})
 
     def earlier_labels(self) -> list[PeerValues]:

@@ -25,6 +25,7 @@ class Tasks(NamedTuple):
 
     coordinates: Float[Array, "*events components"]
     variances: Float[Array, "*events components"]
+    familiarity: Float[Array, "*events"] | None = None  # 0 for one that is like no earlier task
 
     def directions(self, rank: int, whitening: float = 0.0) -> Float[Array, "*events rank"]:
         """Each task as a unit vector, or as zeros if nothing is known of it.
@@ -36,6 +37,11 @@ class Tasks(NamedTuple):
         leading = self.coordinates[..., :rank] * scales(self.variances[..., :rank], whitening)
         squared = jnp.sum(leading**2, axis=-1, keepdims=True)
         return jnp.where(squared > 1e-12, leading / jnp.sqrt(jnp.maximum(squared, 1e-12)), 0)
+
+    def discounted(
+        self, values: Float[Array, "*events columns"]
+    ) -> Float[Array, "*events columns"]:
+        return values if self.familiarity is None else values * self.familiarity[..., None]
 
 
 def padded(values: Float[ArrayLike, "..."], size: int, axes: int = 1) -> Float[Array, "..."]:

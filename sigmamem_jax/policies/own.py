@@ -115,7 +115,8 @@ class Aligned(Rule):
 
     def step(self, state: AlignedState, batch: Batch) -> tuple[AlignedState, Decided]:
         coordinates = contract("ab,tb->ta", state.rotation, batch.tasks.coordinates)
-        tasks = Tasks(coordinates, contract("ab,tb->ta", state.rotation**2, batch.tasks.variances))
+        variances = contract("ab,tb->ta", state.rotation**2, batch.tasks.variances)
+        tasks = Tasks(coordinates, variances, batch.tasks.familiarity)
         inner, decided = self.rule.step(state.inner, batch._replace(tasks=tasks))
         return state._replace(inner=inner), decided
 
@@ -142,7 +143,8 @@ def _init(rule: Rule, peers: int) -> Any:
 
 def _step(rule: Rule, state: Any, batch: Batch) -> tuple[Any, Decided]:
     name, events = type(rule).__name__, len(batch.clock)
-    tasks = Tasks(*(padded(x, MAX_RANK) for x in batch.tasks))
+    coordinates, variances, familiarity = batch.tasks
+    tasks = Tasks(padded(coordinates, MAX_RANK), padded(variances, MAX_RANK), familiarity)
     result = rule.step(state, batch._replace(tasks=tasks, speakers=None, labelled=None))
     if not isinstance(result, tuple) or isinstance(result, Decisions) or len(result) != 2:
         raise InputError(f"{name}.step returned no pair. Return the state and Decisions(peer).")

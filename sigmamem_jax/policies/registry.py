@@ -14,10 +14,12 @@ from sigmamem_jax._base.texts import expanded, listed
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.policies import checking, own
 from sigmamem_jax.policies.baselines import Beta, Majority
+from sigmamem_jax.policies.default.cascade import Cascade
+from sigmamem_jax.policies.default.costs import Allowance, Budget, GiveUp
 from sigmamem_jax.policies.default.exploring import Explorer
 from sigmamem_jax.policies.default.forecast import Forecaster
-from sigmamem_jax.policies.default.priced import LabelBudget, Priced
-from sigmamem_jax.policies.default.routing import Allowance, Budget, Default, GiveUp
+from sigmamem_jax.policies.default.routing import Default
+from sigmamem_jax.policies.default.safeguards import Baseline
 from sigmamem_jax.policies.default.voting import Voter
 from sigmamem_jax.policies.own import Own
 from sigmamem_jax.policies.paper import Paper
@@ -41,7 +43,12 @@ class Options:
     allowance: Allowance | None = None
     lineages: Int[Array, " peers"] | None = None
     head: "Head | None" = None
-    labels: LabelBudget | None = None
+    baseline: Baseline | None = None
+    new_peer_share: Any = None
+    confidence: Any = None  # for a cascade to reach
+    subsets: bool = False  # whether votes among a few of the peers need their own confidence
+    logged: bool = False  # whether the labels come from another router's choices
+    watches: bool = False  # for changes, in any feedback mode
 
     def __post_init__(self) -> None:
         if self.head and self.rank not in (None, self.head.rank):
@@ -50,21 +57,41 @@ class Options:
             )
         if self.rank is not None:
             checks.count("rank", self.rank, high=MAX_RANK)
-        if self.decay is not None:
-            checks.number("decay", self.decay, 0, 1)
+        for name in ("decay", "new_peer_share"):
+            if (value := getattr(self, name)) is not None:
+                checks.number(name, value, 0, 1)
 
     def ranked(self, part: Any) -> Any:
         rank = self.head.rank if self.head else self.rank
         return part if rank is None else replace(part, rank=rank)
 
 
-def default(options: Options, wanted: Collection[str]) -> Default | Priced:
+def default(options: Options, wanted: Collection[str]) -> Default:
     # A head has its own constant coordinate. The explorer's stands for a peer's level, and stays.
-    full = Forecaster(anchor=0.0) if options.head else Forecaster()
-    forecaster = options.ranked(Explorer() if options.chosen else full)
-    voter = options.ranked(Voter()) if "vote" in wanted else None
-    rule = Default(forecaster, voter, options.allowance, options.lineages)
-    return Priced(rule, options.labels) if options.labels else rule
+    full = Forecaster(anchor=0.0 if options.head else Forecaster.anchor, watches=options.watches)
+    exploring = Explorer(explores=not options.logged)
+    return Default(
+        options.ranked(exploring if options.chosen or options.logged else full),
+        options.ranked(Voter()) if "vote" in wanted else None,
+        options.allowance,
+        options.lineages,
+        options.baseline,
+        None if options.new_peer_share is None else float(options.new_peer_share),
+        options.ranked(Cascade()) if "vote" in wanted and options.subsets else None,
+    )
+
+
+def cascade(options: Options, _: Collection[str]) -> Default:
+    budget = options.allowance if isinstance(options.allowance, Budget) else None
+    forecaster, target = default(options, ()).forecaster, cascade_target(options.confidence)
+    return Default(forecaster, allowance=budget, cascade=options.ranked(Cascade()), target=target)
+
+
+def cascade_target(confidence: Any) -> float:
+    """1 stands for none."""
+    if confidence is not None:
+        checks.number("confidence", confidence, 0, 1, ", such as 0.9")
+    return 1.0 if confidence is None else min(float(confidence), 1 - 1e-6)
 
 
 def _paper(options: Options, _: Collection[str]) -> Any:
@@ -86,11 +113,13 @@ class Entry(NamedTuple):
 
 
 _EITHER = "rank abstain_below label_budget"
-_ROUTE, _VOTE = f"{_EITHER} budget give_up keep_estimates", f"{_EITHER} lineages"
+_ROUTE = f"{_EITHER} budget give_up keep_estimates baseline new_peer_share"
+_VOTE, _CASCADE = f"{_EITHER} lineages", f"{_EITHER} budget confidence"
 
 RULES = {
     "route": Entry("route", "asks one peer, chosen by the memory", default, _ROUTE),
     "vote": Entry("vote", "asks every peer, and weighs the answers by the memory", default, _VOTE),
+    "cascade": Entry("vote", "asks peers in turn, until it is sure enough", cascade, _CASCADE),
     "paper_route": Entry("route", "routes as the Σ-Mem paper does", _paper, "rank decay"),
     "paper_vote": Entry("vote", "votes as the Σ-Mem paper does", _paper, "rank decay"),
     "majority": Entry("vote", "takes the commonest answer", lambda *_: Majority()),
@@ -105,7 +134,9 @@ RULES = {
 }
 RULES = {name: entry._replace(builtin=name, output=name) for name, entry in RULES.items()}
 LEARNED = tuple(name for name, entry in RULES.items() if entry.make)
-PRESETS = {"all": LEARNED, "paper": tuple(name for name in LEARNED if RULES[name].make != default)}
+_USUAL = tuple(name for name in LEARNED if name != "cascade")  # which is slower, and runs if named
+LEADING = ("route", "vote", "cascade", "")  # the defaults and the user's, which tables stress
+PRESETS = {"all": _USUAL, "paper": tuple(name for name in _USUAL if RULES[name].make != default)}
 
 Entries = Mapping[str, Entry]
 
@@ -158,10 +189,14 @@ def _of_own(name: str, rule: Rule, peers: int) -> Entry:
     return Entry(made[fitting[0]], "is a rule of your own", rule=rule, output=fitting[0])
 
 
-def runnable(asked: Entries, votes: bool) -> tuple[dict[str, Entry], list[str]]:
+def runnable(asked: Entries, answers: bool, chosen: bool) -> tuple[dict[str, Entry], list[str]]:
     """Without the votes if they cannot run, and with a note for each that the user named."""
-    running = {name: entry for name, entry in asked.items() if votes or entry.kind != "vote"}
-    lost = [name for name, entry in asked.items() if name not in (*running, entry.builtin)]
+    running = {
+        name: entry
+        for name, entry in asked.items()
+        if entry.kind != "vote" or (answers and (not chosen or entry.builtin == "cascade"))
+    }
+    lost = [name for name in asked if name not in running and name not in _USUAL]
     return running, [f"{n} did not run: a vote needs answers, and full feedback." for n in lost]
 
 
@@ -185,7 +220,7 @@ def compared(running: Entries) -> list[str]:
 def titles(running: Entries) -> dict[str, str]:
     """The rules that a headline speaks of, by their titles: the user's, and the best of ours."""
     found = {name: name for name, entry in running.items() if entry.rule}
-    for title, kind in (("routing", "route"), ("voting", "vote")):
+    for title, kind in (("routing", "route"), ("voting", "vote"), ("the cascade", "cascade")):
         if name := name_of(kind, running) or name_of(f"paper_{kind}", running):
             found[title if name == running[name].builtin and title not in found else name] = name
     return found or {name: name for name, entry in running.items() if entry.kind != "hindsight"}
@@ -256,15 +291,16 @@ def allowance(budget: Any, give_up: Any) -> Allowance | None:
     return None
 
 
-def label_budget(fraction: Any, horizon: Any) -> LabelBudget | None:
-    if horizon is not None:
-        checks.count("label_horizon", horizon, high=1 << 30)
-        if fraction is None:
-            raise InputError("a label horizon is the length of a label budget. Give that too.")
-    if fraction is None:
+def baseline(peers: Sequence[str], name: object, max_loss: Any) -> Baseline | None:
+    checks.number("max_loss", max_loss, 0, 1, ", such as 0.01 for one point")
+    if name is None:
         return None
-    checks.number("label_budget", fraction, 0, 1)
-    return LabelBudget(float(fraction), float(horizon or 0))
+    if not name or name not in peers:
+        raise InputError(
+            f"the baseline is {excerpt(name)}, which is no peer. Choose from "
+            f"{excerpt([peer for peer in peers if peer], 400)}."
+        )
+    return Baseline(peers.index(name), float(max_loss))
 
 
 def lineages(

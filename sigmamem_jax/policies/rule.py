@@ -33,7 +33,10 @@ class Live(NamedTuple):
     late: Bool[Array, " 1"]  # the clock has already ticked for it, and only labels are left
     age: Float[Array, " 1"]  # ticks since its own
     asked: Bool[Array, "1 peers"]  # whom a route paid for
+    routed: Int[Array, " 1"]  # its first choice; −1 if the event was no route
     graded: Int[Array, "1 few"] | None = None  # the peers with a label, and then −1s
+    # Costs given beforehand: the request's own when it is decided, and listed ones when written.
+    stated: Float[Array, "1 peers"] | None = None
 
     def weight(self, decay: Float[Array, "*horizons"] | float) -> Float[Array, "*horizons"]:
         """What a label would have decayed to by now."""
@@ -64,8 +67,8 @@ class Batch(NamedTuple):
     chance: Float[Array, " events"]
     live: Live | None = None
     members: Int[Array, "events peers"] | None = None  # if columns are slots: who is in each
-    grading_draw: Float[Array, " events"] | None = None  # like `chance`, for buying labels
-    weights: Float[Array, " events"] | None = None  # of labels that were chosen for grading
+    weights: Float[Array, " events"] | None = None  # of labels that are no random sample
+    length: Float[Array, " events"] | None = None  # of the task in characters; NaN with no text
     # Shortcuts for the built-in rules. A user's rule, which may alter a batch, gets none.
     speakers: Int[Array, "events answers"] | None = None  # the values in `groups`, rising, or −1
     labelled: Int[Array, "events few"] | None = None  # the only peers with labels, or −1
@@ -92,17 +95,21 @@ class Batch(NamedTuple):
     def answers(self) -> choice.Answers:
         return choice.Answers.of(self.groups, self.speakers)
 
-    def seen_by(self, chosen: Int[Array, " events"]) -> "Batch":
-        """What is learned by asking the chosen peer alone."""
-        asked = jnp.arange(self.present.shape[1])[None, :] == chosen[:, None]
+    def marks(self, peers: Int[Array, "events few"]) -> Bool[Array, "events peers"]:
+        return (jnp.arange(self.present.shape[1]) == peers[:, :, None]).any(axis=1)
+
+    def seen_by(self, chosen: Int[Array, "events few"]) -> "Batch":
+        """What is learned by asking these peers alone. Several are a cascade, with its answers."""
+        asked = self.marks(chosen)
         return self._replace(
             labels=jnp.where(asked, self.labels, jnp.nan),
             costs=jnp.where(asked, self.costs, jnp.nan),
-            labelled=chosen[:, None],
+            groups=jnp.where(asked, self.groups, -1) if chosen.shape[1] > 1 else self.groups,
+            labelled=chosen,
         )
 
     def ungraded(self) -> "Batch":
-        return self.seen_by(jnp.full_like(self.clock, -1))
+        return self.seen_by(jnp.full_like(self.clock, -1)[:, None])
 
     def unanswered(self) -> "Batch":
         return self._replace(
@@ -134,7 +141,11 @@ class Decisions(NamedTuple):
     probabilities: Float[Array, "events peers"] | None = None
     evidence: Float[Array, "events peers"] | None = None
     terms: Terms | None = None
-    graded: Bool[Array, " events"] | None = None  # whether the rule bought the labels
+    asked: Int[Array, "events few"] | None = None  # by a cascade, in order, and then −1s
+
+    @property
+    def everyone_asked(self) -> Int[Array, "events few"]:
+        return self.peer[:, None] if self.asked is None else self.asked
 
 
 Decided = dict[str, Decisions]

@@ -117,6 +117,13 @@ def rebase(tally: Tally, transform: Float[Array, "rank rank"]) -> Tally:
     return tally._replace(packed=rebased.packed)
 
 
+def restarted(tally: Tally, shift: Float[Array, " peers"], kept: Float[Array, " peers"]) -> Tally:
+    """The first horizon, as if each past outcome were higher by `shift`, and weighed `kept`."""
+    outcomes, counts = _parted(tally.packed[0])
+    first = kept[:, None] * jnp.stack([outcomes + shift * counts, counts], axis=2)
+    return tally._replace(packed=tally.packed.at[0].set(first.reshape(len(first), -1)))
+
+
 def outcomes(tally: Tally) -> Competence:
     """At the first horizon."""
     return Competence(_parted(_fold(tally)[0])[0])

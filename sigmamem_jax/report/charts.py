@@ -21,12 +21,13 @@ Styles = Mapping[str, Mapping[str, Any]]
 _STYLES: dict[str, dict[str, Any]] = {
     "route": {"color": "#1f6fb2", "linewidth": 2},
     "vote": {"color": "#c4551b", "linewidth": 2},
+    "cascade": {"color": "#7b4fa3", "linewidth": 2},
     "paper_route": {"color": "#8fb8dc", "linewidth": 1},
     "paper_vote": {"color": "#e3b08f", "linewidth": 1},
     "majority": {"color": "#5d9c59", "linewidth": 1},
     "best_fixed": {"color": "#1d2430", "linewidth": 1, "linestyle": "--"},
 }
-_SPARE_COLOURS = ("#7b4fa3", "#1b9e8f", "#c9a400", "#d6457f", "#8a5a44", "#6c7a89")
+_SPARE_COLOURS = ("#1b9e8f", "#c9a400", "#d6457f", "#8a5a44", "#6c7a89")
 _SETTINGS = {"svg.fonttype": "none", "svg.hashsalt": "sigmamem"}
 _NAMED_POINTS = 12
 
@@ -80,7 +81,7 @@ def calibration(curves: Mapping[str, tuple[Series, Series, Series]], styles: Sty
 def costs(
     peers: Mapping[str, tuple[float, float]],
     rules: Mapping[str, tuple[float, float]],
-    curve: tuple[Series, Series] | None,
+    curves: Mapping[str, tuple[Series, Series]],
     styles: Styles,
 ) -> Picture:
     """Each point is a cost and an accuracy."""
@@ -89,14 +90,8 @@ def costs(
     axes.scatter(spent, 100 * earned, 24 if len(peers) < 100 else 5, "0.55", label="a peer alone")
     for name in _frontier(peers):
         _name_point(axes, name, peers[name])
-    if curve:
-        axes.plot(
-            curve[0],
-            100 * curve[1],
-            ".-",
-            label="route, by budget",
-            color=_STYLES["route"]["color"],
-        )
+    for name, (paid, right) in curves.items():
+        axes.plot(paid, 100 * right, ".-", label=f"{name}, by budget", color=_STYLES[name]["color"])
     for name, (cost, accuracy) in rules.items():
         colour, label = styles[name]["color"], styles[name]["label"]
         axes.scatter(cost, 100 * accuracy, 90, colour, marker="D", label=label, zorder=3)

@@ -25,6 +25,13 @@ def page(result: Evaluation, curve: CostCurve | None) -> Page:
         cautions.append(
             "The memory starts empty, and needs some hundreds of events to show its worth."
         )
+    about = f"{counted(len(stream), 'event')}, {counted(len(stream.peers), 'peer')}"
+    read = Section("What was read", "", lines=stream.origin.sentences())
+    if "off_policy" in summary:  # charts of the logged labels would show who got the hard tasks
+        parts = [_rules(result, summary), _estimates(summary), *[read] * bool(read.lines)]
+        return Page(about, summary["headline"], answers, cautions, parts)
+    if gain := summary.get("gain"):
+        cautions.insert(0, columns.gain(gain, gain["baseline"]))
     pool = Pool(stream, result.vectors, np.arange(len(stream)))
     *about_peers, everyone = pool.sections()
     styles = charts.styles({name: entry.builtin for name, entry in result.rules.items()})
@@ -35,11 +42,10 @@ def page(result: Evaluation, curve: CostCurve | None) -> Page:
         _calibration(result, summary, styles),
         _costs(pool, summary, curve, {name: styles[name] for name in _leading(result)}),
         everyone,
+        read if read.lines else None,
     ]
-    if lines := stream.origin.sentences():
-        sections.append(Section("What was read", "", lines=lines))
     return Page(
-        f"{counted(len(stream), 'event')}, {counted(len(stream.peers), 'peer')}",
+        about,
         summary["headline"],
         answers,
         cautions,
@@ -56,7 +62,7 @@ def _answer(summary: dict[str, Any], title: str, rule: str) -> Answer:
 
 def _leading(result: Evaluation) -> list[str]:
     """The default rules, and the user's."""
-    return [name for name, entry in result.rules.items() if entry.builtin in ("route", "vote", "")]
+    return [name for name, entry in result.rules.items() if entry.builtin in registry.LEADING]
 
 
 def _learning(result: Evaluation, styles: charts.Styles) -> Section | None:
@@ -93,7 +99,15 @@ def _rules(result: Evaluation, summary: dict[str, Any]) -> Section:
         "Accuracy is over all events. Differences are paired, on the events that can tell: where "
         "the best peer and another were graded, and the task is new."
     )
+    text = "These are doubly robust estimates." if "off_policy" in summary else text
     return Section("Every rule", text, grids=[Grid(["rule", *shown, ""], rows, explained=True)])
+
+
+def _estimates(summary: dict[str, Any]) -> Section:
+    rows = [(name, [*map(Cell, cells)]) for name, cells in columns.of_peers(summary).items()]
+    text = "The effective events are how many fully graded ones would be as informative."
+    grid = Grid([*columns.PEER_HEADERS, ""], rows, explained=True)
+    return Section("Every peer", text, grids=[grid])
 
 
 def _calibration(
@@ -126,6 +140,8 @@ def _costs(
         return None
     spent = summary.get("cost", {})
     rules = {n: (spent[n], summary["accuracy"][n]) for n in styles if n in spent}
-    line = (curve.costs, curve.accuracies) if curve else None
+    lines = {"route": (curve.costs, curve.accuracies)} if curve else {}
+    if found := summary.get("cascade_curve"):
+        lines["cascade"] = tuple(np.array([p[key] for p in found]) for key in ("cost", "accuracy"))  # type: ignore[assignment]
     text = "Up and to the left is better. A vote pays for every peer."
-    return Section("Accuracy against cost", text, [charts.costs(peers, rules, line, styles)])
+    return Section("Accuracy against cost", text, [charts.costs(peers, rules, lines, styles)])

@@ -19,7 +19,8 @@ from sigmamem_jax.nn.encoders import loading as encoders
 from sigmamem_jax.nn.encoders.loading import encode_tasks
 from sigmamem_jax.policies.directions import Change, Tasks
 from sigmamem_jax.policies.rule import PERIOD, Batch, Rule
-from sigmamem_jax.runtime import sparse
+from sigmamem_jax.runtime import label_budget, sparse
+from sigmamem_jax.runtime.label_budget import LabelBudget
 from sigmamem_jax.runtime.projector import Projector
 
 _BLOCK_CELLS = 1 << 20
@@ -41,6 +42,7 @@ class Span(NamedTuple):
     start: int
     coordinates: Float[np.ndarray, "events rank"]
     variances: Float[np.ndarray, " rank"]
+    familiarity: Float[np.ndarray, " events"]
     change: Change | None
 
 
@@ -51,7 +53,8 @@ class Blocks:
     projector: Callable[[], Projector]  # for one pass
     graded: Bool[np.ndarray, " events"]  # whether the event's labels are fed back
     chance: Float[np.ndarray, " events"]
-    grading_draws: Float[np.ndarray, " events"] | None = None  # for a rule that buys labels
+    weights: Float[np.ndarray, " events"] | None = None  # of the labels
+    offered: int = 0  # an event that names one peer could have gone to any of the first so many
     sparse: bool = False  # with a column a slot, and not a peer
     encoder: Encoder | None = None  # of the vectors
 
@@ -60,7 +63,9 @@ class Blocks:
         starts = np.arange(0, len(self.stream), basis.LONGEST_WAIT)
         crowds = np.maximum.reduceat(np.diff(self.stream.offsets), starts)
         pays = sparse.pays(len(self.stream.peers), float(crowds.mean()))
-        return replace(self, sparse=pays and all(rule.may_be_sparse for rule in rules))
+        return replace(
+            self, sparse=pays and not self.offered and all(rule.may_be_sparse for rule in rules)
+        )
 
     def __iter__(self) -> Iterator[Block]:
         for span in self._projected():
@@ -70,7 +75,10 @@ class Blocks:
                 size //= 2
             for offset in range(0, len(span.coordinates), size):
                 start = span.start + offset
-                part = span._replace(start=start, coordinates=span.coordinates[offset:][:size])
+                rows = slice(offset, offset + size)
+                part = Span(
+                    start, span.coordinates[rows], span.variances, span.familiarity[rows], None
+                )
                 table = self.stream.table(start, start + len(part.coordinates), slots)
                 events = start + np.arange(len(part.coordinates))
                 batch = self._batch(events, part, table, size)
@@ -80,7 +88,7 @@ class Blocks:
         self, events: Int[np.ndarray, " events"], projector: Projector, size: int
     ) -> Batch:
         """Any events, in the projector's present basis."""
-        span = Span(0, projector.project(self.vectors_of(events)), projector.variances, None)
+        span = _span(0, projector, self.vectors_of(events), None)
         return self._batch(events, span, self.stream.take(events).table(), size)
 
     def vectors_of(self, events: Int[np.ndarray, " events"]) -> Float[np.ndarray, "events width"]:
@@ -106,9 +114,9 @@ class Blocks:
             while len(vectors):
                 change = projector.refit()
                 part, vectors = np.split(vectors, [projector.room])
-                coordinates = projector.project(part)
+                span = _span(start, projector, part, change)
                 projector.observe(part)
-                yield Span(start, coordinates, projector.variances, change)
+                yield span
                 start += len(part)
 
     def _batch(
@@ -122,23 +130,37 @@ class Blocks:
             return array
 
         labels = np.where(self.graded[events, None], table.labels, np.nan)
+        alone = table.present.sum(axis=1, keepdims=True) == 1
+        offered = alone & (np.arange(table.present.shape[1]) < self.offered)
+        lengths = np.array([len(self.stream.tasks[t]) or np.nan for t in events])
         return Batch(
             clock=padded(events, np.int32),
             tasks=Tasks(
                 padded(span.coordinates, np.float32),
                 padded(np.tile(span.variances, (size, 1)), np.float32),
+                padded(span.familiarity, np.float32),
             ),
-            present=padded(table.present, bool),
+            present=padded(table.present | offered, bool),
             labels=padded(labels, np.float32, np.nan),
             costs=padded(table.costs, np.float32, np.nan),
             groups=padded(table.groups, np.int32, -1),
             kinds=padded(self._kinds[table.answers], np.int32),
             chance=padded(self.chance[events], np.float32),
             members=None if table.members is None else padded(table.members, np.int32, -1),
-            grading_draw=None
-            if self.grading_draws is None
-            else padded(self.grading_draws[events], np.float32),
+            weights=None if self.weights is None else padded(self.weights[events], np.float32),
+            length=padded(lengths, np.float32, np.nan),
         )
+
+
+def _span(
+    start: int,
+    projector: Projector,
+    vectors: Float[np.ndarray, "events width"],
+    change: Change | None,
+) -> Span:
+    coordinates = projector.project(vectors)
+    familiarity = projector.familiarity(vectors, coordinates)
+    return Span(start, coordinates, projector.variances, familiarity, change)
 
 
 if TYPE_CHECKING:
@@ -159,14 +181,16 @@ def stream_blocks(
     rank: int | None = None,
     progress: Listener | None = None,
     head: "Head | None" = None,
-    priced: bool = False,
     order: Int[np.ndarray, " events"] | slice | None = None,
+    share: float | None = None,
+    labels: LabelBudget | None = None,
 ) -> Blocks:
-    """`order` puts the vectors in the stream's order."""
+    """`order` puts the vectors in the stream's order. `share` or `labels` limits the grading."""
     checks.count("seed", seed, low=0)
     # A row an event, so that an event's draws do not depend on the stream's length.
     draws = event_draws(seed).random((len(stream), DRAWS))
-    graded = draws[:, 0] < _share_graded(feedback)
+    graded = draws[:, 0] < _share_graded(feedback) * (1 if share is None else share)
+    graded = label_budget.picks(labels, draws[:, 0]) if labels else graded
     identity, loaded = head.encoder if head else None, None
     if vectors is not None:
         own = encoders.own_vectors(vectors, len(stream), encoder, identity)
@@ -174,11 +198,8 @@ def stream_blocks(
     else:
         loaded = identity.load(encoder, "the head") if identity else encoders.load_encoder(encoder)
         source = partial(_encoded, stream, loaded, counter(progress, "encode", len(stream)))
-    projector, grading_draws = (
-        partial(Projector.for_rules, rank, head),
-        draws[:, 0] if priced else None,
-    )
-    return Blocks(stream, source, projector, graded, draws[:, 1], grading_draws, encoder=loaded)
+    projector = partial(Projector.for_rules, rank, head)
+    return Blocks(stream, source, projector, graded, draws[:, 1], encoder=loaded)
 
 
 def event_draws(seed: int, events: int = 0) -> np.random.Generator:

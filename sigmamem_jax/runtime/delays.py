@@ -14,11 +14,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
+from sigmamem_jax.policies.default.cascade import MAX_ASKED
 from sigmamem_jax.policies.rule import Batch, Decided, Live, Rule
 from sigmamem_jax.runtime import periods
 from sigmamem_jax.runtime.blocks import Block, Blocks
 
-Carry = tuple[Any, Int[Array, " events"]]  # the rule's state, and its choices so far
+Carry = tuple[Any, Int[Array, "events few"]]  # the rule's state, and whom it has asked so far
 
 
 def replay(
@@ -26,7 +27,9 @@ def replay(
 ) -> Iterator[tuple[Block, list[Decided]]]:
     """`arrivals` has, for each event's labels, the first event that is decided with them."""
     projector, peers = blocks.projector(), len(blocks.stream.peers)
-    carries = [(periods.init(rule, peers), jnp.zeros(len(arrivals), jnp.int32)) for rule in rules]
+    widths = (MAX_ASKED if "cascade" in rule.outputs else 1 for rule in rules)
+    asked = (jnp.zeros((len(arrivals), width), jnp.int32) for width in widths)
+    carries = [(periods.init(rule, peers), one) for rule, one in zip(rules, asked, strict=True)]
     for block in replace(blocks, projector=lambda: projector):
         size, stop = len(block.batch.clock), block.start + len(block.table.present)
         if block.change is not None:
@@ -41,7 +44,7 @@ def replay(
             batch = blocks.of_events(now, projector, size)
             ages = np.pad(np.where(late, arrivals[now] - 1 - now, 0), (0, size - len(rows)))
             nobody = np.zeros_like(batch.present)
-            live: Any = np.pad(late, (0, size - len(rows))), np.float32(ages), nobody
+            live: Any = np.pad(late, (0, size - len(rows))), np.float32(ages), nobody, batch.clock
             batch = jax.device_put(batch._replace(live=Live(*live)))
             ran = [_run(r, carry, batch, chosen) for r, carry in zip(rules, carries, strict=True)]
             carries, kept = [carry for carry, _ in ran], np.flatnonzero(~late)
@@ -57,15 +60,17 @@ def _run(rule: Rule, carry: Carry, rows: Batch, chosen: bool) -> tuple[Carry, De
         row = row._replace(labels=jnp.full_like(row.labels, jnp.nan), live=None)
         after, decided = periods.one_event(rule, state, row, chosen)
         after = periods.refreshed(rule, after if rule.reads_age else state, row)
-        if chosen:
-            [routed] = decided.values()
-            choices = choices.at[row.clock].set(routed.peer.astype(choices.dtype))
-        return (after, choices), decided
+        made = decided.get("route") or next(iter(decided.values()))
+        return (
+            after,
+            choices.at[row.clock].set(made.everyone_asked.astype(choices.dtype)),
+        ), decided
 
     def learn(carry: Carry, row: Batch) -> Carry:
         state, choices = carry
         row = row.seen_by(choices[row.clock]) if chosen else row
-        had_costs = row._replace(costs=jnp.full_like(row.costs, jnp.nan))
+        live = row.live and row.live._replace(routed=choices[row.clock, 0])
+        had_costs = row._replace(costs=jnp.full_like(row.costs, jnp.nan), live=live)
         return rule.step(state, had_costs if rule.reads_age else row._replace(live=None))[
             0
         ], choices

@@ -47,9 +47,9 @@ def one_event(rule: Rule, state: Any, event: Batch, chosen: bool) -> tuple[Any, 
         state, decided = rule.step(state, event)
         return state, _without_terms(decided)
     # XLA drops the first call's writes and the second call's choice.
-    name = next(name for name, kind in rule.outputs.items() if kind == "route")
+    name = next((name for name, kind in rule.outputs.items() if kind == "route"), "cascade")
     routed = rule.step(state, event.ungraded())[1][name]
-    return rule.step(state, event.seen_by(routed.peer))[0], _without_terms({name: routed})
+    return rule.step(state, event.seen_by(routed.everyone_asked))[0], _without_terms({name: routed})
 
 
 def refreshed(rule: Rule, state: Any, event: Batch) -> Any:

@@ -29,6 +29,7 @@ class Projector:
     waiting: list[Vectors] = field(default_factory=list)  # observed since the last fit
     count: int = 0
     due: int = basis.FIRST_REFIT
+    familiar: basis.Familiar | None = None  # of `fit`, kept to save time
 
     @classmethod
     def for_rules(cls, rank: int | None, head: "Head | None") -> "Projector":
@@ -50,6 +51,14 @@ class Projector:
         self.fit = self.fit or basis.init(vectors.shape[1], self.rank)
         return basis.project(self.fit, vectors, self.rank)
 
+    def familiarity(
+        self, vectors: Vectors, coordinates: Float[np.ndarray, "tasks rank"]
+    ) -> Float[np.ndarray, " tasks"]:
+        if self.fit is None:
+            return np.ones(len(vectors), np.float32)
+        self.familiar = self.familiar or basis.Familiar.of(self.fit, self.rank)
+        return self.familiar.familiarity(vectors, coordinates)
+
     def observe(self, vectors: Vectors) -> None:
         self.count += len(vectors)
         if not self.head:
@@ -61,5 +70,5 @@ class Projector:
             return None
         old, old_variances = self.fit, self.variances
         self.fit = basis.refit(old, np.concatenate(self.waiting))
-        self.waiting, self.due = [], basis.next_refit(self.count)
+        self.familiar, self.waiting, self.due = None, [], basis.next_refit(self.count)
         return Change(*basis.change(old, self.fit, self.rank), old_variances, self.variances)

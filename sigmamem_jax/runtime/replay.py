@@ -4,15 +4,13 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, pairwise
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import ArrayLike, Int
+from jaxtyping import Int
 
 from sigmamem_jax._base.progress import Advance
 from sigmamem_jax.nn import basis
-from sigmamem_jax.policies.default.priced import Priced
 from sigmamem_jax.policies.own import Aligned, Own
-from sigmamem_jax.policies.rule import Batch, Decided, Rule
+from sigmamem_jax.policies.rule import Decided, Rule
 from sigmamem_jax.runtime import delays, periods
 from sigmamem_jax.runtime.blocks import Block, Blocks
 from sigmamem_jax.runtime.sparse import Sparse
@@ -55,22 +53,11 @@ def _started(
         refits = 1 << basis.count_refits(len(blocks.stream)).bit_length()  # few sizes to compile
         rules, chosen = [Sparse(rule, chosen, refits) for rule in rules], False
     states = [periods.init(rule, len(blocks.stream.peers)) for rule in rules]
-    share = next((rule.budget.fraction for rule in rules if isinstance(rule, Priced)), None)
     for block in blocks:
         batch, decided = jax.device_put(block.batch), []
         for i, rule in enumerate(rules):
             if block.change is not None:
                 states[i] = periods.rebase(rule, states[i], block.change)
-            seen = batch if share is None or isinstance(rule, Priced) else _at_random(batch, share)
-            states[i], decisions = periods.run_block(rule, states[i], seen, chosen)
+            states[i], decisions = periods.run_block(rule, states[i], batch, chosen)
             decided.append(decisions)
         yield block, decided
-
-
-@jax.jit
-def _at_random(batch: Batch, share: ArrayLike) -> Batch:
-    """Under a label budget, a rule that cannot choose its labels gets as many at random."""
-    assert batch.grading_draw is not None
-    return batch._replace(
-        labels=jnp.where((batch.grading_draw < share)[:, None], batch.labels, jnp.nan)
-    )

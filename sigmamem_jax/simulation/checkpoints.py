@@ -72,6 +72,7 @@ class Checkpoints:
         """Onto the mesh of `like`. A mesh of another size pads the pool differently."""
         target = _named(like)
         new = [name for name in target if self._version < 2 and name.startswith("sums-choices-")]
+        new += [name for name in target if self._version < 3 and keys.came_later(name)]
         found = self._read(self.clock, {n: leaf for n, leaf in target.items() if n not in new})
         found |= {n: jnp.zeros_like(target[n], device=target[n].sharding) for n in new}
         return jax.tree.unflatten(jax.tree.structure(like), [found[name] for name in target])  # type: ignore[no-any-return]

@@ -58,6 +58,7 @@ class Program:
     mesh: Mesh
     block: int  # events drawn at once
     blocks: int  # in one call of `advance`
+    counts_calls: bool = False  # as one more metric, since a cascade's calls vary
 
     @property
     def spacing(self) -> int:
@@ -76,12 +77,13 @@ class Program:
     def _start(self, run: Runs) -> tuple[Any, Carry]:
         world, names = self.plan.bound(run.floats), [name for name, *_ in run.lineup.sources]
         zeros = jnp.zeros(-(-world.events // self.spacing), jnp.float32)
+        metrics = [metric for metric, _ in self.metrics] + ["calls"] * self.counts_calls
         sums = Totals(
             dict.fromkeys((*names, "ideal"), zeros),
             dict.fromkeys(self.routes, zeros),
             jnp.zeros(self.plan.padded, jnp.int32),
             dict.fromkeys(names, jnp.zeros(world.peers - INVALID, jnp.int32)),
-            {metric: dict.fromkeys(names, zeros) for metric, _ in self.metrics},
+            {metric: dict.fromkeys(names, zeros) for metric in metrics},
         )
         pool = jax.tree.map(self._by_peers, drawing.start(world, run.seeds))
         states = [rule.init(self.plan.padded) for rule in run.lineup.rules]
@@ -113,6 +115,7 @@ class Program:
             columns = jnp.arange(self.plan.padded)
             for name, made_one in decided.items():
                 peer, columns = made_one.peer, columns if name in self.routes else batch.groups[0]
+                peer = jnp.where(peer >= 0, columns[peer], peer)
             after = world.react(
                 carry.world, drawn, ((columns == peer[0]) & (peer[0] >= 0))[: world.peers]
             )
@@ -136,6 +139,15 @@ class Program:
             metric: {name: self._measured(code, truth, made) for name, made in decided.items()}
             for metric, code in self.metrics
         }
+        if self.counts_calls:
+            measured["calls"] = {
+                name: (
+                    made.everyone_asked >= 0
+                    if made.asked is not None or name in self.routes
+                    else batch.present
+                ).sum(axis=1, where=batch.present.any(axis=1, keepdims=True), dtype=jnp.float32)
+                for name, made in decided.items()
+            }
         points = batch.clock[None] // self.spacing
         counted = jax.tree.map(
             lambda total, new: total + choice.sums_by(new[None], points, len(total))[0],

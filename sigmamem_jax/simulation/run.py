@@ -16,6 +16,7 @@ from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.kernels import dispatch
 from sigmamem_jax.kernels.precision import in_32_bits
 from sigmamem_jax.policies import registry
+from sigmamem_jax.policies.default.safeguards import Baseline
 from sigmamem_jax.policies.own import Own
 from sigmamem_jax.policies.paper import Paper
 from sigmamem_jax.policies.registry import Entries, Lineup, Options, Rules
@@ -47,6 +48,10 @@ def simulate(
     rules: Rules = "all",
     rank: int | None = None,
     decay: float | None = None,
+    baseline: int | None = None,
+    max_loss: float = 0.01,
+    new_peer_share: float | None = None,
+    confidence: float | None = None,
     seed: int = 0,
     seeds: int = 1,
     sweep: Sweep | None = None,
@@ -64,6 +69,10 @@ def simulate(
         rules: as in `evaluate`, where `ideal` stands for `oracle`.
         rank: of every built-in rule; by default as in `evaluate`.
         decay: of the published rules.
+        baseline: as in `evaluate`, by the peer's index.
+        max_loss: as in `evaluate`.
+        new_peer_share: as in `evaluate`.
+        confidence: as in `evaluate`.
         seed: draws the pool and its events.
         seeds: how many to run, from `seed` on.
         sweep: from a setting to its values. A setting is `decay`, `rank`, a number among the
@@ -83,14 +92,24 @@ def simulate(
     _check_options(world, running, settings[0], decay, rank)
     every = max(world.events // 10, 1) if checkpoint_every is None else checkpoint_every
     checks.count("checkpoint_every", every)
+    guards = {"baseline": baseline, "new_peer_share": new_peer_share, "confidence": confidence}
+    registry.require_used(running, **guards)
+    checks.number("max_loss", max_loss, 0, 1)
+    if baseline is not None:
+        checks.count(
+            "baseline", baseline, 0, min(run.get("peers", world.peers) for run in settings) - 1
+        )
+    held = None if baseline is None else Baseline(baseline, float(max_loss))
     options = Options(world.feedback == "chosen", decay, rank)
+    options = replace(options, baseline=held, new_peer_share=new_peer_share, confidence=confidence)
 
     identity = world._plain() | {"rules": list(running), "rank": rank, "decay": decay}
-    identity["keep_states"] = bool(keep_states) or None
+    identity |= guards | {"baseline": held, "keep_states": bool(keep_states) or None}
+    cascades = bool(registry.name_of("cascade", running))
     parts, ready = sweeps.parts(world, running, settings), []
     for i, part in enumerate(parts):
         saving = 1 if keep_states else every if out else None  # the last call must end exactly
-        program, runs = prepare(world, part, options, metrics or {}, devices, saving)
+        program, runs = prepare(world, part, options, metrics or {}, devices, saving, cascades)
         folder = out and local(out) / (_FOLDERS[i] if i < 2 else f"checkpoints-{i}")
         ready.append((program, runs, _checkpoints(folder, identity, part, program, runs, rules)))
     doubts = registry.doubts(running, world.peers)
@@ -122,9 +141,8 @@ def entries(rules: Rules, world: BaseWorld) -> tuple[Entries, list[str]]:
                 f"{excerpt(name)}, or give a rule of your own another name."
             )
     asked = {name: entry for name, entry in asked.items() if name not in _ALWAYS}
-    running, notes = registry.runnable(
-        asked, drawing.gives_answers(world) and world.feedback == "full"
-    )
+    chosen = world.feedback == "chosen"
+    running, notes = registry.runnable(asked, drawing.gives_answers(world), chosen)
     if not running:
         raise InputError(
             "none of these rules can run: votes need full feedback and a world with answers, and "
@@ -140,6 +158,7 @@ def prepare(
     metrics: Metrics,
     devices: Devices,
     checkpoint_every: int | None = None,
+    counts_calls: bool = False,
 ) -> tuple[Program, Runs]:
     """Everything is checked, and nothing large is made."""
     mesh, count = mesh_of(devices), len(part.runs)
@@ -154,7 +173,9 @@ def prepare(
     block = sizing.block_size(plan, count)
     blocks = sizing.blocks_a_call(plan, count, block, checkpoint_every or world.events + block)
     routes = tuple(name for name, entry in part.rules.items() if entry.kind == "route")
-    program = Program(plan, routes, _captured(metrics, worlds[0]), mesh, block, blocks)
+    program = Program(
+        plan, routes, _captured(metrics, worlds[0]), mesh, block, blocks, counts_calls
+    )
     sizing.require_room(program, jax.tree.map(lambda x: x[0], lineup.rules), count)
     seeds: Any = np.array([run["seed"] for run in part.runs], np.int32)
     return program, Runs(seeds, floats, lineup)
@@ -190,7 +211,7 @@ def _in_slots(rule: Rule, plan: Plan) -> Rule:
     if isinstance(rule, Own):
         return Dense(rule, chosen, plan.padded)
     raise InputError(
-        "exploring depends on every peer's state, so route cannot take chosen-peer feedback "
+        "exploring, a baseline and a cascade depend on every peer's state, so they cannot run "
         "in a world that sets present. Use full feedback, or the rules paper_route and beta."
     )
 

@@ -2,11 +2,11 @@
 
 from sigmamem_jax.storage.snapshots import Format
 
-MEMORY = Format("memory", 1, "next_serial")
+MEMORY = Format("memory", 2, "next_serial")
 BRIEFING = Format("briefing", 1, "atoms")
 HEAD = Format("head", 1, "form")
 STEERING = Format("steering", 1, "head")
 TRAINING = Format("training checkpoint", 1, "history")
-SIMULATION = Format("simulation checkpoint", 2, "identity")
+SIMULATION = Format("simulation checkpoint", 3, "identity")
 
 SNAPSHOTS = (MEMORY, BRIEFING, HEAD, STEERING, TRAINING)

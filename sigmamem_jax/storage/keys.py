@@ -1,5 +1,6 @@
 """The names under which arrays are stored. They are frozen, so a field can be renamed freely."""
 
+import re
 from typing import Any
 
 import jax
@@ -8,15 +9,19 @@ import jax
 _FIELDS = {
     # A memory, and the rules in a simulation
     "EngineState": "default readout",
-    "DefaultState": "memory ledger ballot",
-    "ForecastState": "tasks blind mixture posterior",
+    "DefaultState": "memory ledger ballot account cascade",
+    "ForecastState": "tasks blind mixture posterior trials watch",
     "Tally": "packed scale",
     "Mixture": "weights curvature moment",
     "Posterior": "slopes covariance pool_level slope_ridge levels",
-    "CostState": "costs counts balance",
+    "CostState": "costs counts balance debt lengths",
+    "Lengths": "mean tasks squares products",
+    "Trials": "pending squares residuals",
+    "Watch": "period runs steady found clock",
+    "Account": "allowed departures graded gain variance forecast_gain",
+    "CascadeState": "shared gradient curvature peers kinds history written settled",
     "VoteState": "errors shared shared_gradient shared_squares peers kinds calibration",
     "Adagrad": "weights gradient squares",
-    "LabelBudgetState": "balance total recent events",
     "Basis": "mean components variances tasks",
     "Competence": "packed",
     "Relations": "matrix",
@@ -40,6 +45,14 @@ _FIELDS = {
     # Training
     "TrainState": "params optimiser best",
 }
+
+
+# Parts of the rules' state that older memories and simulation checkpoints lack. Each starts at 0.
+_LATER = re.compile(r"(^|[.-])(debt|lengths|trials|watch|account|cascade)([.-]|$)")
+
+
+def came_later(key: str) -> bool:
+    return bool(_LATER.search(key))
 
 
 def of_leaves(tree: Any, prefix: str = "", separator: str = ".") -> list[str]:

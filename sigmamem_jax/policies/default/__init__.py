@@ -1,5 +1,5 @@
-"""The default `route` and `vote`. Read `routing.py` first, and then `forecast.py`.
+"""The default `route`, `vote` and `cascade`. Read `routing.py` first, and then `forecast.py`.
 
-`voting.py` adds the vote, `exploring.py` the forecast for chosen-peer feedback, and `priced.py` the
-choice of which labels to buy.
+`exploring.py` is the forecast for chosen-peer feedback, and `changes.py` notices a peer changing.
+`costs.py` and `safeguards.py` limit a route. `voting.py` and `cascade.py` weigh answers.
 """

@@ -11,13 +11,15 @@ evidence matrix is the Gram matrix, and the first row of its outcome matrix is t
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
+import jax
 import jax.numpy as jnp
+from jax.scipy.special import logit
 from jaxtyping import Array, Float
 
 from sigmamem_jax.kernels import inverse, ordering, packing
 from sigmamem_jax.kernels.precision import contract
 from sigmamem_jax.policies import tally
-from sigmamem_jax.policies.default import mixture
+from sigmamem_jax.policies.default import changes, mixture
 from sigmamem_jax.policies.default.forecast import Forecast, Forecaster, ForecastState
 from sigmamem_jax.policies.rule import Batch
 from sigmamem_jax.policies.tally import Tally
@@ -25,8 +27,9 @@ from sigmamem_jax.policies.tally import Tally
 ANCHOR = 1.0
 _SCALE = 1 + ANCHOR**2  # undoes the scaling of anchored directions to unit length
 
-_LEVEL_RIDGE = 1.0  # for a peer and for the pool
-_NOISE_VARIANCE = 0.7
+_LEVEL_RIDGE, _POOL_LEVEL_RIDGE = 7.0, 1.0
+_NOISE_VARIANCE, _NOISE_PRIOR, _NOISE_DECAY = 0.7, 8.0, 0.9995  # of an outcome, until it is learned
+_PENDING_DECAY = 0.99
 _MANY_PEERS = 256  # above this, writing a label to its own columns is faster than a product
 
 
@@ -38,7 +41,7 @@ class Ridges(NamedTuple):
     inertia: float  # how slowly
 
 
-RIDGES = Ridges(pool=6.0, peers=64.0, inertia=8.0)
+RIDGES = Ridges(pool=10.0, peers=100.0, inertia=4.0)
 
 
 class Posterior(NamedTuple):
@@ -49,6 +52,12 @@ class Posterior(NamedTuple):
     pool_level: Float[Array, ""]
     slope_ridge: Float[Array, ""]  # learned: small in a pool of specialists
     levels: list[Float[Array, " peers"]] | None = None  # `level_sums`, while a period is open
+
+
+class Trials(NamedTuple):
+    pending: Float[Array, " peers"]  # recent tries that have no label, or none yet
+    squares: Float[Array, ""]  # of the recent residuals
+    residuals: Float[Array, ""]  # how many those are
 
 
 class Along(NamedTuple):
@@ -63,10 +72,6 @@ def init_posterior(rank: int, peers: int, ridges: Ridges) -> Posterior:
     covariance = jnp.tile(packing.pack(jnp.diag(variances)[None]), (1, peers))
     slopes = jnp.zeros((rank, peers), jnp.float32)
     return Posterior(slopes, covariance, jnp.float32(0), jnp.float32(ridges.peers))
-
-
-def refresh_posterior(state: Posterior, tasks: Tally, ridges: Ridges) -> Posterior:
-    return _solve(tasks, state.slope_ridge, ridges)
 
 
 def along(state: Posterior, directions: Float[Array, "events rank"]) -> Along:
@@ -90,10 +95,10 @@ def levels(
     return (sums[0] - sums[2] + _LEVEL_RIDGE * state.pool_level) / labels, labels
 
 
-def _solve(tasks: Tally, slope_ridge: Float[Array, ""], ridges: Ridges) -> Posterior:
+def solve(state: Posterior, tasks: Tally, noise: Float[Array, ""], ridges: Ridges) -> Posterior:
     moment, gram = _SCALE * tally.first_rows(tasks)[0], _SCALE * tally.counts(tasks).packed
     is_level = jnp.arange(tasks.rank) == 0
-    ridge = jnp.where(is_level, _LEVEL_RIDGE, slope_ridge)
+    ridge = jnp.where(is_level, _LEVEL_RIDGE, state.slope_ridge)
     covariance = inverse.of_packed(gram + packing.pack(jnp.diag(ridge)[None]))
 
     # How far the data, and not the prior, set each peer's coefficients is I − covariance · ridge.
@@ -102,14 +107,14 @@ def _solve(tasks: Tally, slope_ridge: Float[Array, ""], ridges: Ridges) -> Poste
     summed = packing.square(contract("dp,p->d", covariance, graded)[:, None])[:, :, 0]
     determined = graded.sum() * jnp.eye(tasks.rank, dtype=gram.dtype) - summed * ridge[None]
     alone = packing.times(covariance, moment)
-    pool_ridge = jnp.where(is_level, _LEVEL_RIDGE, ridges.pool)
+    pool_ridge = jnp.where(is_level, _POOL_LEVEL_RIDGE, ridges.pool)
     pool = inverse.solve(
         ridge[:, None] * determined + jnp.diag(pool_ridge), ridge * alone.sum(axis=1)
     )
     slopes = (alone + packing.times(covariance, (ridge * pool)[:, None]))[1:]
 
     # MacKay's evidence update, one step a period.
-    spread = jnp.sum((slopes - pool[1:, None]) ** 2) / _NOISE_VARIANCE
+    spread = jnp.sum((slopes - pool[1:, None]) ** 2) / noise
     freedom = jnp.trace(determined[1:, 1:])
     learned = (freedom + ridges.inertia) / (spread + ridges.inertia / ridges.peers)
     return Posterior(slopes, covariance, pool[0], jnp.maximum(learned, 1))
@@ -133,17 +138,23 @@ class Explorer(Forecaster):
     anchor: float = ANCHOR
     mixture_ridge: float = 100.0  # stiff, as each label is from a peer picked for its score
     whitening: float = 0.0
+    watches: bool = True
     ridges: Ridges = RIDGES
-    level_bonus: float = 0.35
-    task_bonus: float = 0.15
+    level_bonus: float = 0.45
+    task_bonus: float = 0.3
+    explores: bool = True  # False on a log of another router's choices
 
     def init(self, peers: int) -> ForecastState:
         state = super().init(peers)
-        return state._replace(posterior=init_posterior(self.rank, peers, self.ridges))
+        trials = Trials(jnp.zeros(peers, jnp.float32), jnp.float32(0), jnp.float32(0))
+        return state._replace(
+            posterior=init_posterior(self.rank, peers, self.ridges), trials=trials
+        )
 
     def step(self, state: ForecastState, batch: Batch) -> tuple[ForecastState, Forecast]:
         assert len(batch.clock) == 1, "a choice must see the label before it"
         posterior, tasks, evidence = state.posterior, state.tasks, jnp.zeros_like(batch.labels)
+        weight = 1.0 if batch.weights is None else batch.weights[0]
         if batch.prepared is None:
             sums, task = level_sums(posterior, tasks), self._along(posterior, batch)
             (tasks, *_), read = self.ahead(state, batch)
@@ -151,23 +162,27 @@ class Explorer(Forecaster):
         else:
             sums, task, graded = posterior.levels, batch.prepared, batch.graded.astype(jnp.float32)
             new = zip(sums, (batch.outcomes, graded, graded * task.slope), strict=True)
-            decayed = [self._decays(batch)[0] * old + added[0] for old, added in new]
+            decayed = [self._decays(batch)[0] * old + weight * added[0] for old, added in new]
             posterior = posterior._replace(levels=decayed)
         level, labels = levels(posterior, sums)
-        blind, _, recent = self._replay_blind(state, batch)
-        # Near an even chance, the log-odds are twice the expected outcome.
-        mixed, log_odds = mixture.step(
-            state.mixture, [2 * (level[None] + task.slope), *recent], batch
-        )
+        blind, *_, recent = self._replay_blind(state, batch)
+        rate = (1 + level[None] + task.slope) / 2
+        mixed, log_odds = mixture.step(state.mixture, [_log_odds(rate), *recent], batch)
         if batch.labelled is not None:  # a write that waits for the reads is made in place
             waiting = batch._replace(labelled=ordering.after(mixed, batch.labelled))
             blind = self._replay_blind(state, waiting)[0]
 
         # As in MOSS, the bonus falls away for a peer that has had more than its share of trials.
-        fair = labels.sum(where=batch.present[0]) / _pool_sizes(batch)[0]
-        level_doubt = jnp.sqrt(jnp.log1p(fair / labels) / labels)
-        bonus = self.level_bonus * level_doubt[None] + self.task_bonus * task.doubt
-        return ForecastState(tasks, blind, mixed, posterior), Forecast(log_odds, evidence, bonus)
+        fair = (sums[1] + 1).sum(where=batch.present[0]) / _pool_sizes(batch)[0]
+        tries = labels + state.trials.pending
+        doubts = self.level_bonus * jnp.sqrt(jnp.log1p(fair / tries) / tries)[None]
+        doubts += self.task_bonus * task.doubt * jnp.sqrt(labels / tries)[None]
+        bonus = jnp.sqrt(_noise(state.trials) / _NOISE_VARIANCE) * doubts if self.explores else None
+
+        watch = state.watch and changes.step(state.watch, batch, rate.clip(0, 1))
+        trials = _tried(state.trials, rate, batch)
+        after = ForecastState(tasks, blind, mixed, posterior, trials, watch)
+        return after, Forecast(log_odds, evidence, sums[1][None], labels[None], bonus)
 
     def open_period(
         self, state: ForecastState, period: Batch, chosen: bool
@@ -183,26 +198,33 @@ class Explorer(Forecaster):
     ) -> tuple[ForecastState, Float[Array, "events peers"]]:
         """Also the evidence. Each event has its own decay, so labels are weighted in its place."""
         faded, directions = jnp.cumprod(self._decays(seen)), self.directions(seen.tasks)
-        tasks, sums = tally.replay(
-            state.tasks, directions, seen.labels, jnp.ones(1), None, 1 / faded
-        )
+        weights = 1 / faded if seen.weights is None else seen.weights / faded
+        tasks, sums = tally.replay(state.tasks, directions, seen.labels, jnp.ones(1), None, weights)
         evidence = self._evidence(sums, seen) * jnp.append(1.0, faded[:-1])[:, None]
         tasks = tally.decayed(tasks, faded[-1:])
         if seen.labelled is not None and seen.labels.shape[1] > _MANY_PEERS:
             # A driver that has no use for the evidence then never runs the replay above.
-            written = directions, seen.labels, seen.labelled, faded[-1] / faded
+            written = directions, seen.labels, seen.labelled, faded[-1] * weights
             tasks = tally.with_few(tally.decayed(state.tasks, faded[-1:]), *written)
         blind, posterior = (
             tally.folded(state.blind, lazy=False),
             state.posterior._replace(levels=None),
         )
-        return ForecastState(tasks, blind, state.mixture, posterior), evidence
+        return state._replace(tasks=tasks, blind=blind, posterior=posterior), evidence
 
     def _along(self, posterior: Posterior, batch: Batch) -> Along:
-        return along(posterior, batch.tasks.directions(self.rank, self.whitening))
+        tasks = batch.tasks
+        return along(posterior, tasks.discounted(tasks.directions(self.rank, self.whitening)))
 
     def refresh(self, state: ForecastState) -> ForecastState:
-        return self._solved(super().refresh(state))
+        """A peer that has changed keeps its new level, and only as many labels as show it."""
+        if watch := state.watch:
+            watch, alarms = changes.refresh(watch)
+            tallies = jax.lax.cond(
+                alarms.labels.any(), _restarted, lambda both, _: both, state[:2], alarms
+            )
+            state = state._replace(tasks=tallies[0], blind=tallies[1], watch=None)
+        return self._solved(super().refresh(state))._replace(watch=watch)
 
     def rebase(
         self, state: ForecastState, transform: Float[Array, "anchored anchored"]
@@ -212,11 +234,11 @@ class Explorer(Forecaster):
     def _solved(self, state: ForecastState) -> ForecastState:
         assert state.posterior is not None
         return state._replace(
-            posterior=refresh_posterior(state.posterior, state.tasks, self.ridges)
+            posterior=solve(state.posterior, state.tasks, _noise(state.trials), self.ridges)
         )
 
     def _prior(self) -> Float[Array, " signals"]:
-        return jnp.array([1] + [0.1] * len(self.recent_decays), jnp.float32)
+        return jnp.array([1] + [0] * len(self.recent_decays), jnp.float32)
 
     def _decays(self, batch: Batch) -> Float[Array, " events"]:
         """Forgetting a peer means trying it again, which a larger pool can afford less often."""
@@ -225,3 +247,37 @@ class Explorer(Forecaster):
 
 def _pool_sizes(batch: Batch) -> Float[Array, " events"]:
     return jnp.maximum(batch.present.sum(axis=1), 1).astype(jnp.float32)
+
+
+def _log_odds(rate: Float[Array, "events peers"]) -> Float[Array, "events peers"]:
+    """A linear forecast can leave 0 to 1. Near the ends it goes on in a line, to keep order."""
+    inner = rate.clip(0.04, 0.96)
+    return logit(inner) + 10 * (rate - inner)
+
+
+def _noise(trials: Trials) -> Float[Array, ""]:
+    return (trials.squares + _NOISE_PRIOR * _NOISE_VARIANCE) / (trials.residuals + _NOISE_PRIOR)
+
+
+def _tried(trials: Trials, rate: Float[Array, "1 peers"], event: Batch) -> Trials:
+    graded, live = event.graded.astype(jnp.float32), event.live
+    graded *= 1 if event.weights is None else jnp.sign(event.weights)[:, None]
+    asked = jnp.zeros_like(event.present) if event.labelled is None else event.marks(event.labelled)
+    tick, faded = jnp.where(event.present.any(), _PENDING_DECAY, 1), 1.0
+    if live is not None:
+        asked, tick = live.asked, jnp.where(live.late[0], 1, tick)
+        faded = live.weight(_PENDING_DECAY)  # type: ignore[assignment]
+    pending = jnp.maximum(
+        tick * trials.pending + (asked.astype(jnp.float32) - faded * graded)[0], 0
+    )
+    squares = jnp.sum(graded * 4 * (event.labels - rate) ** 2, where=event.graded)
+    fade = _NOISE_DECAY ** graded.sum()
+    return Trials(
+        pending, (fade * trials.squares + squares).clip(0), fade * trials.residuals + graded.sum()
+    )
+
+
+def _restarted(tallies: tuple[Tally, Tally], alarms: changes.Alarms) -> tuple[Tally, ...]:
+    labels = tally.first_rows(tallies[1])[1][0]
+    kept = jnp.where(alarms.labels > 0, jnp.minimum(alarms.labels / labels.clip(1), 1), 1)
+    return tuple(tally.restarted(one, 2 * alarms.shift, kept) for one in tallies)

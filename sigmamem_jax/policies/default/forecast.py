@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 
 from sigmamem_jax.kernels import ordering
 from sigmamem_jax.policies import tally
-from sigmamem_jax.policies.default import mixture
+from sigmamem_jax.policies.default import changes, mixture
 from sigmamem_jax.policies.default.mixture import Mixture
 from sigmamem_jax.policies.directions import Change, Tasks, anchored
 from sigmamem_jax.policies.rule import Batch, Live
@@ -26,12 +26,16 @@ class ForecastState(NamedTuple):
     tasks: tally.Tally  # conditioned on the task
     blind: tally.Tally  # of rank 1: the long record first, then the recent horizons
     mixture: Mixture
-    posterior: Any = None  # only when exploring
+    posterior: Any = None  # only when exploring, as are the trials
+    trials: Any = None
+    watch: changes.Watch | None = None
 
 
 class Forecast(NamedTuple):
     log_odds: Float[Array, "events peers"]
     evidence: Float[Array, "events peers"]  # past labels, weighted by likeness and age
+    labels: Float[Array, "events peers"]  # on any task
+    support: Float[Array, "events peers"]  # how many the estimate rests on, with its prior's
     bonus: Float[Array, "events peers"] | None = None  # optimism, added to the probability
 
 
@@ -58,18 +62,20 @@ class Forecaster:
     anchor: float = 0.3
     whitening: float = 0.5
     mixture_ridge: float = 10.0
+    watches: bool = False  # tests each peer for a change, which a live memory reports
 
     def init(self, peers: int) -> ForecastState:
         return ForecastState(
             tally.init(len(self.task_decays), peers, self.rank + 1),
             tally.init(1 + len(self.recent_decays), peers, 1),
             mixture.init(self._prior()),
+            watch=changes.init(peers) if self.watches else None,
         )
 
     def step(self, state: ForecastState, batch: Batch) -> tuple[ForecastState, Forecast]:
         if batch.prepared is None:
             state, batch = self.ahead(state, batch)
-        blind, record, recent = self._replay_blind(state, batch)
+        blind, labels, record, recent = self._replay_blind(state, batch)
 
         def on_task(scores: Array) -> list[Array]:
             return _shifts(tally.sums(scores), record, _TASK_PRIOR)
@@ -82,7 +88,9 @@ class Forecaster:
         )
         mixed, log_odds = mixture.step(state.mixture, [_log_odds(record), *similar, *recent], batch)
         evidence = self._evidence(tally.sums(batch.prepared), batch)
-        return ForecastState(state.tasks, blind, mixed), Forecast(log_odds, evidence)
+        watch = state.watch and changes.step(state.watch, batch, None)
+        after = state._replace(blind=blind, mixture=mixed, watch=watch)
+        return after, Forecast(log_odds, evidence, labels, evidence + _TASK_PRIOR)
 
     def ahead(self, state: ForecastState, batch: Batch) -> tuple[ForecastState, Batch]:
         """The large tallies depend on no decision, so they can take many periods in one pass."""
@@ -94,7 +102,8 @@ class Forecaster:
 
     def refresh(self, state: ForecastState) -> ForecastState:
         return state._replace(
-            mixture=mixture.refresh(state.mixture, self._prior(), self.mixture_ridge)
+            mixture=mixture.refresh(state.mixture, self._prior(), self.mixture_ridge),
+            watch=state.watch and changes.refresh(state.watch)[0],
         )
 
     def basis_map(self, change: Change) -> Float[Array, "anchored anchored"]:
@@ -114,7 +123,7 @@ class Forecaster:
 
     def directions(self, tasks: Tasks) -> Float[Array, "events anchored"]:
         """Those that the task-conditioned tallies are written with."""
-        return anchored(tasks.directions(self.rank, self.whitening), self.anchor)
+        return anchored(tasks.discounted(tasks.directions(self.rank, self.whitening)), self.anchor)
 
     def _prior(self) -> Float[Array, " signals"]:
         """Until it learns otherwise, the mixture is the long task-conditioned rate."""
@@ -127,22 +136,29 @@ class Forecaster:
     def _evidence(self, sums: tally.Sums, batch: Batch) -> Float[Array, "events peers"]:
         """Scaled so that a fresh label on this very task would count 1."""
         likeness_to_itself = jnp.sum(self.directions(batch.tasks) ** 2, axis=1, keepdims=True) ** 2
-        return sums.labels[0] / jnp.maximum(likeness_to_itself, 1e-12)
+        return batch.tasks.discounted(sums.labels[0] / jnp.maximum(likeness_to_itself, 1e-12))
 
     def _replay_blind(
         self, state: ForecastState, batch: Batch
-    ) -> tuple[tally.Tally, Float[Array, "events peers"], list[Float[Array, "events peers"]]]:
-        """Each peer's long record, and how far each recent horizon departs from it."""
+    ) -> tuple[
+        tally.Tally,
+        Float[Array, "events peers"],
+        Float[Array, "events peers"],
+        list[Float[Array, "events peers"]],
+    ]:
+        """Each peer's count of labels, its long record, and each recent horizon's departure."""
         decays = jnp.append(self._decays(batch)[0], jnp.array(self.recent_decays, jnp.float32))
         no_task = jnp.ones_like(batch.labels[:, :1])
         live = batch.live
         if live is None and batch.labelled is not None and len(no_task) == 1:  # write it in place
-            live = Live(jnp.zeros(1, bool), jnp.zeros(1), batch.graded, batch.labelled)
+            live = Live(
+                jnp.zeros(1, bool), jnp.zeros(1), batch.graded, batch.labelled[:, 0], batch.labelled
+            )
         blind, sums = tally.replay(state.blind, no_task, batch.labels, decays, live, batch.weights)
         longest = sums.at(0)
         pool = tally.Sums(*(s.sum(axis=-1, keepdims=True) for s in longest)).rates(0.5, 2.0)
         record = longest.rates(pool, _RECORD_PRIOR)
-        return blind, record, _shifts(sums, record, _RECENT_PRIOR)[1:]
+        return blind, longest.labels, record, _shifts(sums, record, _RECENT_PRIOR)[1:]
 
 
 def _log_odds(rates: Float[Array, "*shape"]) -> Float[Array, "*shape"]:

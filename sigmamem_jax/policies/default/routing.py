@@ -1,9 +1,6 @@
-"""Choosing a peer from a forecast: exploring, and trading accuracy against cost.
+"""The default rules: from a forecast to a route, and then to a vote or a cascade.
 
-The choice is the top of  probability + bonus − price × expected cost.  An allowance sets the
-price. Each event adds it to a balance and takes off what was spent (money, or expected accuracy),
-and the price moves exponentially with that balance. The price starts at the safe extreme, so the
-allowance has to be saved before it is spent, and the long-run mean stays within it.
+A route is the top of  probability + bonus − price × expected cost,  within the safeguards.
 """
 
 from dataclasses import dataclass, field, replace
@@ -11,11 +8,15 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from sigmamem_jax.policies import choice, tally
+from sigmamem_jax.policies.default import costs, safeguards
+from sigmamem_jax.policies.default.cascade import MAX_ASKED, PRICE, Cascade, CascadeState
+from sigmamem_jax.policies.default.costs import Allowance, Budget, CostState
 from sigmamem_jax.policies.default.exploring import Explorer
 from sigmamem_jax.policies.default.forecast import Forecast, Forecaster, ForecastState
+from sigmamem_jax.policies.default.safeguards import Account, Baseline
 from sigmamem_jax.policies.default.voting import Voter, VoteState
 from sigmamem_jax.policies.directions import Change
 from sigmamem_jax.policies.rule import (
@@ -30,177 +31,17 @@ from sigmamem_jax.policies.rule import (
     Terms,
 )
 
-_TEMPERATURE = 0.005  # peers this close in probability share the traffic
-_FLOOR = 0.005  # the share of choices made blindly, which bounds every inverse propensity
+_TEMPERATURE = 0.003  # peers this close in probability share the traffic
+FLOOR = 0.002  # the share of choices made blindly, which bounds every inverse propensity
 _FLOOR_BUDGET = 0.1  # the most of a budget that those may spend
-_COST_MEMORY = 500  # a peer's expected cost is the mean of about this many of its last costs
-OUTLIER = 100.0  # a cost of this many times the expected one says little about the next
-_PRICE_RANGE = 10.0  # in e-folds
-_PACE = 4.0  # the price moves by one e-fold for this many typical swings of the balance
-
-
-class Budget(NamedTuple):
-    """The mean cost of a task, in the units of the events' costs."""
-
-    amount: ArrayLike
-
-
-class GiveUp(NamedTuple):
-    """The accuracy to give up for the sake of cost, as a fraction: 0.02 is two points."""
-
-    amount: ArrayLike
-
-
-Allowance = Budget | GiveUp
-
-
-class CostState(NamedTuple):
-    costs: Float[Array, " peers"]  # expected; 0 until one is seen, so a new peer gets tried
-    counts: Float[Array, " peers"]
-    balance: Float[Array, ""]
-
-
-def init_costs(peers: int) -> CostState:
-    return CostState(jnp.zeros(peers, jnp.float32), jnp.zeros(peers, jnp.float32), jnp.float32(0))
-
-
-def route(
-    state: CostState, forecast: Forecast, batch: Batch, allowance: Allowance | None
-) -> tuple[CostState, Decisions]:
-    if allowance is None:
-        free = jnp.zeros_like(state.costs)
-        decisions = _choose(forecast, batch, charges=free, restraint=free)
-        # A live memory shows its costs, so it follows them though it has no use for them.
-        return state if batch.live is None else _follow(state, batch.costs[0]), decisions
-
-    def one(state: CostState, event: tuple[Forecast, Batch]) -> tuple[CostState, Decisions]:
-        forecast, batch = jax.tree.map(lambda x: x[None], event)
-        decisions = _choose(forecast, batch, *_charges(state, batch, allowance))
-        state = _settle(state, decisions, batch, allowance)
-        return state, jax.tree.map(lambda x: x[0], decisions)
-
-    return jax.lax.scan(one, state, (forecast, batch))
-
-
-def followed(state: CostState, costs: Float[Array, "events peers"]) -> CostState:
-    """With these costs seen, and nothing spent."""
-    return jax.lax.scan(lambda state, row: (_follow(state, row), None), state, costs)[0]
-
-
-def amended(
-    state: CostState,
-    costs: Float[Array, " peers"],
-    stand_ins: Float[Array, " peers"],
-    owed: Float[Array, ""],
-) -> CostState:
-    """With costs that came late, and without the listed ones that stood in. NaN is neither."""
-    costs = _without_outliers(state, costs)
-    withdrawn = ~jnp.isnan(stand_ins) & (state.counts > 0)
-    counts = state.counts - jnp.where(withdrawn, 1.0, 0.0)
-    means = state.costs + jnp.where(withdrawn, state.costs - stand_ins, 0) / jnp.maximum(counts, 1)
-    means = jnp.where(counts > 0, jnp.maximum(means, 0), 0)
-    return _follow(CostState(means, counts, state.balance - owed), costs)
-
-
-def repriced(state: CostState, peer: Int[Array, ""], cost: Float[Array, ""]) -> CostState:
-    """As if this were its only cost so far, or with NaN none. One never asked is still tried."""
-    seen = jnp.where(jnp.isnan(cost), 0, jnp.minimum(state.counts[peer], 1))
-    costs = state.costs.at[peer].set(seen * jnp.nan_to_num(cost))
-    return CostState(costs, state.counts.at[peer].set(seen), state.balance)
-
-
-def unpriced_cost(dearest: Any, budget: Any) -> Any:
-    """What a peer that has given no cost is taken to cost: more than can be spent for long."""
-    return dearest + 2 * budget
-
-
-def _choose(
-    forecast: Forecast,
-    batch: Batch,
-    charges: Float[Array, " peers"],
-    restraint: Float[Array, " peers"],
-) -> Decisions:
-    probabilities = jax.nn.sigmoid(forecast.log_odds)
-    index = probabilities - charges[None]
-    if forecast.bonus is None:
-        peer, propensity = choice.best(index, batch.present, batch.clock), None
-        bonus, propensities = jnp.zeros_like(index), jax.nn.one_hot(peer, len(charges))
-    else:
-        bonus = forecast.bonus
-        greedy = jax.nn.softmax((index + bonus) / _TEMPERATURE, where=batch.present)
-        blind = jnp.where(batch.present, jnp.exp(-restraint)[None], 0)
-        blind /= jnp.maximum(blind.sum(axis=1, keepdims=True), 1)  # the cheapest has no restraint
-        propensities = (1 - _FLOOR) * greedy + _FLOOR * blind
-        peer = choice.draw(propensities, batch.chance)
-        propensity = choice.of_peer(propensities, peer)
-    confidence = choice.of_peer(probabilities, peer)
-    terms = Terms(bonus, jnp.broadcast_to(charges, index.shape), propensities)
-    return Decisions(peer, confidence, propensity, probabilities, forecast.evidence, terms)
-
-
-def _charges(
-    state: CostState, event: Batch, allowance: Allowance
-) -> tuple[Float[Array, " peers"], Float[Array, " peers"]]:
-    """Price × expected cost, and the log of how much less often each peer is tried blindly."""
-    present = event.present[0]
-    extra = jnp.where(present, state.costs - state.costs.min(where=present, initial=1e30), 0)
-    saved = state.balance / _balance_unit(state, allowance)
-    if isinstance(allowance, GiveUp):
-        relative = extra / jnp.maximum(extra.max(), 1e-30)
-        return relative * jnp.exp(saved + 4 - _PRICE_RANGE), jnp.zeros_like(extra)
-    # At first, one budget is worth more than all the accuracy.
-    relative = jnp.minimum(extra / jnp.maximum(allowance.amount, 1e-30), 1e12)
-    excess = relative * present.sum(dtype=extra.dtype) * _FLOOR / _FLOOR_BUDGET
-    return relative * jnp.exp(1 - jnp.maximum(saved, -20)), jnp.log(jnp.maximum(excess, 1))
-
-
-def _balance_unit(state: CostState, allowance: Allowance) -> Float[Array, ""]:
-    """Spending of mean m, in lumps of up to L, swings by about √(mL) an event."""
-    lump = state.costs.max() if isinstance(allowance, Budget) else 0.25
-    return _PACE * jnp.maximum(jnp.sqrt(allowance.amount) * jnp.sqrt(lump), 1e-30)
-
-
-def _without_outliers(state: CostState, costs: Float[Array, " peers"]) -> Float[Array, " peers"]:
-    """An outlier counts as twice the expected cost, so that a real jump in price is followed."""
-    known = (state.counts > 0) & (state.costs > 0)
-    return jnp.where(known & (costs > OUTLIER * state.costs), 2 * state.costs, costs)
-
-
-def _follow(state: CostState, costs: Float[Array, " peers"]) -> CostState:
-    seen, costs = ~jnp.isnan(costs), _without_outliers(state, costs)
-    counts = jnp.minimum(state.counts + jnp.where(seen, 1.0, 0.0), _COST_MEMORY)
-    steps = jnp.where(seen, costs - state.costs, 0) / jnp.maximum(counts, 1)
-    return CostState(state.costs + steps, counts, state.balance)
-
-
-def _settle(
-    state: CostState, decisions: Decisions, event: Batch, allowance: Allowance
-) -> CostState:
-    chosen = jnp.arange(len(state.costs)) == decisions.peer[0]
-    asked = chosen if event.live is None else event.live.asked[0]
-    # A peer that has been asked and has never given a cost must not go on looking free.
-    dearest = state.costs.max(where=state.counts > 0, initial=0)
-    unpriced = unpriced_cost(
-        dearest, allowance.amount if isinstance(allowance, Budget) else dearest
-    )
-    expected = jnp.where(asked & (state.counts == 0), unpriced, state.costs)
-    state = _follow(state._replace(costs=expected), event.costs[0])
-    if isinstance(allowance, Budget):
-        spent = jnp.where(jnp.isnan(event.costs[0]), expected, event.costs[0]).sum(where=asked)
-    else:
-        assert decisions.probabilities is not None
-        chances = decisions.probabilities[0]
-        spent = chances.max(where=event.present[0], initial=0) - chances.max(where=asked, initial=0)
-    # Savings are capped, so that a long cheap spell does not pay for a spree.
-    cap = _PRICE_RANGE * _balance_unit(state, allowance)
-    balance = jnp.minimum(state.balance + allowance.amount - spent, cap)
-    return state._replace(balance=jnp.where(asked.any(), balance, state.balance))
 
 
 class DefaultState(NamedTuple):
     forecast: ForecastState
     costs: CostState
     vote: VoteState | None
+    account: Account | None = None
+    cascade: CascadeState | None = None
 
 
 @jax.tree_util.register_dataclass
@@ -221,16 +62,22 @@ class Default(Rule):
     voter: Voter | None = field(default=None, metadata={"static": True})
     allowance: Allowance | None = None
     lineages: Int[Array, " peers"] | None = None  # for each peer, the index of its lineage's root
+    baseline: Baseline | None = None
+    new_peer_share: ArrayLike | None = None
+    cascade: Cascade | None = field(default=None, metadata={"static": True})
+    target: ArrayLike | None = None  # makes it a cascade, which stops at this confidence
 
     reads_age = True
 
     @property
     def kind(self) -> Kind:  # type: ignore[override]
-        return "vote" if self.voter else "route"
+        return "vote" if self.voter or self.target is not None else "route"
 
     @property
     def outputs(self) -> dict[str, Kind]:
-        return {"route": "route", self.kind: self.kind}
+        return (
+            {"route": "route", self.kind: self.kind} if self.target is None else {"cascade": "vote"}
+        )
 
     @property
     def one_at_a_time(self) -> bool:  # type: ignore[override]
@@ -238,24 +85,167 @@ class Default(Rule):
 
     @property
     def may_be_sparse(self) -> bool:  # type: ignore[override]
-        # Exploring and prices both depend on every peer's state.
-        return not self.one_at_a_time and self.allowance is None
+        # Each of these depends on every peer's state, or on a peer's index.
+        dense = self.allowance, self.baseline, self.new_peer_share, self.cascade
+        return not self.one_at_a_time and all(part is None for part in dense)
 
     def init(self, peers: int) -> DefaultState:
-        vote = self.voter.init(peers) if self.voter else None
-        return DefaultState(self.forecaster.init(peers), init_costs(peers), vote)
+        return DefaultState(
+            self.forecaster.init(peers),
+            costs.init(peers),
+            self.voter.init(peers) if self.voter else None,
+            safeguards.init() if self.baseline else None,
+            self.cascade.init(peers) if self.cascade else None,
+        )
 
-    def step(self, state: DefaultState, batch: Batch) -> tuple[DefaultState, dict[str, Decisions]]:
+    def step(self, state: DefaultState, batch: Batch) -> tuple[DefaultState, Decided]:
         memory, forecast = self.forecaster.step(state.forecast, batch)
-        costs, routed = route(state.costs, forecast, batch, self.allowance)
-        if not (self.voter and state.vote):
-            return DefaultState(memory, costs, None), {"route": routed}
-        vote, voted = self.voter.step(state.vote, forecast.log_odds, batch, self.lineages)
-        return DefaultState(memory, costs, vote), {"route": routed, "vote": voted}
+        state, made = self._decide(state._replace(forecast=memory), forecast, batch)
+        decided = {"route" if self.target is None else "cascade": made}
+        if self.voter and state.vote:
+            vote, voted = self.voter.step(state.vote, forecast.log_odds, batch, self.lineages)
+            state, decided["vote"] = state._replace(vote=vote), voted
+            if self.cascade and state.cascade:
+                # The vote's own confidence is learned on the whole pool, and suits no small part.
+                count, pool = (batch.groups >= 0).sum(axis=1), batch.present | (forecast.labels > 0)
+                few = (count <= MAX_ASKED) & (count < pool.sum(axis=1))
+                of_few = self.cascade.confidence(
+                    state.cascade, voted.peer, forecast.log_odds, batch
+                )
+                assert voted.confidence is not None
+                confidence = jnp.where(few, of_few, voted.confidence)
+                decided["vote"] = voted._replace(confidence=confidence)
+        if self.cascade and state.cascade:
+            learned = self.cascade.learn(state.cascade, forecast.log_odds, batch)
+            state = state._replace(cascade=learned)
+        return state, decided
+
+    def _decide(
+        self, state: DefaultState, forecast: Forecast, batch: Batch
+    ) -> tuple[DefaultState, Decisions]:
+        if self.allowance is None and self.baseline is None and self.target is None:
+            # A live memory shows its costs, so it follows them though it has no use for them.
+            after = state.costs if batch.live is None else costs.observe(state.costs, batch)
+            return state._replace(costs=after), self._route(state, forecast, batch)
+
+        def one(accounts: Any, row: tuple[Forecast, Batch]) -> tuple[Any, Decisions]:
+            now = state._replace(costs=accounts[0], account=accounts[1])
+            forecast, event = jax.tree.map(lambda x: x[None], row)
+            made = routed = self._route(now, forecast, event)
+            if self.target is not None:
+                made = self._ask_in_turn(now, routed, forecast, event)
+            return self._settle(now, routed, made, forecast, event), jax.tree.map(
+                lambda x: x[0], made
+            )
+
+        (spent, account), made = jax.lax.scan(one, (state.costs, state.account), (forecast, batch))
+        return state._replace(costs=spent, account=account), made
+
+    def _route(self, state: DefaultState, forecast: Forecast, batch: Batch) -> Decisions:
+        probabilities = jax.nn.sigmoid(forecast.log_odds)
+        bonus = jnp.zeros_like(probabilities) if forecast.bonus is None else forecast.bonus
+        charges, blind = self._charges(state.costs, batch)
+        index = probabilities - charges[None]
+
+        def among(eligible: Bool[Array, "events peers"]) -> Float[Array, "events peers"]:
+            if forecast.bonus is None:
+                return jax.nn.one_hot(choice.best(index, eligible, batch.clock), len(charges))
+            greedy = jax.nn.softmax((index + bonus) / _TEMPERATURE, where=eligible)
+            tries = jnp.where(eligible, blind[None], 0)
+            return (1 - FLOOR) * greedy + FLOOR * tries / tries.sum(axis=1, keepdims=True).clip(
+                1e-30
+            )
+
+        propensities = among(batch.present)
+        if self.new_peer_share is not None:
+            new = forecast.labels < safeguards.NEW_LABELS
+            others = among(batch.present & ~new)
+            propensities = safeguards.capped(propensities, self.new_peer_share, new, others)
+        if self.baseline and state.account:
+            propensities = safeguards.held(
+                state.account, self.baseline, propensities, forecast, batch
+            )
+        if forecast.bonus is None and self.new_peer_share is None and self.baseline is None:
+            peer, propensity = choice.best(index, batch.present, batch.clock), None
+        else:
+            peer = choice.draw(propensities, batch.chance)
+            drawn = forecast.bonus is not None or self.new_peer_share is not None
+            propensity = choice.of_peer(propensities, peer) if drawn else None
+        terms = Terms(bonus, jnp.broadcast_to(charges, index.shape), propensities)
+        confidence = choice.of_peer(probabilities, peer)
+        return Decisions(peer, confidence, propensity, probabilities, forecast.evidence, terms)
+
+    def _charges(
+        self, state: CostState, event: Batch
+    ) -> tuple[Float[Array, " peers"], Float[Array, " peers"]]:
+        """For the cost above the cheapest peer's; and how often each is tried blindly, up to 1."""
+        if self.allowance is None:
+            return jnp.zeros_like(state.costs), jnp.ones_like(state.costs)
+        present = event.present[0]
+        extra, usual = (
+            jnp.where(present, cost - cost.min(where=present, initial=1e30), 0)
+            for cost in (costs.expected(state, event), state.costs)
+        )
+        spread = jnp.where(usual.max() > 0, usual.max(), extra.max())
+        charges = jnp.minimum(extra * costs.price(state, self.allowance, spread), 1e12)
+        if not isinstance(self.allowance, Budget):
+            return charges, jnp.ones_like(extra)
+        affordable = self.allowance.amount * _FLOOR_BUDGET / FLOOR / present.sum(dtype=extra.dtype)
+        return charges, jnp.where(extra > affordable, affordable / extra, 1)
+
+    def call_charges(
+        self, state: CostState, probabilities: Float[Array, " peers"], event: Batch
+    ) -> Float[Array, " peers"]:
+        """What a cascade's call to each peer has to be worth."""
+        expected = costs.expected(state, event)
+        if isinstance(self.allowance, Budget):
+            return jnp.minimum(expected * costs.price(state, self.allowance, expected.max()), 1e12)
+        unit = expected[jnp.where(event.present[0], probabilities, -1).argmax()]
+        return PRICE * jnp.where((unit > 0) & (state.counts > 0), expected / unit, 1)
+
+    def _ask_in_turn(
+        self, state: DefaultState, routed: Decisions, forecast: Forecast, event: Batch
+    ) -> Decisions:
+        assert self.cascade and state.cascade and self.target is not None and routed.terms
+        probabilities = jax.nn.sigmoid(forecast.log_odds[0])
+        first = jnp.where(event.present.any(), routed.peer[0], -1)
+        members, belief = self.cascade.ask(
+            state.cascade,
+            first,
+            forecast.log_odds,
+            probabilities + routed.terms.bonus[0],
+            self.call_charges(state.costs, probabilities, event),
+            self.target,
+            event,
+        )
+        return Decisions(*belief, asked=members[None])
+
+    def _settle(
+        self,
+        state: DefaultState,
+        routed: Decisions,
+        made: Decisions,
+        forecast: Forecast,
+        event: Batch,
+    ) -> tuple[CostState, Account | None]:
+        """A live event says whom it asked, since writing it does not make its choice again."""
+        first, account = routed.peer[0], state.account
+        asked = event.marks(routed.peer[:, None] if made.asked is None else made.asked)[0]
+        if event.live is not None:
+            first, asked = event.live.routed[0], event.live.asked[0]
+        if self.baseline and account:
+            account = safeguards.settle(account, self.baseline, first, forecast, event)
+        if self.allowance is None:
+            return costs.observe(state.costs, event), account
+        probabilities = jax.nn.sigmoid(forecast.log_odds[0])
+        return costs.settle(state.costs, self.allowance, event, asked, probabilities), account
 
     def refresh(self, state: DefaultState) -> DefaultState:
-        vote = self.voter.refresh(state.vote) if self.voter and state.vote else None
-        return DefaultState(self.forecaster.refresh(state.forecast), state.costs, vote)
+        return state._replace(
+            forecast=self.forecaster.refresh(state.forecast),
+            vote=self.voter.refresh(state.vote) if self.voter and state.vote else None,
+            cascade=self.cascade.refresh(state.cascade) if self.cascade and state.cascade else None,
+        )
 
     def over_periods(self, state: DefaultState, events: Batch, run: Run) -> tuple[Any, Decided]:
         forecast, events = self.forecaster.ahead(state.forecast, events)
@@ -268,25 +258,33 @@ class Default(Rule):
             return run(state, events)
         forecast, prepared = explorer.open_period(state.forecast, events, chosen)
         state, decided = run(state._replace(forecast=forecast), prepared)
-        seen = events.seen_by(decided["route"].peer) if chosen else events
+        made = decided[next(iter(self.outputs))]
+        seen = events.seen_by(made.everyone_asked) if chosen else events
         forecast, evidence = explorer.close_period(state.forecast, seen)
-        decided["route"] = decided["route"]._replace(evidence=evidence)
+        if "route" in decided:
+            decided["route"] = decided["route"]._replace(evidence=evidence)
         return state._replace(forecast=forecast), decided
 
     def memory(self, state: DefaultState) -> Memory:
         return Memory(tally.outcomes(state.forecast.tasks), self.forecaster.task_decays[0], 1.0)
 
     def basis_maps(self, change: Change) -> BasisMaps:
-        voters = (change.leading(self.voter.rank),) if self.voter else ()
-        return self.forecaster.basis_map(change), *voters
+        others = (change.leading(part.rank) for part in (self.voter, self.cascade) if part)
+        return self.forecaster.basis_map(change), *others
 
     def apply_basis_maps(self, state: DefaultState, maps: BasisMaps) -> DefaultState:
-        vote = self.voter.rebase(state.vote, maps[1]) if self.voter and state.vote else None
-        return DefaultState(self.forecaster.rebase(state.forecast, maps[0]), state.costs, vote)
+        vote, cascade = state.vote, state.cascade
+        return state._replace(
+            forecast=self.forecaster.rebase(state.forecast, maps[0]),
+            vote=self.voter.rebase(vote, maps[1]) if self.voter and vote else None,
+            cascade=self.cascade.rebase(cascade, maps[-1]) if self.cascade and cascade else None,
+        )
 
     def decay_idle(self, state: DefaultState, events: Float[Array, ""]) -> DefaultState:
         vote = self.voter.decay_idle(state.vote, events) if self.voter and state.vote else None
-        return DefaultState(self.forecaster.decay_idle(state.forecast, events), state.costs, vote)
+        return state._replace(
+            forecast=self.forecaster.decay_idle(state.forecast, events), vote=vote
+        )
 
     def subset(self, peers: Int[Array, " columns"]) -> "Default":
         if self.lineages is None:

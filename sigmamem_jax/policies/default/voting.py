@@ -23,22 +23,19 @@ from sigmamem_jax.kernels import inverse
 from sigmamem_jax.kernels.precision import contract
 from sigmamem_jax.policies import choice, tally
 from sigmamem_jax.policies.choice import Answers
-from sigmamem_jax.policies.default import mixture
+from sigmamem_jax.policies.default import mixture, softmax
 from sigmamem_jax.policies.default.mixture import FORGETTING, Mixture
-from sigmamem_jax.policies.rule import PERIOD, Batch, Decisions
+from sigmamem_jax.policies.default.softmax import (
+    KINDS,
+    PEER_INERTIA,
+    SHARPNESS,
+    SLOW_DECAY,
+    Adagrad,
+)
+from sigmamem_jax.policies.rule import Batch, Decisions
 
-KINDS = 4096
-_SLOW_DECAY = 0.9998
-_SHARPNESS = 3.0  # a peer's say in the first feature is its odds of being right, to this power
 _FIRST_SHARED = (0.7, 0.7, 0.0, 0.5)
 _FIRST_CALIBRATION, _CALIBRATION_RIDGE = (1.0, 0.0), 10.0
-_PEER_INERTIA = 100.0  # AdaGrad's first sum of squares: short records move a weight little
-
-
-class Adagrad(NamedTuple):
-    weights: Float[Array, "rows columns"]
-    gradient: Float[Array, "rows columns"]  # gathered in this period
-    squares: Float[Array, " rows"]  # one a row, so that a change of basis leaves it valid
 
 
 class VoteState(NamedTuple):
@@ -76,8 +73,8 @@ class Voter:
             shared,
             jnp.zeros_like(shared),
             jnp.zeros(shared.shape * 2, jnp.float32),
-            _adagrad(peers, 1 + self.rank),
-            _adagrad(KINDS, 1),
+            softmax.adagrad(peers, 1 + self.rank),
+            softmax.adagrad(KINDS, 1),
             mixture.init(jnp.array(_FIRST_CALIBRATION)),
         )
 
@@ -93,7 +90,7 @@ class Voter:
         errors, originality = _originality(state.errors, votes, answers, batch)
         shares = votes * originality if self.discount else votes
         features = _features(log_odds, shares, answers)
-        inputs = jnp.pad(batch.tasks.directions(self.rank), ((0, 0), (1, 0)), constant_values=0.7)
+        inputs = softmax.inputs(batch.tasks.directions(self.rank))
         given, kinds = (
             answers.speakers >= 0,
             choice.of_answer(batch.kinds, answers.speakers) % KINDS,
@@ -105,11 +102,11 @@ class Voter:
         column = choice.best(logits, given, batch.clock)
         winner, share = (
             answers.speaker(column),
-            choice.of_peer(_softmax_with_none(logits, given), column),
+            choice.of_peer(softmax.with_none(logits, given), column),
         )
         calibration, confidence = _confidence(state.calibration, share, log_odds, winner, batch)
 
-        error = _error(logits, answers, batch)
+        error = softmax.error(logits, answers, batch.labels)
         by_event = jnp.sum(features * error[None], axis=2)
         # Without the factor `shares`, which AdaGrad's scaling would cancel anyway.
         by_peer = answers.spread(error)
@@ -117,13 +114,7 @@ class Voter:
             gradient=state.peers.gradient + contract("tp,tr->pr", by_peer, inputs),
             squares=state.peers.squares + jnp.sum(by_peer**2, axis=0),
         )
-        sums = (
-            choice.sums_by(x.reshape(1, -1), kinds.reshape(1, -1), KINDS) for x in (error, error**2)
-        )
-        by_kind = state.kinds._replace(
-            gradient=state.kinds.gradient + next(sums).T,
-            squares=state.kinds.squares + next(sums)[0],
-        )
+        by_kind = softmax.by_kind(state.kinds, error, kinds)
         gradient = state.shared_gradient + by_event.sum(axis=1)
         squares = state.shared_squares + contract("ft,gt->fg", by_event, by_event)
         state = VoteState(errors, state.shared, gradient, squares, peers, by_kind, calibration)
@@ -131,7 +122,7 @@ class Voter:
 
     def idle(self, state: VoteState, events: Float[Array, ""]) -> VoteState:
         """The state after so many events with no answers, at which it need not step."""
-        return state._replace(errors=tally.decayed(state.errors, (_SLOW_DECAY**events)[None]))
+        return state._replace(errors=tally.decayed(state.errors, (SLOW_DECAY**events)[None]))
 
     def refresh(self, state: VoteState) -> VoteState:
         """An online Newton step for the shared weights, and an AdaGrad step for the rest."""
@@ -141,21 +132,19 @@ class Voter:
             state.shared + inverse.solve(state.shared_squares + ridge, state.shared_gradient),
             jnp.zeros_like(state.shared),
             FORGETTING * state.shared_squares,
-            _descend(state.peers, self.peer_rate, _PEER_INERTIA),
-            _descend(state.kinds, self.kind_rate, 1.0),
+            softmax.descend(state.peers, self.peer_rate, PEER_INERTIA),
+            softmax.descend(state.kinds, self.kind_rate, 1.0),
             mixture.refresh(state.calibration, jnp.array(_FIRST_CALIBRATION), _CALIBRATION_RIDGE),
         )
 
     def decay_idle(self, state: VoteState, events: Float[Array, ""]) -> VoteState:
         """After whole periods, and their calls of `refresh`, without its peers."""
-        fade = _SLOW_DECAY**events
+        fade = SLOW_DECAY**events
         peers = state.peers._replace(squares=fade * state.peers.squares)
         return state._replace(errors=tally.decayed(state.errors, fade[None]), peers=peers)
 
     def rebase(self, state: VoteState, transform: Float[Array, "rank rank"]) -> VoteState:
-        weights = state.peers.weights
-        slopes = contract("ab,pb->pa", transform, weights[:, 1:])
-        return state._replace(peers=state.peers._replace(weights=weights.at[:, 1:].set(slopes)))
+        return state._replace(peers=softmax.rebased(state.peers, transform))
 
 
 def _votes(
@@ -177,7 +166,7 @@ def _originality(
     company = answers.spread(answers.sums(votes))
     wrong = (batch.labels < 0.5) & (batch.groups >= 0)
     alone = jnp.where(wrong, 1 / jnp.maximum(company, 1), jnp.nan)
-    decays = jnp.array([_SLOW_DECAY], jnp.float32)
+    decays = jnp.array([SLOW_DECAY], jnp.float32)
     errors, sums = tally.replay(errors, jnp.ones_like(votes[:, :1]), alone, decays, batch.live)
     return errors, sums.at(0).rates(0.5, 1.0)
 
@@ -188,7 +177,7 @@ def _features(
     answers: Answers,
 ) -> Float[Array, "features events answers"]:
     """The answer's part of the best peers' support; all its support; the task's ease; 1."""
-    say = jax.nn.softmax(_SHARPNESS * log_odds + jnp.log(shares), where=answers.places >= 0)
+    say = jax.nn.softmax(SHARPNESS * log_odds + jnp.log(shares), where=answers.places >= 0)
     ease = jnp.sum(say * log_odds, axis=1, keepdims=True)
     return jnp.stack(
         [
@@ -218,37 +207,3 @@ def _confidence(
     one = batch._replace(present=there, labels=label, live=live, labelled=None, weights=None)
     state, calibrated = mixture.step(state, [signal[:, None] for signal in signals], one)
     return state, jnp.where(there, jax.nn.sigmoid(calibrated), 0)[:, 0]
-
-
-def _softmax_with_none(
-    logits: Float[Array, "events answers"], counted: Bool[Array, "events answers"]
-) -> Float[Array, "events answers"]:
-    last = ((0, 0), (0, 1))
-    return jax.nn.softmax(
-        jnp.pad(logits, last), where=jnp.pad(counted, last, constant_values=True)
-    )[:, :-1]
-
-
-def _error(
-    logits: Float[Array, "events answers"], answers: Answers, batch: Batch
-) -> Float[Array, "events answers"]:
-    """The log-likelihood's gradient in the logits; 0 for an event that was not graded.
-
-    Credit that no graded answer earned belongs to the answers not graded, or to none.
-    """
-    graded, speakers = answers.sums(batch.graded.astype(logits.dtype)), answers.speakers >= 0
-    credit = answers.sums(jnp.where(batch.graded, batch.labels, 0)) / jnp.maximum(graded, 1)
-    credit /= jnp.maximum(credit.sum(axis=1, keepdims=True), 1)
-    rest = 1 - credit.sum(axis=1, keepdims=True)
-    target = credit + rest * _softmax_with_none(logits, speakers & (graded == 0))
-    return target - _softmax_with_none(logits, speakers)
-
-
-def _adagrad(rows: int, columns: int) -> Adagrad:
-    zeros = jnp.zeros((rows, columns), jnp.float32)
-    return Adagrad(zeros, zeros, zeros[:, 0])
-
-
-def _descend(state: Adagrad, rate: float, inertia: float) -> Adagrad:
-    step = rate * jax.lax.rsqrt(inertia + state.squares)[:, None] * state.gradient
-    return Adagrad(state.weights + step, jnp.zeros_like(step), _SLOW_DECAY**PERIOD * state.squares)

@@ -1,4 +1,4 @@
-"""Labels that the memory chooses: the budget, the weights, and live against replay."""
+"""A label budget: its pace, and live against replay."""
 
 import json
 
@@ -14,16 +14,11 @@ CHANCES = worlds.steady(3000, [0.8, 0.75, 0.4, 0.3])
 RECORDS = worlds.records(CHANCES)
 
 
-def test_it_keeps_to_the_budget_buys_disagreements_and_stays_calibrated():
+def test_it_keeps_to_the_budget_and_picks_a_fair_sample():
     stream = from_records(RECORDS)
-    result = evaluate(stream, label_budget=0.2, keep_estimates=True)
-    graded, groups = result.records["route"].graded, stream.table().groups
+    graded = evaluate(stream, label_budget=0.2).records["route"].graded
     assert (graded.cumsum() <= np.ceil(0.2 * np.arange(1, 3001))).all() and graded.sum() > 590
-    split = groups[:, 0] != groups[:, 1]
-    assert graded[split].mean() > 3 * graded[~split].mean()
-    assert stream.table().labels[graded, 0].mean() < 0.68  # so unweighted labels would mislead
-    assert result.probabilities[1500:].mean(axis=0) == pytest.approx(CHANCES[0], abs=0.05)
-    assert result.accuracy["beta"] == evaluate(stream, rules="beta", feedback=0.2).accuracy["beta"]
+    assert stream.table().labels[graded].mean(axis=0) == pytest.approx(CHANCES[0], abs=0.05)
 
 
 def test_labels_that_were_not_bought_change_nothing():

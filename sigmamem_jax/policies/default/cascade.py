@@ -1,0 +1,318 @@
+"""Asking peers one after another, for as long as another answer is worth its cost.
+
+It needs the probability that an answer is right, given the answers of any few peers. That is a
+softmax like the vote's, with weights for each number of answers. Every graded event trains it on
+the first one, two, three... peers of a random order, which favours the peers that are likely right.
+
+The next peer is the one with the largest value less its charge for cost:
+
+    value = doubt² × novelty × probability² × (its odds ÷ the best odds so far)³
+
+Its novelty is how seldom it has repeated the wrong answers of a peer that was already asked.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from sigmamem_jax.kernels import inverse
+from sigmamem_jax.kernels.precision import contract
+from sigmamem_jax.policies import choice
+from sigmamem_jax.policies.choice import Answers
+from sigmamem_jax.policies.default import softmax
+from sigmamem_jax.policies.default.mixture import FORGETTING
+from sigmamem_jax.policies.default.softmax import KINDS, PEER_INERTIA, SHARPNESS, Adagrad
+from sigmamem_jax.policies.rule import PERIOD, Batch
+
+MAX_ASKED = 6
+PRICE = 0.0035  # with no budget: the value that a call to the likeliest peer must have
+
+_ROWS = 512  # graded events whose answers are kept, with room for the period being written
+_UNGRADED, _RIGHT, _WRONG = 0, 1, 3  # in a row. A wrong answer is _WRONG plus its group, from −1
+_PRIOR_NOVELTY, _PRIOR_ROWS = 0.6, 8.0
+_SIZES = np.array([0, 0, 1, 2, 2, 3, 3])  # which weights serve each number of answers
+_FIRST = np.array(
+    [[0, 0, 0, 0, 1, 0], *([0.3, 0.5, 0.3, 0.5, 0.5, b] for b in (-0.8, -1, -1.2))], np.float32
+)
+_RIDGE, _PEER_RATE, _KIND_RATE = 3.0, 0.1, 0.1
+_FAVOUR = 10.0  # the most that log-odds are multiplied by, in drawing an order to train on
+
+Members = Int[Array, "*events asked"]  # the peers in the order asked, and then −1s
+
+
+class CascadeState(NamedTuple):
+    shared: Float[Array, "sizes features"]  # less their first values
+    gradient: Float[Array, "sizes features"]
+    curvature: Float[Array, "sizes features features"]
+    peers: Adagrad
+    kinds: Adagrad
+    history: Float[Array, "rows peers"]  # a ring
+    written: Float[Array, ""]  # the ring's next row
+    settled: Float[Array, ""]  # and what that was when the period began
+
+
+class Subset(NamedTuple):
+    """What a few peers said, a column each."""
+
+    log_odds: Float[Array, "events asked"]
+    groups: Int[Array, "events asked"]  # −1 for no answer, or nobody
+    kinds: Int[Array, "events asked"]
+    labels: Float[Array, "events asked"]
+    own: Float[Array, "events asked"]  # each peer's own weight on this task
+    shares: Float[Array, "events asked"]  # less than 1 for one that echoes an earlier peer
+
+
+class Belief(NamedTuple):
+    leader: Int[Array, " events"]  # the first peer to give the likeliest answer, or −1
+    confidence: Float[Array, " events"]
+
+
+@dataclass(frozen=True)
+class Cascade:
+    """The part of `Default` that weighs a few answers, and chooses whom to ask next."""
+
+    rank: int = 32
+
+    def init(self, peers: int) -> CascadeState:
+        shared, zero = jnp.zeros(_FIRST.shape, jnp.float32), jnp.float32(0)
+        return CascadeState(
+            shared,
+            shared,
+            jnp.zeros((*shared.shape, shared.shape[1]), jnp.float32),
+            softmax.adagrad(peers, 1 + self.rank),
+            softmax.adagrad(KINDS, 1),
+            jnp.zeros((_ROWS, peers), jnp.float32),
+            zero,
+            zero,
+        )
+
+    def ask(
+        self,
+        state: CascadeState,
+        first: Int[Array, ""],
+        log_odds: Float[Array, "1 peers"],
+        outlook: Float[Array, " peers"],
+        charges: Float[Array, " peers"],
+        target: ArrayLike,
+        event: Batch,
+    ) -> tuple[Members, Belief]:
+        """A whole cascade on one recorded event. It reads the answers of its members alone."""
+
+        def more(carry: tuple[Array, Array, Array, Belief]) -> tuple[Array, Array, Array, Belief]:
+            members, count, peer, _ = carry
+            members = members.at[count].set(peer)
+            found = self.advise(state, members, log_odds, outlook, charges, target, event)
+            return members, count + 1, *found
+
+        nothing = Belief(jnp.full(1, -1, jnp.int32), jnp.zeros(1, jnp.float32))
+        start = jnp.full(MAX_ASKED, -1, jnp.int32), jnp.int32(0), first.astype(jnp.int32), nothing
+        members, _, _, belief = jax.lax.while_loop(lambda carry: carry[2] >= 0, more, start)
+        return members, belief
+
+    def advise(
+        self,
+        state: CascadeState,
+        members: Members,
+        log_odds: Float[Array, "1 peers"],
+        outlook: Float[Array, " peers"],
+        charges: Float[Array, " peers"],
+        target: ArrayLike,
+        event: Batch,
+        rejected: Bool[Array, " asked"] | None = None,
+    ) -> tuple[Int[Array, ""], Belief]:
+        """Whom to ask after these peers, or −1. `outlook` is each probability, with its bonus.
+
+        `target` is a confidence to stop at. Below one that is under 1, cost does not stop it.
+        """
+        subset = self._subset(state, members[None], log_odds, event)
+        [chances], standing = _chances(state, subset), subset.groups[0] >= 0
+        if rejected is not None:
+            standing &= ~((subset.groups[0][:, None] == subset.groups[0]) & rejected).any(axis=1)
+            chances = jnp.where(standing, chances, 0) / (1 - chances.sum(where=~standing)).clip(
+                1e-6
+            )
+        confidence = chances.max().clip(0, 1)
+        leader = jnp.where(standing.any(), members[chances.argmax()], -1)
+
+        free = event.present[0] & (jnp.arange(len(outlook))[:, None] != members).all(axis=1)
+        outlook = outlook.clip(0.005, 0.995)
+        odds = outlook / (1 - outlook)
+        best = odds[members].max(where=standing, initial=0)
+        best = jnp.where(standing.any(), best, odds.max(where=free, initial=1e-3))
+        novelty = _novelty(state, state.history[:, members], state.history)
+        novelty = novelty.min(axis=0, where=(members >= 0)[:, None], initial=1)
+        value = (1 - confidence) ** 2 * novelty * outlook**2 * jnp.minimum((odds / best) ** 3, 3)
+        net = jnp.where(free, value - charges, -jnp.inf)
+        wanted = (net.max() > 0) | jnp.less(target, 1)
+        goes_on = wanted & (confidence < target) & free.any() & (members[-1] < 0)
+        peer = jnp.where(goes_on, net.argmax(), -1).astype(jnp.int32)
+        return peer, Belief(leader[None].astype(jnp.int32), confidence[None])
+
+    def confidence(
+        self,
+        state: CascadeState,
+        winner: Int[Array, " events"],
+        log_odds: Float[Array, "events peers"],
+        batch: Batch,
+    ) -> Float[Array, " events"]:
+        """That of a vote's winner, where no more than `MAX_ASKED` peers answered."""
+        members = _leading(log_odds, batch.groups >= 0)
+        subset = self._subset(state, members, log_odds, batch)
+        theirs = jnp.take_along_axis(batch.groups, members.clip(0), 1) == winner[:, None]
+        return _chances(state, subset).sum(axis=1, where=theirs & (members >= 0))
+
+    def learn(
+        self, state: CascadeState, log_odds: Float[Array, "events peers"], batch: Batch
+    ) -> CascadeState:
+        """Gradients are gathered, and take effect at `refresh`."""
+        noise = _uniform(batch.clock, 1 + log_odds.shape[1])
+        keys = _FAVOUR * noise[:, :1] * log_odds - jnp.log(-jnp.log(noise[:, 1:]))
+        members = _leading(keys, batch.groups >= 0)
+        whole = self._subset(state, members, log_odds, batch)
+
+        prefixes = jax.tree.map(lambda x: jnp.repeat(x, MAX_ASKED, axis=0), whole)
+        within = np.tile(np.tri(MAX_ASKED, dtype=bool), (len(members), 1))
+        within &= (members >= 0).reshape(-1, 1)  # a prefix longer than the order is left empty
+        prefixes = prefixes._replace(groups=jnp.where(within, prefixes.groups, -1))
+        logits, features, answers, size = _logits(state, prefixes)
+        error = softmax.error(logits, answers, prefixes.labels)
+        chances = softmax.with_none(logits, answers.speakers >= 0)
+        chances *= (within & ~jnp.isnan(prefixes.labels)).any(axis=1, keepdims=True)
+        mean = jnp.sum(chances[:, :, None] * features, axis=1)
+        weighted = (chances[:, :, None] * features)[..., None]
+        curvature = (
+            jnp.sum(weighted * features[:, :, None], axis=1) - mean[..., None] * mean[:, None]
+        )
+        sizes = jax.nn.one_hot(size, len(_FIRST), dtype=error.dtype)
+
+        several = jnp.where((size > 0)[:, None], error, 0)  # one answer needs only its forecast
+        by_peer = answers.spread(several).reshape(len(members), MAX_ASKED, MAX_ASKED)
+        steps = by_peer.sum(axis=1)[:, :, None] * self._inputs(batch)[:, None]
+        peers = state.peers._replace(
+            gradient=state.peers.gradient.at[members.clip(0)].add(steps),
+            squares=state.peers.squares.at[members.clip(0)].add(jnp.sum(by_peer**2, axis=1)),
+        )
+        by_kind = several.reshape(by_peer.shape).sum(axis=1)
+        return _recorded(state, batch)._replace(
+            gradient=state.gradient
+            + contract("ns,nf->sf", sizes, (error[..., None] * features).sum(1)),
+            curvature=state.curvature + contract("ns,nfg->sfg", sizes, curvature),
+            peers=peers,
+            kinds=softmax.by_kind(state.kinds, by_kind, whole.kinds),
+        )
+
+    def refresh(self, state: CascadeState) -> CascadeState:
+        """An online Newton step for the shared weights, and an AdaGrad step for the rest."""
+        ridge = _RIDGE * jnp.eye(_FIRST.shape[1], dtype=state.shared.dtype)
+        return state._replace(
+            shared=state.shared + jax.vmap(inverse.solve)(state.curvature + ridge, state.gradient),
+            gradient=jnp.zeros_like(state.gradient),
+            curvature=FORGETTING * state.curvature,
+            peers=softmax.descend(state.peers, _PEER_RATE, PEER_INERTIA),
+            kinds=softmax.descend(state.kinds, _KIND_RATE, 1.0),
+            settled=state.written,
+        )
+
+    def rebase(self, state: CascadeState, transform: Float[Array, "rank rank"]) -> CascadeState:
+        return state._replace(peers=softmax.rebased(state.peers, transform))
+
+    def _inputs(self, batch: Batch) -> Float[Array, "events anchored"]:
+        return softmax.inputs(batch.tasks.directions(self.rank))
+
+    def _subset(
+        self,
+        state: CascadeState,
+        members: Members,
+        log_odds: Float[Array, "events peers"],
+        batch: Batch,
+    ) -> Subset:
+        columns = members.clip(0)
+        odds, groups, kinds, labels = (
+            jnp.take_along_axis(x, columns, 1)
+            for x in (log_odds, batch.groups, batch.kinds, batch.labels)
+        )
+        groups = jnp.where(members >= 0, groups, -1)
+        own = jnp.sum(state.peers.weights[columns] * self._inputs(batch)[:, None], axis=2)
+        novelty = jax.vmap(lambda rows: _novelty(state, rows, rows), 1)(state.history[:, columns])
+        echoes = (groups[:, :, None] == groups[:, None]) & ~np.tri(MAX_ASKED, dtype=bool)
+        shares = novelty.min(axis=1, where=echoes, initial=1)
+        return Subset(odds, groups, kinds % KINDS, labels, own, shares)
+
+
+def _logits(
+    state: CascadeState, subset: Subset
+) -> tuple[
+    Float[Array, "events asked"],
+    Float[Array, "events asked features"],
+    Answers,
+    Int[Array, " events"],
+]:
+    """An answer has the column of the first peer that gave it."""
+    given = subset.groups >= 0
+    same = subset.groups[:, :, None] == subset.groups[:, None]
+    answers, count = Answers.of(jnp.where(given, same.argmax(axis=2), -1)), given.sum(axis=1)
+    say = jax.nn.softmax(SHARPNESS * subset.log_odds, where=given)
+    ease = subset.log_odds.sum(axis=1, where=given) / jnp.maximum(count, 1)
+    features = [
+        jnp.log(answers.sums(say) + 1e-4),
+        answers.sums(subset.shares * jax.nn.softplus(subset.log_odds)),
+        answers.sums(subset.shares),
+        jnp.log(answers.sums(jnp.ones_like(say)).clip(1)),
+        jnp.broadcast_to(ease[:, None], say.shape),
+        jnp.ones_like(say),
+    ]
+    stacked, size = jnp.stack(features, axis=2), jnp.asarray(_SIZES)[count]
+    logits = jnp.sum(stacked * (state.shared + _FIRST)[size][:, None], axis=2)
+    own = answers.sums(subset.own) + state.kinds.weights[subset.kinds, 0]
+    return logits + jnp.where((count > 1)[:, None], own, 0), stacked, answers, size
+
+
+def _chances(state: CascadeState, subset: Subset) -> Float[Array, "events asked"]:
+    logits, _, answers, _ = _logits(state, subset)
+    return softmax.with_none(logits, answers.speakers >= 0)
+
+
+def _novelty(
+    state: CascadeState, asked: Float[Array, "rows asked"], others: Float[Array, "rows others"]
+) -> Float[Array, "asked others"]:
+    """Where one peer was wrong, how often another said something else. This period is left out."""
+    settled = (jnp.arange(_ROWS, dtype=asked.dtype) - state.settled) % _ROWS >= PERIOD
+    both = (settled[:, None] & (asked > _RIGHT))[:, :, None] & (others != _UNGRADED)[:, None]
+    differ = both & (asked[:, :, None] != others[:, None])
+    differing, shared = (x.sum(axis=0, dtype=asked.dtype) for x in (differ, both))
+    return (differing + _PRIOR_ROWS * _PRIOR_NOVELTY) / (shared + _PRIOR_ROWS)
+
+
+def _recorded(state: CascadeState, batch: Batch) -> CascadeState:
+    rows = jnp.where(batch.labels < 0.5, _WRONG + batch.groups, _RIGHT)
+    rows = jnp.where(batch.graded, rows, _UNGRADED).astype(state.history.dtype)
+    telling = ((rows > _RIGHT).any(axis=1) & (batch.graded.sum(axis=1) > 1)) & (
+        batch.groups >= 0
+    ).any(axis=1)
+    places = (state.written.astype(jnp.int32) + jnp.cumsum(telling) - 1) % _ROWS
+    history = state.history.at[jnp.where(telling, places, _ROWS)].set(rows, mode="drop")
+    written = (state.written + telling.sum(dtype=state.written.dtype)) % _ROWS
+    return state._replace(history=history, written=written)
+
+
+def _leading(keys: Float[Array, "events peers"], eligible: Bool[Array, "events peers"]) -> Members:
+    keys, members = jnp.where(eligible, keys, -jnp.inf), []
+    for _ in range(MAX_ASKED):
+        top = keys.max(axis=1, keepdims=True)
+        members.append(jnp.where(top[:, 0] > -jnp.inf, choice.first(keys == top), -1))
+        keys = jnp.where(jnp.arange(keys.shape[1]) == members[-1][:, None], -jnp.inf, keys)
+    return jnp.stack(members, axis=1)
+
+
+def _uniform(clock: Int[Array, " events"], count: int) -> Float[Array, "events count"]:
+    """A hash of the clock and the column, so that spare columns change nothing."""
+    bits = clock.astype(jnp.uint32)[:, None] * jnp.uint32(0x9E3779B1) + jnp.arange(
+        count, dtype=jnp.uint32
+    )
+    for factor in (0x7FEB352D, 0x846CA68B):
+        bits = (bits ^ (bits >> 16)) * jnp.uint32(factor)
+    return ((bits >> 9).astype(jnp.float32) + 0.5) / 2**23  # type: ignore[no-any-return]
