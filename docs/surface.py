@@ -22,6 +22,7 @@ MODULES = (
     ".errors",
     ".online",
     ".briefing",
+    ".service",
     ".events",
     ".evaluation",
     ".report",
@@ -68,7 +69,7 @@ INTERNAL = {
 }
 # The other classes are only ever returned, so their constructors are not promised.
 CONSTRUCTED = (
-    "SigmaMem Revalidator Source World HeadSettings SteeringSettings Judge Terms Decisions "
+    "SigmaMem Revalidator Client Source World HeadSettings SteeringSettings Judge Terms Decisions "
     "BaseWorld TrustWorld Event Default Forecaster Explorer Voter Paper Beta Majority Wrapper"
 )
 CONSTANTS = {

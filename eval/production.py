@@ -43,7 +43,11 @@ def fixed_cascade(case, calls):
 
     chains = [run(a, b, c) for a in top for b in top for c in top if a < b and c not in (a, b)]
     within = [chain for chain in chains if chain[2][:fit].mean() <= calls]
-    best = max(within, key=lambda chain: chain[0][:fit].mean()) if within else min(chains, key=lambda chain: chain[2].mean())
+    best = (
+        max(within, key=lambda chain: chain[0][:fit].mean())
+        if within
+        else min(chains, key=lambda chain: chain[2].mean())
+    )
     return [values.mean() for values in best]
 
 
@@ -58,9 +62,12 @@ def cascade(args):
             ways = {}, {"budget": budget}, {"budget": budget, "feedback": "chosen"}
             runs = [case.evaluate("cascade", seed=order, **way).summary() for way in ways]
             keys = "accuracy", "calls", "calls" if calls else "cost"
-            found.append([[r[k]["cascade"] for k in keys] for r in runs] + [fixed_cascade(case, budget)])
+            found.append(
+                [[r[k]["cascade"] for k in keys] for r in runs] + [fixed_cascade(case, budget)]
+            )
         cells = [
-            f"{100 * right:.1f} at {asked:.1f} calls" + f", {spent / unit:.0%} of its cost" * (not calls)
+            f"{100 * right:.1f} at {asked:.1f} calls"
+            + f", {spent / unit:.0%} of its cost" * (not calls)
             for right, asked, spent in np.mean(found, axis=0)
         ]
         rows.append([name, percent(accuracies(whole)[best]), *cells])
@@ -89,9 +96,17 @@ def exploring(args):
     columns = []
     for name in SHUFFLED:
         case = streams.load(name, "hashed")
-        runs = [case.evaluate("route", feedback="chosen", seed=s).summary() for s in range(args.orders)]
+        runs = [
+            case.evaluate("route", feedback="chosen", seed=s).summary() for s in range(args.orders)
+        ]
         error = np.mean([run["calibration_error"]["route"] for run in runs])
-        columns.append([percent([run["accuracy"]["route"] for run in runs]), percent(accuracies(case).max()), f"{error:.3f}"])
+        columns.append(
+            [
+                percent([run["accuracy"]["route"] for run in runs]),
+                percent(accuracies(case).max()),
+                f"{error:.3f}",
+            ]
+        )
     names = "`route`", "the best model, in hindsight", "calibration error"
     publish.table("exploring", ["", *SHUFFLED], list(zip(names, *columns, strict=True)), args)
 
@@ -102,10 +117,20 @@ def baseline(args):
         whole, cells = streams.load(name, "hashed"), []
         ranked = np.argsort(-accuracies(whole))
         for peer, graded in ((ranked[0], 1), (ranked[0], 0.05), (ranked[len(ranked) // 2], 1)):
-            settings = {"baseline": whole.stream.peers[peer], "graded": graded, "feedback": "chosen"}
-            gains = np.array([
-                case.evaluate("route", seed=order, **settings).accuracy["route"] for order, case in cases(name, args)
-            ]) - accuracies(whole)[peer]
+            settings = {
+                "baseline": whole.stream.peers[peer],
+                "graded": graded,
+                "feedback": "chosen",
+            }
+            gains = (
+                np.array(
+                    [
+                        case.evaluate("route", seed=order, **settings).accuracy["route"]
+                        for order, case in cases(name, args)
+                    ]
+                )
+                - accuracies(whole)[peer]
+            )
             cells.append(f"{100 * gains.mean():+.1f} (worst {100 * gains.min():+.1f})")
         rows.append([name, *cells])
     header = ["", "the best peer", "the same, 5% graded", "the median peer"]
@@ -122,8 +147,22 @@ def budgets(args):
         ]
         afforded = table.labels[test].mean(axis=0)[table.costs[test].mean(axis=0) <= budget].max()
         spent = np.mean([run.cost[test] for run in runs]) / budget
-        rows.append([f"${budget}", percent([run.label[test] for run in runs]), f"{spent:.0%}", published, percent(afforded)])
-    header = ["budget", "`route`", "of the budget spent", "ParetoBandit, published", "the best model within it"]
+        rows.append(
+            [
+                f"${budget}",
+                percent([run.label[test] for run in runs]),
+                f"{spent:.0%}",
+                published,
+                percent(afforded),
+            ]
+        )
+    header = [
+        "budget",
+        "`route`",
+        "of the budget spent",
+        "ParetoBandit, published",
+        "the best model within it",
+    ]
     publish.table("budgets", header, rows, args)
 
 
@@ -159,7 +198,10 @@ def logs(args):
                     np.nan if one["value"] is None else one["low"] <= truth <= one["high"]
                     for one, truth in zip(*pair, strict=True)
                 ]
-        cells = (f"{np.nanmean(c):.0%} ({np.isnan(c).mean():.0%} unknown)" for c in map(np.float64, covered.values()))
+        cells = (
+            f"{np.nanmean(c):.0%} ({np.isnan(c).mean():.0%} unknown)"
+            for c in map(np.float64, covered.values())
+        )
         rows.append([name, *cells])
     publish.table("coverage", ["", "`route`", "single peers"], rows, args)
 
@@ -168,24 +210,30 @@ def learning(args):
     found = []
     for order, case in cases("llmrouter", args):
         log, labels = hidden(case, order)
-        memory, rest = SigmaMem(feedback="full"), np.arange(4000, len(labels))
-        memory.learn(log.stream.take(np.arange(4000)))
-        exploring = SigmaMem(seed=order)
-        exploring.learn(log.stream.take(np.arange(4000)))
-        tasks, truth = [case.stream.tasks[t] for t in rest], labels[:4000].mean(axis=0)
-        row = []
-        for one in (exploring, memory):
-            standings = [standing.accuracy for standing in one.standings().values()]
-            peers = [one.peers.index(made.peer) for made in one.route_many(tasks)]
-            row.append(labels[rest, peers].mean())
-        raw = np.nanmean(log.stream.table().labels[:4000], axis=0)
-        best = truth.argmax()
-        found.append([*row, labels[rest, best].mean(), log.stream.entries.label[rest].mean(), truth[best], standings[best], raw[best]])
+        memory, best = SigmaMem(seed=order), labels[:4000].mean(axis=0).argmax()
+        memory.learn(first := log.stream.take(np.arange(4000)))
+        standing, earned = list(memory.standings().values())[best].accuracy, []
+        for task, row in zip(case.stream.tasks[4000:], labels[4000:], strict=True):
+            made = memory.route(task)
+            earned.append(row[memory.peers.index(made.peer)])
+            memory.feedback(made.id, earned[-1])
+        rest = np.mean(earned), labels[4000:, best].mean(), log.stream.entries.label[4000:].mean()
+        raw = np.nanmean(first.table().labels[:, best])
+        found.append([*rest, labels[:4000, best].mean(), standing, raw])
     names = (
-        "`route` on the rest, with no more labels", "the same with `feedback=\"full\"`", "the best model on the rest",
-        "the logging router on the rest", "the best model's true accuracy on the log's tasks", "its standing", "the mean of its logged labels",
+        "`route` on the rest",
+        "the best model on the rest",
+        "the logging router on the rest",
+        "the best model's true accuracy on the log's tasks",
+        "its standing",
+        "the mean of its logged labels",
     )
-    publish.table("learning", ["", "accuracy"], list(zip(names, map(percent, np.transpose(found)), strict=True)), args)
+    publish.table(
+        "learning",
+        ["", "accuracy"],
+        list(zip(names, map(percent, np.transpose(found)), strict=True)),
+        args,
+    )
 
 
 SECTIONS = {f.__name__: f for f in (cascade, subsets, exploring, baseline, budgets, logs, learning)}

@@ -6,6 +6,7 @@ __all__ = [
     "InputError",
     "NoPeerError",
     "NotSavedError",
+    "NotWrittenError",
     "UnknownDecisionError",
 ]
 
@@ -24,6 +25,10 @@ class UnknownDecisionError(InputError):
 
 class NotSavedError(InputError):
     """Nothing is saved in the folder."""
+
+
+class NotWrittenError(InputError):
+    """A store cannot be written, as when its disk is full. What it held before is intact."""
 
 
 class ConflictError(InputError):

@@ -25,7 +25,7 @@ def serve(memory, records):
 
 @pytest.mark.parametrize("graded", [1, 0.05])
 def test_the_best_peer_as_baseline_loses_no_more_than_allowed(graded):
-    chances = worlds.steady(1000, [0.5, 0.8, 0.6, 0.7])
+    chances = worlds.steady(3000, [0.5, 0.8, 0.6, 0.7])
     for seed in range(5):
         choice = routed(chances, baseline="b", graded=graded, seed=seed).records["route"].choice
         assert (choice[:20] == 1).all() and chances[0, choice].mean() > 0.79

@@ -59,6 +59,25 @@ def gain(found: Mapping[str, Any], baseline: str) -> str:
     )
 
 
+def change(found: Mapping[str, Any]) -> str:
+    """A sentence, from one of a memory's `changes`."""
+    return (
+        f"{shortened(found['peer'], 60)} {'fell' if found['after'] < found['before'] else 'rose'} "
+        f"from {found['before']:.0%} to {found['after']:.0%} right, as noticed at event "
+        f"{found['event']:,}."
+    )
+
+
+def allowances(found: Mapping[str, Any]) -> list[str]:
+    """A sentence on a memory's budget, if it has one."""
+    side = "saved" if found.get("balance", 0) >= 0 else "overspent, which routes now repay"
+    return [
+        f"Its {name} is {money(amount)} a task, with {money(abs(found['balance']))} {side}."
+        for name in ("budget", "give_up")
+        if (amount := found["settings"][name]) is not None
+    ]
+
+
 def spectra(found: Mapping[str, Any]) -> list[str]:
     """A sentence for each rule of a simulation whose matrices were kept."""
     return [

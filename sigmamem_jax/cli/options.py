@@ -22,3 +22,4 @@ BASELINE = "The peer that you use now. Routing starts on it, and does not fall b
 MAX_LOSS = "How far below the baseline it may fall: 0.01 is one point."
 NEW_PEER_SHARE = "The largest share of routes for a peer with under 30 labels."
 CONFIDENCE = "A cascade goes on until its answer is this likely to be right."
+PENDING_SECONDS = "Decisions take feedback for so long, and not for a number of events."

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from rich.padding import Padding
 
+from sigmamem_jax._base import columns
 from sigmamem_jax._base.texts import money, printable
 from sigmamem_jax.cli import tables, terminal
 
@@ -30,11 +31,9 @@ def print_store(memory: "SigmaMem", as_json: bool) -> None:
     )
     if head := found.get("head"):
         out.print(f"Directions come from a head ({head['form']}, rank {head['rank']}).")
-    for name in ("budget", "give_up"):
-        if (amount := found["settings"][name]) is not None:
-            balance = money(abs(found["balance"]))
-            side = "saved" if found["balance"] >= 0 else "overspent, which routes now repay"
-            out.print(f"Its {name} is {money(amount)} a task, with {balance} {side}.")
+    gain = [columns.gain(found["gain"], found["settings"]["baseline"])] if "gain" in found else []
+    for line in (*columns.allowances(found), *gain, *map(columns.change, found["changes"])):
+        out.print(printable(line), soft_wrap=True)
     out.print()
     made = tables.table("peer", "  accuracy", "  evidence", "  cost")
     for name in sorted(peers, key=lambda name: -(peers[name]["accuracy"] or 0))[:_MAX_ROWS]:

@@ -2,20 +2,21 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from sigmamem_jax._base.texts import printable
-from sigmamem_jax.cli import arguments, process, profiles, terminal
+from sigmamem_jax.cli import arguments, options, process, profiles, terminal
 from sigmamem_jax.cli.logs import Logs, arranged, takes_logs, tell
 from sigmamem_jax.cli.options import LINEAGE, AsJson, Encoder, Head, Rank, Shuffle, Store, Vectors
 from sigmamem_jax.errors import InputError
 
 if TYPE_CHECKING:
     from sigmamem_jax import SigmaMem
+    from sigmamem_jax.service import store as service
 
 Feedback = Annotated[
     str | None, Option(metavar="MODE", help="chosen (the default), which explores, or full.")
@@ -24,6 +25,7 @@ Lineages = Annotated[list[str] | None, Option(metavar="NAME=PEERS", help=LINEAGE
 GiveUp = Annotated[
     float | None, Option(metavar="X", help="Accuracy to trade for cost: 0.02 is two points.")
 ]
+MaxLoss = Annotated[float, Option(metavar="X", help=options.MAX_LOSS)]
 Costs = Annotated[
     list[str] | None, Option(metavar="PEER=COST", help="A peer's usual cost. Repeatable.")
 ]
@@ -40,9 +42,17 @@ def init(
     cost: Costs = None,
     budget: Annotated[float | None, Option(metavar="COST", help="The mean cost of a task.")] = None,
     give_up: GiveUp = None,
+    baseline: Annotated[str | None, Option(metavar="PEER", help=options.BASELINE)] = None,
+    max_loss: MaxLoss = 0.01,
+    new_peer_share: Annotated[
+        float | None, Option(metavar="X", help=options.NEW_PEER_SHARE)
+    ] = None,
     lineage: Lineages = None,
     keep_text: Annotated[bool, Option(help="Keep the start of recent tasks, for profiles.")] = True,
     max_pending: Annotated[int, Option(metavar="N", help="Events that take feedback.")] = 10_000,
+    pending_seconds: Annotated[
+        float | None, Option(metavar="N", help=options.PENDING_SECONDS)
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Make an empty store with these settings. learn also makes one."""
@@ -58,8 +68,12 @@ def init(
         "lineages": arguments.lineages(lineage or [], peers or []),
         "keep_text": keep_text,
         "max_pending": max_pending,
+        "pending_seconds": pending_seconds,
+        "baseline": baseline,
+        "max_loss": max_loss,
+        "new_peer_share": new_peer_share,
     }
-    with _opened(store, peers=peers or [], **settings) as (memory, created):
+    with _loaded_or_new(store, peers=peers or [], **settings) as (memory, created):
         if not created:
             raise InputError(f"{store}: there is a store there already. Name another folder.")
     profiles.print_store(memory, as_json)
@@ -83,7 +97,7 @@ def learn(
     process.prepare()
     stream, own = arranged(logs.read(), vectors, seed if shuffle else None)
     settings: dict[str, Any] = {"feedback": feedback or "chosen", "encoder": encoder, "head": head}
-    with _opened(store, seed=seed, **settings) as (memory, created):
+    with _loaded_or_new(store, seed=seed, **settings) as (memory, created):
         if not created and (head or feedback not in (None, memory.settings.feedback)):
             raise InputError(
                 f"{store}: a store keeps the head and the feedback mode "
@@ -111,17 +125,23 @@ def peers(
 ) -> None:
     """List the peers, after removing, renaming, adding and updating any, in that order."""
     costs = arguments.numbers("--cost", cost or [])
-    with _existing(store, changes=any((add, cost, lineage, remove, rename))) as memory:
-        for name in remove or ():
-            memory.remove_peer(name)
-        for name, new_name in arguments.pairs("--rename", rename or [], memory.peers).items():
-            memory.rename_peer(name, new_name)
-        for name in add or ():
-            memory.add_peer(name)
-        lineages = arguments.lineages(lineage or [], memory.peers)
-        for name in costs | lineages:
-            memory.update_peer(name, cost=costs.get(name), lineage=lineages.get(name))
-    profiles.print_store(memory, as_json)
+    held = opened(store)
+    if any((add, cost, lineage, remove, rename)):
+        with held.turn():
+            for name in remove or ():
+                held.call("/peers/remove", name=name)
+            for name, new_name in arguments.pairs(
+                "--rename", rename or [], held.held.peers
+            ).items():
+                held.call("/peers/rename", name=name, new_name=new_name)
+            for name in add or ():
+                held.call("/peers/add", name=name)
+            lineages = arguments.lineages(lineage or [], held.held.peers)
+            for name in costs | lineages:
+                held.call(
+                    "/peers/update", name=name, cost=costs.get(name), lineage=lineages.get(name)
+                )
+    profiles.print_store(held.held, as_json)
 
 
 def budget(
@@ -134,11 +154,31 @@ def budget(
 ) -> None:
     """Show the allowance for cost, after replacing it if one is given."""
     amount = None if budget is None else arguments.limit("the budget", budget)
-    changes = budget is not None or give_up is not None
-    with _existing(store, changes) as memory:
-        if changes:
-            memory.set_budget(amount, give_up=give_up)
-    profiles.print_store(memory, as_json)
+    held = opened(store)
+    if budget is not None or give_up is not None:
+        with held.turn():
+            held.call("/budget", budget=amount, give_up=give_up)
+    profiles.print_store(held.held, as_json)
+
+
+def baseline(
+    store: Store,
+    peer: Annotated[str, Argument(metavar="PEER", help="The one that you use now, or none.")],
+    max_loss: MaxLoss = 0.01,
+    as_json: AsJson = False,
+) -> None:
+    """Replace the peer that routing starts on, and does not fall below."""
+    held = opened(store)
+    with held.turn():
+        named = None if peer == "none" and peer not in held.held.peers else peer
+        held.call("/baseline", peer=named, max_loss=max_loss)
+    profiles.print_store(held.held, as_json)
+
+
+def log(store: Store) -> None:
+    """Print the routes that still take feedback, with propensities, as JSON lines for evaluate."""
+    for event in opened(store).held.log():
+        print(json.dumps(event))
 
 
 def recover(
@@ -154,20 +194,26 @@ def recover(
 
     kind = snapshots.recover(source or store, formats.SNAPSHOTS)
     if source:
-        snapshots.save(store, kind, snapshots.load(source, kind))
+        from sigmamem_jax import Revalidator, SigmaMem
+
+        # These two have journals, which must come too.
+        if journaled := {formats.MEMORY: SigmaMem, formats.BRIEFING: Revalidator}.get(kind):
+            journaled.load(source).save(store)  # type: ignore[attr-defined]
+        else:
+            snapshots.save(store, kind, snapshots.load(source, kind))
     text = printable(f"{store} holds a {kind.name} that opens.")
     print(json.dumps({"format": kind.name}) if as_json else text)
 
 
-def _existing(store: Path, changes: bool) -> AbstractContextManager["SigmaMem"]:
+def opened(store: Path, encoder: str | None = None) -> "service.Store":
     process.prepare()
-    from sigmamem_jax import SigmaMem
+    from sigmamem_jax.service import store as service
 
-    return SigmaMem.open(store) if changes else nullcontext(SigmaMem.load(store))
+    return service.Store(store, encoder)
 
 
 @contextmanager
-def _opened(store: Path, **settings: Any) -> Iterator[tuple["SigmaMem", bool]]:
+def _loaded_or_new(store: Path, **settings: Any) -> Iterator[tuple["SigmaMem", bool]]:
     """The store's memory, or else a new one with these settings; and whether it is new."""
     process.prepare()
     from sigmamem_jax import SigmaMem

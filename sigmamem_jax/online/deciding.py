@@ -17,7 +17,7 @@ from sigmamem_jax.online.state import MemoryState
 from sigmamem_jax.online.tasks import Embedded
 from sigmamem_jax.online.timeline import Write
 from sigmamem_jax.online.validation import Costs, GroupedAnswers, Label, Labels
-from sigmamem_jax.online.window import TEXT_CHARACTERS, Answers, Choice, Event, PeerValues
+from sigmamem_jax.online.window import TEXT_CHARACTERS, Answers, Choice, Compact, Event, PeerValues
 from sigmamem_jax.policies.default.cascade import MAX_ASKED
 from sigmamem_jax.runtime import label_budget
 from sigmamem_jax.runtime.blocks import event_draws
@@ -25,9 +25,8 @@ from sigmamem_jax.runtime.blocks import event_draws
 
 def new_event(memory: MemoryState, task: Embedded, present: Serials) -> Event:
     text = task.text[:TEXT_CHARACTERS] if task.text and memory.settings.keep_text else None
-    timeline, length = memory.timeline, len(task.text or "")
-    shared = present is timeline.roster.everyone
-    return Event(timeline.clock, task.vector, text, present, shared, length=length)
+    clock, shared = memory.timeline.clock, present is memory.timeline.roster.everyone
+    return Event(clock, Compact.of(task.vector), text, present, shared, length=task.length)
 
 
 def request(
@@ -70,6 +69,17 @@ def route(memory: MemoryState, event: Event, top: int) -> Decision:
     return Decision(event.id, first.name, peers, estimates)
 
 
+def shadow(memory: MemoryState, event: Event) -> tuple[Decision, str]:
+    """A route to the baseline, and the peer with the top score, which it would have gone to."""
+    timeline, baseline = memory.timeline, memory.settings.baseline
+    if baseline is None:
+        raise InputError("shadow mode serves the baseline. Set one, with sigmamem baseline.")
+    favourite = next(iter(Estimates(timeline.roster, event.present, timeline.preview(event).terms)))
+    event.present, event.shares_present = timeline.roster.serials([baseline]), False
+    event.shadow = timeline.roster[favourite].serial
+    return route(memory, event, 1), favourite
+
+
 def cascade(
     memory: MemoryState,
     event: Event,
@@ -89,7 +99,7 @@ def cascade(
     if len(names) > MAX_ASKED:
         raise InputError(f"a cascade asks up to {MAX_ASKED} peers, not {len(names):,}. Use vote.")
     members = [roster[name].serial for name in names]
-    grouped = GroupedAnswers.of(dict.fromkeys(names) | dict(answers), roster)
+    grouped = GroupedAnswers.of(answers or dict.fromkeys(names), roster)
     if id is None:
         event.present, event.shares_present = np.union1d(event.present, members), False
         event.answers = grouped.coded

@@ -20,6 +20,7 @@ from sigmamem_jax.events.readers.reading import Data, as_stream
 from sigmamem_jax.nn import Encoder, models
 from sigmamem_jax.nn.models import HeadLike, JudgeLike, SteeringLike
 from sigmamem_jax.online import (
+    commands,
     deciding,
     monitoring,
     profile,
@@ -100,6 +101,7 @@ class SigmaMem:
         keep_text: keep the first 200 characters of recent tasks, to show in profiles.
         max_pending: a decision takes feedback until this many events have come after it, or
             until those take 256 MB.
+        pending_seconds: in place of `max_pending`, it takes feedback for this long.
     """
 
     # So that assigning to `budget`, say, is an error and not silently lost.
@@ -127,6 +129,7 @@ class SigmaMem:
         lineages: Mapping[str, str] | None = None,
         keep_text: bool = True,
         max_pending: int = 10_000,
+        pending_seconds: float | None = None,
     ) -> None:
         settings = Settings(
             feedback,
@@ -141,6 +144,7 @@ class SigmaMem:
             baseline,
             max_loss,
             new_peer_share,
+            pending_seconds,
         )
         roster = validation.first_roster(listed(peers), costs or {}, lineages or {})
         trained = models.load(head, judge, steering, cache=False)
@@ -184,7 +188,8 @@ class SigmaMem:
     def pending(self) -> list[str]:
         """The decisions that have no label yet and can still take one, oldest first."""
         with self._lock:
-            return [event.id for event in self._state.timeline.window if not event.labels]
+            window = self._state.timeline.window
+            return [event.id for event in window if not (event.labels or window.is_late(event))]
 
     # Deciding
 
@@ -536,7 +541,7 @@ class SigmaMem:
     # Looking, which changes nothing
 
     def summary(self) -> dict[str, Any]:
-        """Its counts, settings, standings, gain over the baseline and changes, as plain data."""
+        """Its settings, standings, recent traffic, gain and changes in peers, as plain data."""
         with self._lock:
             settled, settings = self._state.timeline.settled(), self.settings
             found: dict[str, Any] = {
@@ -554,7 +559,10 @@ class SigmaMem:
                 found["balance"] = float(account.balance) - float(account.debt)
             if settings.baseline:
                 found["gain"] = monitoring.gain(settled)
-            return found | {"changes": monitoring.changes(settled)}
+            return found | {
+                "changes": monitoring.changes(settled),
+                "recent": monitoring.traffic(settled),
+            }
 
     def log(self) -> list[dict[str, Any]]:
         """The routes that still take feedback, as events with propensities, for `evaluate`."""
@@ -616,7 +624,7 @@ class SigmaMem:
     def load(
         cls, path: Folder, *, encoder: str | Encoder | None = None, judge: str | None = None
     ) -> Self:
-        """The memory saved in a folder.
+        """The memory saved in a folder, with all that its journal has recorded since.
 
         Args:
             path: the folder.
@@ -624,8 +632,12 @@ class SigmaMem:
             judge: needed only if it has moved.
         """
         memory, checkpointer = cls.__new__(cls), Checkpointer(formats.MEMORY)
-        state = saving.restore(checkpointer.load(path), f"the memory in {path}", encoder, judge)
-        memory._start(state, checkpointer)
+        with snapshots.locked(path):
+            stored = checkpointer.load(path)
+            memory._start(
+                saving.restore(stored, f"the memory in {path}", encoder, judge), checkpointer
+            )
+            checkpointer.replay(path, functools.partial(commands.replay, memory))
         return memory
 
     @classmethod

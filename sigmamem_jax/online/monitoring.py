@@ -1,12 +1,15 @@
 """What a running memory can say of its own traffic: its gain, changes in peers, and a log."""
 
+from collections import defaultdict
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from sigmamem_jax._base import statistics
 from sigmamem_jax.online.event_rows import EXACT
+from sigmamem_jax.online.profile import RECENT_EVENTS
 from sigmamem_jax.online.timeline import Timeline
 from sigmamem_jax.online.window import gain_terms
 
@@ -60,4 +63,28 @@ def log(timeline: Timeline) -> Iterator[dict[str, Any]]:
         }
         if event.choice.propensity > 0:
             peers[names[event.choice.peer]]["propensity"] = min(event.choice.propensity, 1.0)
-        yield {"id": event.id, "task": event.text or "", "peers": peers}
+        shadow = {"shadow": names[event.shadow]} if event.shadow in names else {}
+        yield {"id": event.id, "task": event.text or "", "peers": peers} | shadow
+
+
+def traffic(timeline: Timeline) -> dict[str, dict[str, Any]]:
+    """Each peer's counts and spending, on the last events that still take feedback."""
+    routes, shadows, labels, right, spent = (defaultdict[Any, float](int) for _ in range(5))
+    for event in islice(reversed(timeline.window), RECENT_EVENTS):
+        routes[event.choice and event.choice.peer] += 1
+        shadows[event.shadow] += 1
+        for peer, label in event.labels.items():
+            labels[peer] += 1
+            right[peer] += label
+        for peer, cost in event.costs.items():
+            spent[peer] += cost
+    return {
+        name: {
+            "routes": routes[p],
+            "shadow_routes": shadows[p],
+            "labels": labels[p],
+            "accuracy": right[p] / labels[p] if labels[p] else None,
+            "spent": spent[p],
+        }
+        for name, p, *_ in timeline.roster.peers
+    }

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -100,7 +100,7 @@ class Decision:
 
     def summary(self) -> dict[str, Any]:
         """As plain data, with the estimates of `peers` and of the 32 top scores."""
-        return _summary(self, self.peers) | {"confidence": self.confidence}
+        return _summary(self, self.peers)
 
 
 @dataclass(frozen=True, slots=True)
@@ -195,9 +195,14 @@ class Appraisal(NamedTuple):
         return self.worth
 
 
+def brief(result: Decision | Vote | Step | Selection) -> dict[str, Any]:
+    """As plain data, without the estimates."""
+    own = {name: getattr(result, name) for name in result.__slots__ if name != "estimates"}
+    return own | {"confidence": result.confidence} if isinstance(result, Decision) else own
+
+
 def _summary(
     result: Decision | Vote | Step | Selection, chosen: tuple[str, ...] = ()
 ) -> dict[str, Any]:
     shown = (*chosen, *islice(result.estimates, _SUMMARISED))
-    own = {one.name: getattr(result, one.name) for one in fields(result)}
-    return own | {"estimates": {name: result.estimates[name].summary() for name in shown}}
+    return brief(result) | {"estimates": {name: result.estimates[name].summary() for name in shown}}

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
+from itertools import pairwise
 from typing import Any
 
 import jax
@@ -19,7 +20,7 @@ from sigmamem_jax.online.selection import LazyJudge
 from sigmamem_jax.online.state import MemoryState, Settings
 from sigmamem_jax.online.tasks import Embedder
 from sigmamem_jax.online.timeline import Timeline, Write
-from sigmamem_jax.online.window import Choice, Event, PeerValues, Window
+from sigmamem_jax.online.window import Choice, Compact, Event, PeerValues, Window
 from sigmamem_jax.runtime.label_budget import LabelBudgetState
 from sigmamem_jax.runtime.projector import Projector
 from sigmamem_jax.storage import arrays, keys
@@ -52,7 +53,9 @@ def snapshot(memory: MemoryState) -> Snapshot:
         "next_refit": projector.due,
         "events": [[e.clock, e.text, e.asked, e.shares_present, e.appraisal] for e in events],
         "charged": {e.id: list(e.charged.items()) for e in events if e.charged},
-        "requests": [[e.length, e.weight, e.choice, list(e.quotes.items())] for e in events],
+        "requests": [
+            [e.length, e.weight, e.choice, list(e.quotes.items()), e.time, e.shadow] for e in events
+        ],
         "expired_gain": timeline.window.expired_gain.tolist(),
         "label_budget": memory.label_state,
         "open": timeline.open is not None,
@@ -91,12 +94,12 @@ def restore(
     running = Engine(rules, event_rows.layout(details["slots"], projector.rank), state)
     running.idle = details["idle"]
 
-    window, events = Window(settings.max_pending), _events(stored)
+    window, events = Window(settings.max_pending, settings.pending_seconds), _events(stored)
     window.expired.extend(_marks(stored.arrays, "expired.labels"))
     window.expired_gain += details["expired_gain"]
-    for event, (length, weight, choice, quotes) in zip(events, details["requests"], strict=True):
-        event.length, event.weight, event.quotes = length, weight, dict(quotes)
-        event.choice = choice and Choice(*choice)
+    for event, request in zip(events, details["requests"], strict=True):
+        event.length, event.weight, choice, quotes, event.time, event.shadow = request
+        event.choice, event.quotes = choice and Choice(*choice), dict(quotes)
         event.charged = dict(details.get("charged", {}).get(event.id, ()))
         window.keep(event)
     late = {}
@@ -123,12 +126,22 @@ def _from_version_1(stored: Snapshot, template: Any) -> tuple[Snapshot, dict[str
     later = {key: np.zeros(leaf.shape, leaf.dtype) for key, leaf in shapes if keys.came_later(key)}
     details = stored.details | {
         "requests": [
-            [0, appraisal[-1] if appraisal else 1.0, [asked[0], math.nan] if asked else None, []]
-            for _, _, asked, _, appraisal in stored.details["events"]
+            [
+                0,
+                bought[-1] if bought else 1.0,
+                [asked[0], math.nan] if asked else None,
+                [],
+                0.0,
+                None,
+            ]
+            for _, _, asked, _, bought in stored.details["events"]
         ],
         "expired_gain": 0,
         "label_budget": [stored.arrays[f"purse.{name}"].item() for name in ("balance", "events")],
     }
+    later |= _task_arrays(
+        [Compact.of(vector) for vector in stored.arrays.get("events.vectors", ())]
+    )
     return Snapshot(details, later | stored.arrays), details
 
 
@@ -173,16 +186,21 @@ def _event_arrays(events: list[Event]) -> Arrays:
     pools = {id(event.present): event.present for event in events}  # most events share one
     place = {key: index for index, key in enumerate(pools)}
     answers = [np.empty(0) if event.answers is None else event.answers.ravel() for event in events]
-    stored = {
-        "events.vectors": np.array([event.vector for event in events]),
+    stored: Arrays = {
         "events.pool": np.array([place[id(event.present)] for event in events], np.int32),
         "events.voted": np.array([event.answers is not None for event in events], np.int8),
     }
+    stored |= _task_arrays([event.task for event in events])
     stored |= _joined("pools", list(pools.values()), np.int32)
     stored |= _joined("events.answers", answers, np.int32)
     for name in ("labels", "costs"):
         stored |= _mark_arrays(f"events.{name}", [getattr(event, name) for event in events])
     return stored
+
+
+def _task_arrays(tasks: Sequence[Compact]) -> Arrays:
+    places = _joined("events.places", [task.places for task in tasks], np.int32)
+    return places | _joined("events.values", [task.values for task in tasks], np.float32)
 
 
 def _mark_arrays(name: str, marks: Sequence[PeerValues]) -> Arrays:
@@ -193,10 +211,11 @@ def _mark_arrays(name: str, marks: Sequence[PeerValues]) -> Arrays:
 def _events(stored: Snapshot) -> list[Event]:
     pools, answers = _parted(stored.arrays, "pools"), _parted(stored.arrays, "events.answers")
     labels, costs = (_marks(stored.arrays, f"events.{name}") for name in ("labels", "costs"))
+    places, values = (_parted(stored.arrays, f"events.{name}") for name in ("places", "values"))
     return [
         Event(
             clock,
-            stored.arrays["events.vectors"][t].copy(),
+            Compact(stored.details["width"], places[t].copy(), values[t].copy()),
             text,
             pools[stored.arrays["events.pool"][t]],
             shares_present,
@@ -226,4 +245,5 @@ def _joined(name: str, rows: Sequence[Iterable[Any]], dtype: type) -> Arrays:
 def _parted(stored: Arrays, name: str) -> list[Shaped[np.ndarray, " row"]]:
     """The inverse of `_joined`. Orbax takes no empty array, so a missing one is empty."""
     empty = np.empty(0, np.int32)
-    return np.split(stored.get(name, empty), stored.get(f"{name}.ends", empty))[:-1]
+    whole, ends = stored.get(name, empty), stored.get(f"{name}.ends", empty).tolist()
+    return [whole[start:end] for start, end in pairwise([0, *ends])]

@@ -38,6 +38,7 @@ class Settings:
     baseline: str | None = None
     max_loss: float = 0.01
     new_peer_share: float | None = None
+    pending_seconds: float | None = None
 
     def __post_init__(self) -> None:
         if self.feedback not in ("chosen", "full"):
@@ -47,6 +48,8 @@ class Settings:
             )
         checks.count("seed", self.seed, low=0)
         checks.count("max_pending", self.max_pending)
+        if self.pending_seconds is not None:
+            checks.number("pending_seconds", self.pending_seconds, 1e-3, 1e9)
         registry.allowance(self.budget, self.give_up)
         label_budget.checked(self.label_budget, self.label_horizon)
         for name, value in vars(self).items():  # NumPy's numbers could not be saved as JSON
@@ -97,7 +100,8 @@ class MemoryState:
         rules = settings.rules(roster, head, steered=bool(lazy_judge and lazy_judge.steering))
         projector = Projector.for_rules(settings.rank, head)
         engine = Engine(rules, event_rows.layout(roster.capacity, projector.rank))
-        window, full = Window(settings.max_pending), settings.feedback == "full"
+        window = Window(settings.max_pending, settings.pending_seconds)
+        full = settings.feedback == "full"
         timeline = Timeline(engine, projector, roster, window, settings.seed, full)
         return cls(settings, embedder, timeline, lazy_judge)
 
@@ -162,6 +166,16 @@ class MemoryState:
         ):
             if spending.is_absurd(cost, peer.cost, budget):
                 engine.reprice(roster.slot_of.item(peer.serial), peer.cost or math.nan)
+
+    def set_expiry(self, seconds: float) -> None:
+        """Decisions that have no time yet count from now."""
+        self.settings, window = (
+            replace(self.settings, pending_seconds=seconds),
+            self.timeline.window,
+        )
+        window.seconds = seconds
+        for event in list(window):
+            window.keep(event)
 
     def warn_of_unpriced(self) -> None:
         """Where some peers have a listed cost, the others' were probably forgotten."""

@@ -22,6 +22,8 @@ Task = str | Sequence[Mapping[str, Any]] | Float[ArrayLike, " width"] | Sequence
 class Embedded(NamedTuple):
     vector: Float[np.ndarray, " width"]
     text: str | None
+    length: int = 0  # of the whole text, of which a journal keeps the start or nothing
+    encoder: Identity | None = None  # in a journal, while the memory's own was undecided
 
 
 class Embedder:
@@ -50,13 +52,17 @@ class Embedder:
         texts = [task for task in tasks if isinstance(task, str)]
         encoded = iter(self.encode(texts) if texts else ())
         return [
-            Embedded(next(encoded).copy(), task)
+            Embedded(next(encoded).copy(), task, len(task))
             if isinstance(task, str)
             else Embedded(self._one(task), None)
             for task in tasks
         ]
 
-    def one(self, task: Task) -> Embedded:
+    def one(self, task: Task | Embedded) -> Embedded:
+        if isinstance(task, Embedded):
+            self.identity = self.identity or task.encoder
+            self._of_our_width(task.vector[None])
+            return task
         return Embedded(self._one(task), None) if type(task) is np.ndarray else self([task])[0]
 
     def encode(self, texts: Sequence[str]) -> Float[np.ndarray, "tasks width"]:

@@ -1,7 +1,7 @@
 """Checking what users report of an event: its labels, its costs and its answers."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -90,6 +90,8 @@ class GroupedAnswers(NamedTuple):
 
     @classmethod
     def of(cls, given: Mapping[str, Any], roster: Roster) -> "GroupedAnswers":
+        if isinstance(given, Pregrouped):
+            return given.grouped
         roster.serials(by_peer("answer", given))
         entries = {name: {"answer": answer} for name, answer in given.items()}
         return cls.in_stream(records.from_placed_records([("answers", {"peers": entries})]), roster)
@@ -106,6 +108,14 @@ class GroupedAnswers(NamedTuple):
         written = [event.answers[a] for a in table.answers[0, answered]]
         coded = np.array([peers, speakers, [*map(answers.kind, written)]], np.int32)
         return cls(coded, dict(zip(peers, written, strict=True)))
+
+
+class Pregrouped(dict[str, Any]):
+    """Answers as a journal keeps them: who answered, and how they group, but not their text."""
+
+    def __init__(self, peers: Iterable[str], grouped: GroupedAnswers) -> None:
+        super().__init__(dict.fromkeys(peers))
+        self.grouped = grouped
 
 
 def _marks(

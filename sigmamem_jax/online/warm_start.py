@@ -14,7 +14,7 @@ from sigmamem_jax.online.profile import RECENT_EVENTS
 from sigmamem_jax.online.state import MemoryState
 from sigmamem_jax.online.timeline import Timeline
 from sigmamem_jax.online.validation import GroupedAnswers
-from sigmamem_jax.online.window import TEXT_CHARACTERS, Event
+from sigmamem_jax.online.window import TEXT_CHARACTERS, Compact, Event
 from sigmamem_jax.policies.rule import PERIOD
 from sigmamem_jax.runtime import logs
 from sigmamem_jax.runtime.blocks import DRAWS, Blocks, Vectors, event_draws
@@ -99,7 +99,7 @@ class WarmStart:
             one = self.stream.take(np.array([t]))
             present = serials[one.entries.peer]
             text = one.tasks[0][:TEXT_CHARACTERS] if self.keep_text else None
-            event = Event(clock + t - start, vector.copy(), text, present, shares_present=False)
+            event = Event(clock + t - start, Compact.of(vector.copy()), text, present, False)
             if self.chosen and len(present) == 1:
                 event.present, event.shares_present = roster.everyone, True
             event.length = len(one.tasks[0])

@@ -1,5 +1,6 @@
 """The recent events, which can still take feedback."""
 
+import time
 import zlib
 from collections import OrderedDict, deque
 from collections.abc import Iterator, Sequence
@@ -19,6 +20,7 @@ from sigmamem_jax.relations import MAX_PEERS
 MAX_BYTES = 256 << 20
 TEXT_CHARACTERS = 200
 _EVENT_BYTES, _MARK_BYTES = 1000, 80  # about what Python takes for an event, and a label or cost
+_NO_PLACES = np.empty(0, np.int32)
 
 PeerValues = dict[int, float]  # by serial
 Answers = Int[np.ndarray, "3 answered"]  # the peer's serial, its speaker's, and the answer's kind
@@ -34,10 +36,32 @@ class Choice(NamedTuple):
     baseline_probability: float = 0.0
 
 
+class Compact(NamedTuple):
+    """A vector without its zeros, if it has many. A hashed one then takes a twentieth the room."""
+
+    width: int
+    places: Int[np.ndarray, " kept"]  # none, if every value is kept
+    values: Float[np.ndarray, " kept"]
+
+    @classmethod
+    def of(cls, vector: Float[np.ndarray, " width"]) -> "Compact":
+        places = (vector.view(np.int32) != 0).nonzero()[0]  # by its bits, so that −0 stays
+        if 2 * len(places) > len(vector):
+            return cls(len(vector), _NO_PLACES, vector)
+        return cls(len(vector), places.astype(np.int32), vector[places])
+
+    def dense(self) -> Float[np.ndarray, " width"]:
+        if len(self.values) == self.width:
+            return self.values
+        vector = np.zeros(self.width, np.float32)
+        vector[self.places] = self.values
+        return vector
+
+
 @dataclass(slots=True, eq=False)
 class Event:
     clock: int
-    vector: Float[np.ndarray, " width"]  # raw, because the basis may change before the feedback
+    task: Compact  # the raw vector, because the basis may change before the feedback
     text: str | None
     present: Serials
     shares_present: bool  # with other events, as the list of all peers
@@ -52,6 +76,8 @@ class Event:
     length: int = 0  # of the task's text
     weight: float = 1.0  # of its labels
     choice: Choice | None = None
+    time: float = 0.0  # when it began, if decisions expire by time
+    shadow: int | None = None  # the peer that would have been chosen, had the route been free
     id: str = field(init=False)
 
     def __post_init__(self) -> None:
@@ -59,8 +85,13 @@ class Event:
         self.id = f"{self.clock}-{zlib.crc32(self.vector.astype('<f4', copy=False).data):08x}"
 
     @property
+    def vector(self) -> Float[np.ndarray, " width"]:
+        return self.task.dense()
+
+    @property
     def size(self) -> int:
-        arrays = self.vector.nbytes + (0 if self.shares_present else self.present.nbytes)
+        arrays = self.task.places.nbytes + self.task.values.nbytes
+        arrays += 0 if self.shares_present else self.present.nbytes
         arrays += 0 if self.answers is None else self.answers.nbytes
         return (
             _EVENT_BYTES
@@ -100,10 +131,11 @@ def labels_of(
 
 
 class Window:
-    """The last `limit` events, or as many as fit in `MAX_BYTES`."""
+    """The last `limit` events, or else those of the last `seconds`, if they fit in `MAX_BYTES`."""
 
-    def __init__(self, limit: int) -> None:
-        self._limit, self._bytes = limit, 0
+    def __init__(self, limit: int, seconds: float | None) -> None:
+        self._limit, self.seconds, self._bytes = limit, seconds, 0
+        self.frozen: float | None = None  # the time of the journal's command that is running
         self._events: OrderedDict[str, Event] = OrderedDict()
         self._sizes: dict[str, int] = {}
         self.expired: deque[PeerValues] = deque(maxlen=select.EVENTS)  # their labels, for G
@@ -117,6 +149,11 @@ class Window:
 
     def __getitem__(self, id: object) -> Event:
         if isinstance(id, str) and id in self._events:
+            if self.is_late(self._events[id]):
+                raise UnknownDecisionError(
+                    f"decision {id} has expired: it took feedback for {self.seconds:g} seconds. "
+                    "Give feedback sooner, or record the task as a new event."
+                )
             return self._events[id]
         clock, oldest = str(id).partition("-")[0], next(iter(self), None)
         if oldest and clock.isdecimal() and len(clock) < 20 and int(clock) < oldest.clock:
@@ -135,14 +172,26 @@ class Window:
         """The clock of the oldest event."""
         return next((event.clock for event in self), 0)
 
+    @property
+    def now(self) -> float:
+        return self.frozen or time.time()
+
+    def is_late(self, event: Event) -> bool:
+        return self.seconds is not None and event.time + self.seconds < self.now
+
     def keep(self, event: Event) -> None:
         """Add an event, or note that it has grown."""
         size = event.size
+        if self.seconds and not event.time:
+            event.time = self.now
         self._bytes += size - self._sizes.get(event.id, 0)
         self._events[event.id], self._sizes[event.id] = event, size
 
     def trim(self) -> None:
-        while len(self._events) > (1 if self._bytes > MAX_BYTES else self._limit):
+        while len(self._events) > 1 and (
+            self._bytes > MAX_BYTES
+            or (self.is_late(next(iter(self))) if self.seconds else len(self._events) > self._limit)
+        ):
             id, event = self._events.popitem(last=False)
             self._bytes -= self._sizes.pop(id)
             if event.choice and event.choice.baseline is not None:

@@ -2,6 +2,7 @@
 
     sigmamem.json           the format, its version, the current generation and its checksums
     sigmamem-<hex>/         a generation: details.json, and Orbax's arrays/
+    journal-<hex>.sqlite    the commands taken since, if there are any
     replaced-<time>/        a whole store, which a save would otherwise have destroyed
 
 A save writes a new generation, flushes it, reads it back, and then replaces sigmamem.json in one
@@ -25,8 +26,8 @@ from typing import Any, NamedTuple
 import filelock
 
 from sigmamem_jax._base.folders import Folder, local
-from sigmamem_jax.errors import ConflictError, InputError, NotSavedError, excerpt
-from sigmamem_jax.storage import arrays
+from sigmamem_jax.errors import ConflictError, InputError, NotSavedError, NotWrittenError, excerpt
+from sigmamem_jax.storage import arrays, journal
 from sigmamem_jax.storage.arrays import Arrays
 
 MANIFEST, DETAILS = "sigmamem.json", "details.json"
@@ -184,7 +185,7 @@ def writing(folder: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise InputError(
+        raise NotWrittenError(
             f"{folder}: cannot write there ({error.strerror or error}). What was saved before is "
             "intact. Free some space, or name a folder that you can write to."
         ) from None
@@ -201,6 +202,14 @@ def flush(path: Path) -> None:
         os.close(descriptor)
 
 
+def conflict(folder: Path, kind: Format) -> ConflictError:
+    return ConflictError(
+        f"{folder}: another writer has saved there since this {kind.name} did or was loaded, "
+        "and saving would lose that. Take turns by using open, save to another folder, "
+        "or pass overwrite=True."
+    )
+
+
 def _may_delete(folder: Path, kind: Format, overwrite: bool, known: str | None) -> bool:
     try:
         there = current(folder, kind).name
@@ -209,11 +218,7 @@ def _may_delete(folder: Path, kind: Format, overwrite: bool, known: str | None) 
             return False
         raise  # the file may be another program's
     if known not in (None, there) and not overwrite:
-        raise ConflictError(
-            f"{folder}: another writer has saved there since this {kind.name} did or was loaded, "
-            "and saving would lose that. Take turns by using open, save to another folder, "
-            "or pass overwrite=True."
-        )
+        raise conflict(folder, kind)
     return overwrite or known == there
 
 
@@ -252,8 +257,9 @@ def _set_aside(folder: Path, new: Path) -> Path:
         for generation in _generations(folder):
             if generation != new:
                 shutil.copytree(generation, aside / generation.name)
-        with suppress(FileNotFoundError):
-            shutil.copy(folder / MANIFEST, aside)
+        for file in (folder / MANIFEST, *folder.glob(journal.PATTERN)):
+            with suppress(FileNotFoundError):
+                shutil.copy(file, aside)
         _flush_all(aside)
     except OSError:
         shutil.rmtree(aside, ignore_errors=True)

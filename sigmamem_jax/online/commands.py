@@ -1,0 +1,82 @@
+"""A change to a memory as plain data, which a journal keeps and replays.
+
+A command is a method's name, its arguments and the time. It holds a task as its vector, and answers
+as their grouping. So a replay needs no encoder, and no more text is stored than the memory keeps.
+"""
+
+import base64
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from sigmamem_jax.nn.encoders.loading import Identity
+from sigmamem_jax.online import deciding
+from sigmamem_jax.online.tasks import Embedded
+from sigmamem_jax.online.validation import GroupedAnswers, Pregrouped
+from sigmamem_jax.online.window import TEXT_CHARACTERS, Compact
+
+Memory = Any  # a `SigmaMem`, whose module imports this one
+Arguments = dict[str, Any]
+
+RESHAPING = ("add_peer", "remove_peer", "rename_peer", "update_peer", "set_budget", "set_baseline")
+_METHODS = ("route", "vote", "cascade", "feedback", "record", *RESHAPING)
+
+
+def prepared(memory: Memory, arguments: Arguments) -> Arguments:
+    """With the task encoded. It changes nothing, so any thread may do it."""
+    if "task" not in arguments:
+        return arguments
+    embedder = memory._state.embedder.copy()
+    task = embedder.one(arguments["task"])
+    return arguments | {"task": task if memory.events else task._replace(encoder=embedder.identity)}
+
+
+def run(memory: Memory, method: str, arguments: Arguments, time: float) -> tuple[Any, Arguments]:
+    """The method's result, and its arguments as plain data."""
+    state, plain = memory._state, dict(arguments)
+    if task := arguments.get("task"):
+        width, *parts = Compact.of(task.vector)
+        text = task.text[:TEXT_CHARACTERS] if task.text and state.settings.keep_text else None
+        coded = (
+            base64.b64encode(part.astype(part.dtype.newbyteorder("<")).tobytes()).decode()
+            for part in parts
+        )
+        plain["task"] = [width, *coded, text, task.length, task.encoder]
+    if answers := arguments.get("answers"):
+        grouped = GroupedAnswers.of(answers, state.timeline.roster)
+        arguments = arguments | {"answers": Pregrouped(answers, grouped)}
+        plain["answers"] = [list(answers), grouped.coded.tolist()]
+    return _call(memory, method, arguments, time), plain
+
+
+def replay(memory: Memory, command: dict[str, Any]) -> None:
+    arguments = command["arguments"]
+    if task := arguments.get("task"):
+        width, places, values, text, length, encoder = task
+        parts = (
+            np.frombuffer(base64.b64decode(x), t) for x, t in ((places, "<i4"), (values, "<f4"))
+        )
+        vector = Compact(width, *parts).dense()
+        arguments["task"] = Embedded(vector, text, length, encoder and Identity(*encoder))
+    if answers := arguments.get("answers"):
+        grouped = GroupedAnswers(np.array(answers[1], np.int32).reshape(3, -1), defaultdict(str))
+        arguments["answers"] = Pregrouped(answers[0], grouped)
+    _call(memory, command["method"], arguments, command["time"])
+
+
+def _call(memory: Memory, method: str, arguments: Arguments, time: float) -> Any:
+    state = memory._state
+    state.timeline.window.frozen = time
+    try:
+        if method == "shadow":
+            task = state.embedder.one(arguments["task"])
+            event = deciding.request(state, task, arguments["available"], arguments["costs"])
+            return deciding.shadow(state, event)
+        if method == "set_expiry":
+            return state.set_expiry(**arguments)
+        if method not in _METHODS:
+            raise LookupError(f"there is no command {method!r}")
+        return getattr(memory, method)(**arguments)
+    finally:
+        state.timeline.window.frozen = None

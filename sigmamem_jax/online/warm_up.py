@@ -1,0 +1,50 @@
+"""Compiling a memory's calls beforehand, by making each of them on an empty twin."""
+
+import copy
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from sigmamem_jax.errors import InputError
+from sigmamem_jax.online.event_rows import FEW
+from sigmamem_jax.online.memory import SigmaMem
+from sigmamem_jax.online.state import MemoryState
+from sigmamem_jax.policies.rule import PERIOD
+
+
+def warm_up(memory: SigmaMem, method: str = "", arguments: dict[str, Any] | None = None) -> None:
+    """For the memory as it is, or as it will be after this change to its peers or its settings."""
+    state, twin = memory._state, SigmaMem.__new__(SigmaMem)
+    if not method and state.embedder.identity and state.embedder.identity.loadable:
+        for words in (1, 24, 48, 96, 192, 384, 768):  # a model compiles for each padded length
+            state.embedder.encode(["a " * words])
+    embedder, head = copy.copy(state.embedder), state.timeline.projector.head
+    roster = state.timeline.roster
+    roster = type(roster)([peer._replace(joined=0) for peer in roster.peers], roster.next_serial)
+    settings = replace(state.settings, pending_seconds=None, max_pending=4 * PERIOD)
+    twin._start(
+        MemoryState.empty(settings, roster, embedder, head, state.lazy_judge), memory._checkpointer
+    )
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            if method:
+                getattr(twin, method)(**arguments or {})
+        except InputError:
+            return  # the memory itself will say so
+        if twin.peers:
+            _exercise(twin, np.eye(PERIOD + 2, embedder.width or 8, dtype=np.float32))
+
+
+def _exercise(twin: SigmaMem, tasks: np.ndarray) -> None:
+    first, some = twin.peers[0], twin.peers[: FEW + 1]
+    ids = [twin.route(task, costs={first: 0}, max_cost=1).id for task in tasks]
+    twin.feedback(ids[0], True, costs=1.0)
+    twin.feedback(ids[1], dict.fromkeys(some, True))
+    for graded in (some, some[:1]):
+        twin.feedback(twin.vote(tasks[0], dict.fromkeys(some, "a")).id, dict.fromkeys(graded, True))
+        twin.cascade(tasks[0], {first: "a"})
+    twin.summary()
+    twin.update_peer(first, cost=1.0)
+    twin.set_budget(twin.settings.budget, give_up=twin.settings.give_up)

@@ -1,0 +1,102 @@
+"""Running a server's requests against its store: group commits, snapshots and compiling ahead."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from sigmamem_jax.errors import InputError
+from sigmamem_jax.online import commands
+from sigmamem_jax.online.memory import SigmaMem
+from sigmamem_jax.online.warm_up import warm_up
+from sigmamem_jax.service.metrics import Metrics
+from sigmamem_jax.service.requests import OnTask, Reply, Request, Shadow
+from sigmamem_jax.service.store import Store
+
+SNAPSHOT_ENTRIES = 20_000  # which take a few seconds to replay after a crash
+_QUICK_TEXT = 20_000  # characters that are hashed sooner than a thread is woken
+
+log = logging.getLogger("sigmamem")
+
+
+class Dispatcher:
+    """Requests are applied one at a time, on the event loop. Threads do the waiting."""
+
+    def __init__(self, store: Store) -> None:
+        self.store, self.metrics = store, Metrics(store)
+        self.failure: InputError | None = None  # of the last commit
+        self._safe, self._tried = store.position.applied, store.position.saved
+        self._commit: asyncio.Task[None] | None = None
+        self._snapshot: asyncio.Task[None] | None = None
+        self._reshaping = asyncio.Lock()
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        if isinstance(self.store.held, SigmaMem):
+            warm_up(self.store.held)
+        try:
+            yield
+        finally:
+            if self._snapshot:
+                await self._snapshot
+            if self.store.position.applied > self.store.position.saved:
+                await self._save()
+
+    async def __call__(self, request: Request, key: str | None = None) -> Reply:
+        reply = await self.apply(request, key)
+        await self.durable()
+        return reply
+
+    async def apply(self, request: Request, key: str | None = None) -> Reply:
+        """The reply must not be sent until `durable` has returned."""
+        if self.failure:  # take nothing new until what waits has been written
+            await self.durable()
+        store = self.store
+        arguments = (
+            await asyncio.to_thread(store.prepared, request)
+            if self._is_slow(request)
+            else store.prepared(request)
+        )
+        if isinstance(store.held, SigmaMem) and request.method in commands.RESHAPING:
+            async with self._reshaping:
+                await asyncio.to_thread(warm_up, store.held, request.method, arguments)
+                return store.apply(request, arguments, key)
+        before, reply = store.position.applied, store.apply(request, arguments, key)
+        if store.position.applied > before:
+            self.metrics.count(reply)
+        return reply
+
+    async def durable(self) -> None:
+        """Those who arrive during one commit share the next."""
+        wanted = self.store.position.applied
+        while self._safe < wanted:
+            self._commit = self._commit or asyncio.create_task(self._write())
+            await asyncio.shield(self._commit)
+            if self.failure and self._safe < wanted:
+                raise type(self.failure)(str(self.failure))
+
+    async def _write(self) -> None:
+        try:
+            self._safe, self.failure = await asyncio.to_thread(self.store.commit), None
+        except InputError as error:
+            if not self.failure:
+                log.error("%s", error)
+            self.failure = error
+        finally:
+            self._commit = None
+        if self._safe - self._tried >= SNAPSHOT_ENTRIES and not self._snapshot:
+            self._tried, self._snapshot = self._safe, asyncio.create_task(self._save())
+
+    async def _save(self) -> None:
+        try:
+            await asyncio.to_thread(self.store.snapshot)
+        except InputError as error:
+            log.error("No snapshot was taken, so the journal grows: %s", error)
+        finally:
+            self._snapshot = None
+
+    def _is_slow(self, request: Request) -> bool:
+        if not isinstance(request, OnTask | Shadow):
+            return False
+        short = isinstance(request.task, str) and len(request.task) < _QUICK_TEXT
+        return not (short and self.store.held.encoder in (None, "hashed"))

@@ -1,0 +1,91 @@
+"""Servers on loopback: ours in a thread or a process, and stand-ins for models."""
+
+import asyncio
+import json
+import queue
+import re
+import subprocess
+import sys
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import httpx
+
+from sigmamem_jax.service import server
+
+
+@contextmanager
+def serving(path, token=None, upstreams=None, shadow=False, first=()):
+    """An HTTP client of a server in this process."""
+    store, started = server.open_store(path, None, upstreams or {}), queue.Queue()
+
+    def run():
+        try:
+            asyncio.run(
+                server.serve(store, listener, token, upstreams or {}, shadow, first, started.put)
+            )
+        except Exception as error:
+            started.put(error)
+
+    with server.listen("127.0.0.1", 0, token) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        (thread := threading.Thread(target=run, daemon=True)).start()
+        if isinstance(running := started.get(), Exception):
+            raise running
+        try:
+            with httpx.Client(base_url=url, timeout=120) as http:
+                http.url, http.store = url, store
+                yield http
+        finally:
+            running.should_exit = True
+            thread.join()
+
+
+def started(store, *flags, **options):
+    """The process of `sigmamem serve`, and its address."""
+    command = [sys.executable, "-m", "sigmamem_jax", "serve", store, *flags]
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options)
+    with process.stdout:
+        return process, re.search(r"http://[\d.]+:\d+", process.stdout.readline())[0]
+
+
+class StandIn(BaseHTTPRequestHandler):
+    """A model says its name. One named by a number fails with that status, and `cut` breaks off."""
+
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        model, key = request["model"], self.headers["Authorization"]
+        self.server.calls.append((model, key))
+        streams = request.get("stream") and not model.isdigit()
+        self.send_response(int(model) if model.isdigit() else 200)
+        self.send_header("Content-Type", "text/event-stream" if streams else "application/json")
+        self.end_headers()
+        usage = {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110}
+        common = {"id": "theirs", "created": 0, "model": model}
+        if model.isdigit():
+            self.wfile.write(json.dumps({"error": {"message": f"bad {key}"}}).encode())
+        elif streams:
+            chunks = [
+                {"choices": [{"index": 0, "delta": {"content": c}}]} for c in f"{model}\u2028"
+            ]
+            chunks += [{"choices": [], "usage": usage}] * ("stream_options" in request)
+            lines = [json.dumps(common | chunk, ensure_ascii=False) for chunk in chunks]
+            lines = lines[:1] if model == "cut" else [*lines, "[DONE]"]
+            self.wfile.write("".join(f"data: {line}\n\n" for line in lines).encode())
+        else:
+            message = {"role": "assistant", "content": model}
+            choices = [{"index": 0, "message": message, "finish_reason": "stop"}]
+            self.wfile.write(json.dumps(common | {"choices": choices, "usage": usage}).encode())
+
+    def log_message(self, *_):
+        pass
+
+
+@contextmanager
+def stand_in():
+    with ThreadingHTTPServer(("127.0.0.1", 0), StandIn) as models:
+        models.calls, models.url = [], f"http://127.0.0.1:{models.server_port}/v1"
+        threading.Thread(target=models.serve_forever, args=[0.02], daemon=True).start()
+        yield models
+        models.shutdown()
