@@ -59,7 +59,7 @@ INTERNAL = {
     "Rule": "one_at_a_time periodic reads_age outputs follows_basis memory rebase basis_maps "
     "apply_basis_maps subset over_periods over_period",
     "Default": "allowance lineages baseline new_peer_share cascade target call_charges",
-    "Forecaster": "init step refresh basis_map rebase decay_idle directions ahead watches",
+    "Forecaster": "init step refresh basis_map rebase decay_idle directions ahead",
     "Explorer": "ridges explores open_period close_period",
     "Voter": "init step idle refresh rebase decay_idle",
     "Batch": "kinds live members grading_draw weights seen_by ungraded unanswered speakers "

@@ -173,7 +173,7 @@ class Timeline:
         return self.engine.advance(both, voting or event.answers is not None, len(labels), ticks)
 
     def _row(self, event: Event) -> Row:
-        coordinates = self.coordinates(event)
-        familiarity = self.projector.familiarity(event.vector[None], coordinates[None]).item()
-        tasks = coordinates, self.projector.variances, familiarity
+        coordinates = self.projector.project(vectors := event.vector[None])
+        familiarity = self.projector.familiarity(vectors, coordinates).item()
+        tasks = coordinates[0], self.projector.variances, familiarity
         return event_rows.describe(self.engine.layout, self.roster, event, *tasks)

@@ -3,6 +3,7 @@
 A snapshot names its journal and the last entry that it holds, so no other file is ever replayed.
 """
 
+import json
 import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
@@ -20,6 +21,9 @@ _SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS entries (number INTEGER PRIMARY KEY, command TEXT, key TEXT, reply TEXT);
 PRAGMA user_version = {_VERSION};
 """
+# One statement, since each makes this thread wait for Python's lock while a server is busy.
+_COLUMNS = ", ".join(f"json_extract(value, '$[{column}]')" for column in range(4))
+_APPEND = f"INSERT OR REPLACE INTO entries SELECT {_COLUMNS} FROM json_each(?)"
 
 
 class Entry(NamedTuple):
@@ -60,7 +64,7 @@ class Journal:
     def append(self, entries: Sequence[Entry]) -> None:
         """All or none. They are on the disk when it returns."""
         with self._writing() as database:
-            database.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?)", entries)
+            database.execute(_APPEND, (json.dumps(entries),))
 
     def trim(self, number: int) -> None:
         """Drop what a snapshot now holds, but for the replies that a retry may still need."""
@@ -87,7 +91,7 @@ class Journal:
             self._held = None
 
     def _connect(self) -> sqlite3.Connection:
-        database = sqlite3.connect(self.path, timeout=30, check_same_thread=False)
+        database = sqlite3.connect(self.path, timeout=30, isolation_level=None, check_same_thread=False)
         database.execute("PRAGMA synchronous = EXTRA")
         return database
 
@@ -99,7 +103,7 @@ class Journal:
     @contextmanager
     def _writing(self) -> Iterator[sqlite3.Connection]:
         try:
-            with self._lock, self._connected() as database, database:
+            with self._lock, self._connected() as database:
                 if not (self._held or database.execute("PRAGMA user_version").fetchone()[0]):
                     database.executescript(_SCHEMA)
                 yield database

@@ -51,6 +51,7 @@ class Forecaster:
         anchor: a constant added to every direction, so that opposite directions are unlike.
         whitening: from 0, which leaves the coordinates alone, to 1, for equal variances.
         mixture_ridge: how strongly the weights of these records are held at their first values.
+        watches: whether it also tests each peer for a change, which a live memory reports.
     """
 
     one_at_a_time: ClassVar[bool] = False
@@ -62,7 +63,7 @@ class Forecaster:
     anchor: float = 0.3
     whitening: float = 0.5
     mixture_ridge: float = 10.0
-    watches: bool = False  # tests each peer for a change, which a live memory reports
+    watches: bool = False
 
     def init(self, peers: int) -> ForecastState:
         return ForecastState(
