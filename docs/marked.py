@@ -10,7 +10,7 @@ def table(name, header, rows, write):
     """Print it, and perhaps put it in the manual."""
     lines = [header, ["---"] * len(header), *rows]
     text = "".join("| " + " | ".join(map(str, line)) + " |\n" for line in lines)
-    print(text, flush=True)
+    print(f"<!-- {name} -->\n{text}", flush=True)
     if write:
         put(name, text)
 

@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections import defaultdict
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import publish
@@ -16,9 +17,9 @@ from sigmamem_jax import events
 from sigmamem_jax.training import HeadSettings, train_head
 
 HEADS = {
-    "general head": HeadSettings(),
-    "general head, no domain labels": HeadSettings(domain_weight=0),
-    "published form": HeadSettings(form="centroids", rank=16, learning_rate=1e-3, dropout=0),
+    "default head": HeadSettings(test=0),
+    "trained for the published score": HeadSettings(test=0, objective="choice"),
+    "one head over three streams": HeadSettings(test=0),
 }
 
 
@@ -45,38 +46,54 @@ def other_peers(case):
     return [only(part, case.stream.peers[i::2]) for i, part in enumerate(halves(case))]
 
 
-COLUMNS = {
-    "llmrouter": ("llmrouter", streams.MINILM, halves),
-    "llmrouter, hashed": ("llmrouter", "hashed", halves),
-    "mmlu_pro": ("mmlu_pro", streams.MINILM, halves),
-    "zeroeval": ("zeroeval", streams.MINILM, halves),
-    "llmrouter, unseen domains": ("llmrouter", streams.MINILM, other_domains),
-    "llmrouter, another pool": ("llmrouter", streams.MINILM, other_peers),
+def everything(case, head, order):
+    return case.credits("route", head=head)["route"]
+
+
+def first_500(case, head, order):
+    credit = everything(case.take(np.arange(500)), head, order)
+    return np.pad(credit, (0, len(case.stream) - 500), constant_values=np.nan)
+
+
+def chosen(case, head, order):
+    return case.credits("route", head=head, feedback="chosen", seed=order)["route"]
+
+
+SPLITS = {  # of llmrouter, each with its columns
+    other_peers: {
+        "new pool, first 500": first_500,
+        "new pool, chosen feedback": chosen,
+        "new pool, all labels": everything,
+    },
+    other_domains: {"unseen domains": everything},
 }
 
 
-def column(parts, orders):
-    credits = defaultdict(list)
-    for seen, held in (parts, parts[::-1]):
-        heads = {"untrained directions": None}
-        for name, settings in HEADS.items():
-            with tempfile.TemporaryDirectory() as out:
-                run = train_head(seen.stream, out, settings, vectors=seen.vectors)
-            print(name, run, file=sys.stderr, flush=True)
-            heads[name] = run.model
-        shuffled = [np.random.default_rng(o).permutation(len(held.stream)) for o in range(orders)]
-        for name, head in heads.items():
-            cases = map(held.take, shuffled)
-            runs = [case.in_file_order(case.credits("route", head=head)["route"]) for case in cases]
-            credits[name].append(np.array(runs))
-    return {name: np.concatenate(both, axis=1) for name, both in credits.items()}
+def trained(seen):
+    heads = {"untrained directions": None}
+    for name, settings in HEADS.items():
+        cases = [seen, *map(streams.load, ("mmlu_pro", "zeroeval") if "three" in name else ())]
+        with tempfile.TemporaryDirectory() as out:
+            pools, vectors = zip(*((case.stream, case.vectors) for case in cases), strict=True)
+            run = train_head(list(pools), out, settings, vectors=list(vectors))
+        print(name, run, file=sys.stderr, flush=True)
+        heads[name] = run.model
+    return heads
 
 
 def main():
-    args = publish.options(__doc__, orders=5)
+    args, found = publish.options(__doc__, orders=5), defaultdict(lambda: defaultdict(list))
+    for split, measures in SPLITS.items():
+        parts = split(streams.load("llmrouter"))
+        for seen, held in (parts, parts[::-1]):
+            rng = np.random.default_rng(0)
+            cases = [held.take(rng.permutation(len(held.stream))) for _ in range(args.orders)]
+            for (name, head), (title, measure) in product(trained(seen).items(), measures.items()):
+                runs = [c.in_file_order(measure(c, head, order)) for order, c in enumerate(cases)]
+                found[title][name].append(np.array(runs))
     columns = {
-        title: column(split(streams.load(name, encoder)), args.orders)
-        for title, (name, encoder, split) in COLUMNS.items()
+        title: {name: np.concatenate(both, axis=1) for name, both in column.items()}
+        for title, column in found.items()
     }
     publish.paired("heads", columns, args)
 

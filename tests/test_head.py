@@ -18,7 +18,7 @@ from sigmamem_jax.nn import load_encoder
 from sigmamem_jax.nn.encoders.loading import OWN_VECTORS
 from sigmamem_jax.nn.head import Head
 from sigmamem_jax.storage import formats, snapshots
-from sigmamem_jax.training import HeadSettings, data, train_head
+from sigmamem_jax.training import HeadSettings, data, shards, train_head
 from sigmamem_jax.training.head import HeadProblem, window_loss
 from sigmamem_jax.training.losses import choice_loss
 from tests import worlds
@@ -49,6 +49,11 @@ def trained(tmp_path_factory):
     return out, train(out)
 
 
+def problem_of(stream, vectors):
+    shard = shards.shard(stream, vectors, data.split(stream, vectors, SMALL))
+    return HeadProblem.of([shard], OWN_VECTORS, SMALL)
+
+
 def assert_same(first, second, tolerance=0.0):
     for name, array in first.snapshot().arrays.items():
         np.testing.assert_allclose(second.snapshot().arrays[name], array, atol=tolerance, rtol=0)
@@ -65,7 +70,7 @@ def test_the_choice_loss_is_its_formula():
 
 def test_the_window_loss_is_a_float64_loop_over_past_events_only(trained):
     head = trained[1].model
-    problem = HeadProblem.of(STREAM, VECTORS, OWN_VECTORS, SMALL)
+    problem = problem_of(STREAM, VECTORS)
     window = jax.tree.map(lambda x: x[0], problem.stack(problem.draw(1)))
     directions = head.directions(window.vectors).astype(float)
     decay, losses = float(head.decay) ** window.spacing, []
@@ -106,7 +111,8 @@ def test_a_run_leaves_metrics_a_plot_and_its_best_head(trained):
     lines = [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
     assert lines == run.history and [line["step"] for line in lines] == list(range(len(lines)))
     assert (out / "loss.png").read_bytes().startswith(b"\x89PNG")
-    assert run.summary()["best_validation_loss"] < 0.7 * run.summary()["start_validation_loss"]
+    assert run.summary()["best_validation_loss"] < run.summary()["start_validation_loss"] - 0.03
+    assert run.gain["verdict"] == "better" and run.gain["reason"].startswith("The head helps")
     assert_same(run.model, Head.load(out))
     assert train(out).summary() == run.summary() | {"resumed_from": len(lines) - 1}
 
@@ -118,7 +124,7 @@ def test_a_head_that_validates_worse_is_never_returned(tmp_path):
     chances = np.where(held[:, None], chances, worlds.specialists(400)[0])
     stream = worlds.stream(chances, worlds.specialists(400)[1])
     vectors = VECTORS * np.float32([1.5] + [1] * 11)
-    start = HeadProblem.of(stream, vectors, OWN_VECTORS, SMALL).model
+    start = problem_of(stream, vectors).model
     run = train_head(stream, tmp_path, dataclasses.replace(SMALL, patience=2), vectors=vectors)
     assert (run.summary()["best_step"], run.summary()["steps"]) == (0, 20)
     assert_same(start, Head.load(tmp_path))
@@ -127,7 +133,7 @@ def test_a_head_that_validates_worse_is_never_returned(tmp_path):
 def test_a_repeated_task_falls_on_one_side():
     twice = STREAM.take(np.tile(np.arange(400), 2))
     split = data.split(twice, np.tile(VECTORS, (2, 1)), SMALL)
-    assert not set(split.training % 400) & set(split.validation % 400)
+    assert sum(len(set(side % 400)) for side in split[1:]) == 400
     assert 120 < len(split.validation) < 200
 
 

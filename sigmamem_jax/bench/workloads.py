@@ -94,7 +94,7 @@ def simulation(size: Size) -> Workload:
 
 
 def training(size: Size, loss: Callable[..., Array] | None = None) -> Workload:
-    """A step on one window of events. Its call returns the loss first."""
+    """A step of the choice objective on one window of events. Its call returns the loss first."""
     import optax
 
     from sigmamem_jax.nn.encoders.loading import OWN_VECTORS

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 _FILES = "Tables, other tools' logs, folders, a dataset's hub name, or - for standard input."
 _ROLES = "A column's role: id, task, domain, gold, time, peer, correct, answer, response, cost, "
-_ROLES += "propensity or seconds."
+_ROLES += "propensity, seconds or judge_score."
 
 
 def _option(metavar: str, text: str) -> Any:

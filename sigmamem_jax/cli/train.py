@@ -17,6 +17,7 @@ from sigmamem_jax._base.texts import printable
 from sigmamem_jax.cli import arguments, process, terminal
 from sigmamem_jax.cli.logs import Logs, arranged, takes_logs, tell
 from sigmamem_jax.cli.options import AsJson, Encoder, Settings, Shuffle, Vectors
+from sigmamem_jax.errors import InputError
 
 if TYPE_CHECKING:
     from sigmamem_jax.events import Stream
@@ -52,9 +53,15 @@ def head(
     learning_rate: LearningRate = None,
     seed: Seed = None,
     shuffle: Shuffle = False,
+    start: Annotated[
+        Path | None, Option(metavar="DIR", help="A trained head to go on from.")
+    ] = None,
+    separate: Annotated[
+        bool, Option("--separate", help="Each log is a stream with its own pool.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Learn each task's direction, the decay and the rate from graded events."""
+    """Learn each task's direction from graded events, and say whether that helps."""
     process.prepare()
     from sigmamem_jax import training
 
@@ -62,14 +69,18 @@ def head(
     settings = _settings(
         training.HeadSettings, config, changes, shuffle, form=form, rank=rank, **flags
     )
-    stream, own = arranged(logs.read(), vectors, None)
-    if not as_json:
+    if separate and vectors:
+        raise InputError("--vectors is for one stream. Leave --separate out, or use Python.")
+    each = [dataclasses.replace(logs, files=[name]) for name in logs.files] if separate else [logs]
+    streams = [one.read() for one in each]
+    own = vectors and [arguments.vectors(vectors, len(streams[0]))]
+    for stream in () if as_json else streams:
         tell(stream)
     with _resumable(out), terminal.progress() as progress:
         run = training.train_head(
-            stream, out, settings, encoder=encoder, vectors=own, progress=progress
+            streams, out, settings, encoder=encoder, vectors=own, start=start, progress=progress
         )
-    _report("head", run, stream, out, as_json)
+    _report("head", run, max(streams, key=len), out, as_json)
 
 
 @app.command()
@@ -150,8 +161,10 @@ def _report(name: str, run: "Run[Any]", stream: "Stream", out: Path, as_json: bo
         else f"No step of {summary['steps']:,} validated better than the start ({start:.4f}), so "
         f"the untrained {name} is kept. More events may help.",
         f"Saved in {out}, with metrics.jsonl and loss.png. That folder is all that others need.",
-        f"To see what it gains, evaluate other events with --{name} {shlex.quote(str(out))}, and "
-        "without.",
+        run.gain["reason"]
+        if run.gain
+        else f"To see what it gains, evaluate other events with --{name} "
+        f"{shlex.quote(str(out))}, and without.",
     ]
     if len(stream) < _FEW_EVENTS:
         lines.insert(1, f"With only {len(stream):,} events, that may be luck.")

@@ -12,6 +12,7 @@ from sigmamem_jax.policies.registry import Entry, Rules
 
 _MOST_DENSE_PEERS = 256  # a larger pool of small votes is replayed sparsely, and is all alike
 _HINDSIGHT = ("best_fixed", "oracle")
+_STEERED = ("steered", "steered_with_g", "shuffled")
 _JUDGED = tuple(name for name, entry in registry.RULES.items() if entry.kind == "judge")
 
 
@@ -19,13 +20,17 @@ def entries(
     stream: Stream, rules: Rules, chosen: bool, logged: bool, models: Models
 ) -> tuple[dict[str, Entry], list[str]]:
     """Those of the rules asked for that can run on this stream, and notes on the others."""
-    judged = _JUDGED if models.steering else ("judge",) if models.judge else ()
+    judged = ("judge",) * bool(models.judge) + _STEERED * bool(models.steering)
+    if not (models.judge or chosen or logged or np.isnan(stream.entries.judge_score).all()):
+        judged = ("judge", "judge_with_g")
     unasked = (*_HINDSIGHT, *(name for name in judged if name != "shuffled"))
     asked = registry.entries(rules, len(stream.peers), (*_HINDSIGHT, *_JUDGED), unasked)
     judges = [entry.builtin for entry in asked.values() if entry.kind == "judge"]
     if unmet := [name for name in judges if name not in judged]:
-        needed = "judge" if unmet[0] == "judge" else "trained steering"
-        raise InputError(f"{unmet[0]} needs a {needed}. Give one.")
+        needed = {"judge": "judge", "judge_with_g": '"judge_score" in the log, and no judge model'}
+        raise InputError(
+            f"{unmet[0]} needs a {needed.get(unmet[0], 'trained steering')}. Give one."
+        )
     if chosen and judges:
         raise InputError("a judge reads every peer's response. Use it with feedback on all peers.")
     answers = not logged and bool(np.any(stream.entries.answer >= 0))

@@ -7,7 +7,6 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from sigmamem_jax import relations
 from sigmamem_jax._base.progress import Advance
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.events import Stream
@@ -39,9 +38,7 @@ class Judging:
         wanted = {name.removesuffix("_with_g") for name in names}
         self._variants = [name for name in ("judge", "steered", "shuffled") if name in wanted]
         peers = len(stream.peers)
-        self._labels = np.empty((0, peers)) if "steered_with_g" in names else None  # for G
-        if self._labels is not None:
-            relations.init(peers)  # which refuses too many
+        self._selector = select.Selector(peers) if "steered_with_g" in names else None
         self._memory = readout.init(peers, steering.head.rank) if steering else None
         for event in range(len(stream)):  # refuse a prompt that is too long now, not an hour in
             prompt(judge, stream, event)
@@ -56,13 +53,8 @@ class Judging:
             self._advance(1)
         found = dict(zip(self._variants, utilities, strict=True))
         decided = {name: Decisions(values.argmax(axis=1)) for name, values in found.items()}
-        if self._labels is not None:
-            peers = []
-            for there, row, graded in zip(present, found["steered"], labels, strict=True):
-                candidates = np.flatnonzero(there)
-                peers.append(candidates[select.select(self._labels, candidates, row[there]).peer])
-                self._labels = np.vstack([self._labels[-select.EVENTS :], graded])
-            decided["steered_with_g"] = Decisions(jax.numpy.array(peers))
+        if self._selector:
+            decided["steered_with_g"] = self._selector.choose(present, found["steered"], labels)
         return decided
 
     def _shifts(self, block: Block) -> Iterator[Shifts | None]:

@@ -14,6 +14,7 @@ from sigmamem_jax._base.progress import Listener, counter
 from sigmamem_jax._base.texts import money
 from sigmamem_jax.errors import InputError
 from sigmamem_jax.evaluation import applicable, controls, off_policy, scoring, verdicts
+from sigmamem_jax.evaluation.logged_judge import LoggedJudge
 from sigmamem_jax.evaluation.result import CostCurve, Evaluation
 from sigmamem_jax.events import Stream, remarks, times
 from sigmamem_jax.events.readers.reading import Data, as_stream
@@ -160,8 +161,9 @@ def evaluate(
     arrivals = None if delay is None else times.arrivals(stream, delay)
     if arrivals is not None and np.all(arrivals == np.arange(1, len(stream) + 1)):
         arrivals = None
-    if arrivals is not None and trained.judge:
-        raise InputError("a delay does not go with a judge. Leave one out.")
+    judges = any(entry.kind == "judge" for entry in running.values())
+    if arrivals is not None and judges:
+        raise InputError("a delay does not go with a judge. Leave one out, as with --rules route.")
     blocks = stream_blocks(
         stream,
         encoder,
@@ -184,7 +186,7 @@ def evaluate(
     for doubt in doubts.values():
         warnings.warn(doubt, stacklevel=3)
 
-    dense = bool(keep_estimates or trained.judge)  # which need a column for every peer
+    dense = keep_estimates or judges  # which need a column for every peer
     advance = counter(progress, "replay", len(stream))
     card = scoring.Scorecard(stream, running, keep_estimates)
     curve = [scoring.Scorecard(stream, {name: RULES[name]}) for name, _ in points]
@@ -289,15 +291,16 @@ def _judged(
     stream: Stream, running: Entries, trained: Models, seed: int, progress: Listener | None
 ) -> Callable[[Block], Decided]:
     names = {name: entry.builtin for name, entry in running.items() if entry.kind == "judge"}
-    if trained.judge is None or not names:
+    if not names:
         return lambda _: {}
-    from sigmamem_jax.evaluation import judging  # loads Flax
+    judge: Any = LoggedJudge(stream) if trained.judge is None else None
+    if trained.judge:
+        from sigmamem_jax.evaluation import judging  # loads Flax
 
-    judging.require_replies(stream)
-    advance = counter(progress, "judge", len(stream))
-    judge = judging.Judging(
-        stream, [*names.values()], trained.judge, trained.steering, seed, advance
-    )
+        judging.require_replies(stream)
+        advance = counter(progress, "judge", len(stream))
+        wanted = [*names.values()]
+        judge = judging.Judging(stream, wanted, trained.judge, trained.steering, seed, advance)
 
     def decide(block: Block) -> Decided:
         decided = judge.decide(block)

@@ -31,7 +31,7 @@ class Gatherer:
         self._events, self._peers, self._answers = array("i"), array("i"), array("i")
         self._labels, self._costs = array("d"), array("d")
         self._responses: list[str | None] = []
-        self._rare = array("d"), array("d")  # propensities and seconds, up to the last one given
+        self._rare = array("d"), array("d"), array("d")  # the last columns, up to the last given
 
     @property
     def entries(self) -> int:
@@ -79,9 +79,10 @@ class Gatherer:
         response: str | None = None,
         propensity: float = math.nan,
         seconds: float = math.nan,
+        judge_score: float = math.nan,
     ) -> None:
-        if propensity >= 0 or seconds >= 0:
-            self._add_rare([propensity], [seconds])
+        if propensity >= 0 or seconds >= 0 or judge_score > -math.inf:
+            self._add_rare([propensity], [seconds], [judge_score])
         self._peers.append(self.peer(peer))
         self._events.append(event)
         self._labels.append(label)
@@ -117,7 +118,7 @@ class Gatherer:
         answers[np.append(meanings, -1)[answers] < 0] = -1
         responses = np.broadcast_to(np.array(None), len(answers))
         if given := len(self._rare[0]):
-            self._add_rare([], [])
+            self._add_rare([], [], [])
         entries = Entries(
             place[np.asarray(self._peers)],
             np.asarray(self._labels),

@@ -15,7 +15,7 @@ from sigmamem_jax.events.gather import Gatherer, numbered
 from sigmamem_jax.events.stream import Stream
 
 _EXAMPLE = '{"task": "...", "peers": {"small": {"correct": true}}}'
-_PEER_FIELDS = frozenset({"correct", "answer", "response", "cost", "propensity", "seconds"})
+_PEER_FIELDS = frozenset("correct answer response cost propensity seconds judge_score".split())
 _MAX_COST = 1e30
 
 
@@ -50,7 +50,7 @@ def to_records(stream: Stream) -> Iterator[dict[str, Any]]:
     for t, (start, stop) in enumerate(zip(stream.offsets, stream.offsets[1:], strict=False)):
         peers = {}
         rows = zip(*(column[start:stop].tolist() for column in stream.entries), strict=True)
-        for peer, label, answer, cost, response, propensity, seconds in rows:
+        for peer, label, answer, cost, response, propensity, seconds, score in rows:
             correct = None if math.isnan(label) else {0: False, 1: True}.get(label, label)
             peers[stream.peers[peer]] = {"correct": correct} | _given(
                 answer=stream.answers[answer] if answer >= 0 else None,
@@ -58,6 +58,7 @@ def to_records(stream: Stream) -> Iterator[dict[str, Any]]:
                 cost=None if math.isnan(cost) else cost,
                 propensity=None if math.isnan(propensity) else propensity,
                 seconds=None if math.isnan(seconds) else seconds,
+                judge_score=None if math.isnan(score) else score,
             )
         yield _given(
             id=stream.ids[t],
@@ -113,12 +114,18 @@ def _add_entry(event: int, name: str, entry: Any, into: Gatherer) -> None:
         _text(entry, "response") if "response" in entry else None,
         amount_of(entry["propensity"], 1) if "propensity" in entry else math.nan,
         amount_of(entry["seconds"]) if "seconds" in entry else math.nan,
+        score_of(entry["judge_score"]) if "judge_score" in entry else math.nan,
     )
 
 
 def amount_of(value: Any, high: float = _MAX_COST) -> float:
     """A propensity or a time taken. Anything but a number from 0 to `high` is not known."""
     return float(value) if _is_within(value, high) else math.nan
+
+
+def score_of(value: Any) -> float:
+    """A judge's, on any scale. Anything but a finite number is not known."""
+    return float(value) if isinstance(value, Real) and abs(value) < _MAX_COST else math.nan  # type: ignore[operator]
 
 
 def label_of(value: Any) -> float:

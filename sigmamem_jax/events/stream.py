@@ -20,6 +20,7 @@ class Entries(NamedTuple):
     response: Shaped[np.ndarray, " entries"]  # text or None
     propensity: Float[np.ndarray, " entries"]  # the chance that it was asked; NaN if not given
     seconds: Float[np.ndarray, " entries"]  # NaN if not given
+    judge_score: Float[np.ndarray, " entries"]  # likewise
 
     def take(self, rows: Int[np.ndarray, " taken"]) -> "Entries":
         """A column that no entry has is one value, broadcast, and stays so."""

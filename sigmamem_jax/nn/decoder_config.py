@@ -33,16 +33,18 @@ class DecoderConfig:
     head_norm: bool  # on queries and keys
 
 
-def read_config(files: ModelFiles) -> DecoderConfig:
+def read_config(files: ModelFiles, needs_logits: bool = True) -> DecoderConfig:
     found = files.settings("config.json")
     kind = found.get("model_type")
     if kind not in ARCHITECTURES:
         raise _unsupported(files, f"its architecture is {excerpt(kind)}")
     for name in found.get("architectures") or ():
-        if not str(name).endswith("ForCausalLM"):
+        if not str(name).endswith("ForCausalLM" if needs_logits else ("ForCausalLM", "Model")):
             raise _unsupported(files, f"its architecture is {excerpt(name)}")
     if found.get("hidden_act", "silu") != "silu":
         raise _unsupported(files, f"its activation is {excerpt(found['hidden_act'])}")
+    if found.get("is_causal") is False or found.get("use_bidirectional_attention"):
+        raise _unsupported(files, "its attention runs both ways")
     if found.get("quantization_config"):
         raise _unsupported(files, "it is quantised")
     if found.get("use_sliding_window") or "sliding_attention" in (found.get("layer_types") or ()):

@@ -1,5 +1,9 @@
 """A decoder from a transformers checkpoint."""
 
+import re
+from dataclasses import replace
+from typing import Literal
+
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
@@ -33,13 +37,22 @@ _CHECKPOINT_NAMES = {
 }
 
 
-def load_decoder(model: str | ModelFiles, dtype: str = "float32") -> Decoder:
-    """A Llama, Qwen2 or Qwen3 model by hub name or folder, with its products in `dtype`."""
+def load_decoder(
+    model: str | ModelFiles,
+    dtype: str = "float32",
+    part: Literal["whole", "all blocks", "lower half"] = "whole",
+) -> Decoder:
+    """A Llama, Qwen2 or Qwen3 model by hub name or folder, with its products in `dtype`.
+
+    An encoder asks for a `part`, and the other weights are not read.
+    """
     if dtype not in DTYPES:
         raise InputError(f"dtype is {excerpt(dtype)}. Choose from {', '.join(DTYPES)}.")
     files = ModelFiles(model) if isinstance(model, str) else model
-    config = read_config(files)
-    weights = files.weights()
+    config = read_config(files, needs_logits=part == "whole")
+    if part != "whole":
+        config = replace(config, tied=True, blocks=config.blocks // (1 + (part == "lower half")))
+    weights = files.weights(lambda name: re.sub(r"^(?!model\.|lm_head)", "model.", name))
     decoder = nnx.eval_shape(lambda: Decoder(config, jnp.dtype(dtype), nnx.Rngs(0)))
     for path, parameter in nnx.to_flat_state(nnx.state(decoder)):
         name = ".".join(_CHECKPOINT_NAMES.get(str(part), str(part)) for part in path)

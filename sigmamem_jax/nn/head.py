@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from sigmamem_jax._base import checks
 from sigmamem_jax._base.folders import Folder
+from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.kernels.precision import PRECISION, contract
 from sigmamem_jax.nn.encoders.loading import Identity
 from sigmamem_jax.storage import arrays, formats, snapshots
@@ -86,15 +87,18 @@ class Head(nnx.Module):
     def directions(
         self, vectors: Float[np.ndarray, "tasks width"]
     ) -> Float[np.ndarray, "tasks rank"]:
-        """A unit row for each of its encoder's vectors.
+        """A unit row for each of its encoder's vectors. It works under `jit`, `vmap` and `grad`.
 
         Args:
             vectors: a row a task.
         """
+        traced = isinstance(vectors, jax.core.Tracer)
+        if traced and vectors.ndim == 1:
+            return self.directions(vectors[None])[0]  # type: ignore[no-any-return]
         checks.shape("the vectors given to the head", vectors, tasks=None, width=self.width)
-        size = 1 << (len(vectors) - 1).bit_length()
-        padded = np.pad(vectors, ((0, size - len(vectors)), (0, 0)))
-        return np.asarray(_apply(self, padded))[: len(vectors)]
+        spare = (1 << (len(vectors) - 1).bit_length()) - len(vectors)  # so that few sizes compile
+        found = _apply(self, vectors if traced else np.pad(vectors, ((0, spare), (0, 0))))
+        return (found if isinstance(found, jax.core.Tracer) else np.asarray(found))[: len(vectors)]  # type: ignore[return-value]
 
     def summary(self) -> dict[str, Any]:
         """What it is and what it was trained on, as plain data."""
@@ -122,13 +126,15 @@ class Head(nnx.Module):
         snapshots.save(path, formats.HEAD, self.snapshot(), overwrite)
 
     @staticmethod
-    def load(path: Folder) -> "Head":
+    def load(path: Folder, module: nnx.Module | None = None) -> "Head":
         """The head that training or `save` left in this folder.
 
         Args:
             path: the folder.
+            module: if it was trained from a module of your own, one of the same shape. A copy of
+                that is given the stored weights.
         """
-        return from_snapshot(snapshots.load(path, formats.HEAD))
+        return from_snapshot(snapshots.load(path, formats.HEAD), module)
 
 
 class GeneralHead(Head):
@@ -172,24 +178,87 @@ class CentroidHead(Head):
         return contract("tw,kw->tk", unit(standard), unit(self.centroids[...])) / _TEMPERATURE
 
 
+class OwnHead(Head):
+    """A user's module, from a batch of vectors to a batch of rows, which are then normalised."""
+
+    form = "own"
+
+    def __init__(self, encoder: Identity, width: int, module: nnx.Module) -> None:
+        if not isinstance(module, nnx.Module):
+            raise InputError(f"the module is {excerpt(module)}. Give a Flax NNX module.")
+        module, probe = in_mode(module, None), jax.ShapeDtypeStruct((3, width), jnp.float32)  # type: ignore[no-untyped-call]
+        remedy = f"It must map [tasks, {width}] to [tasks, rank], with a rank from 2 to 256."
+        try:
+            shape = jax.eval_shape(lambda x: nnx.clone(module)(x), probe).shape
+        except (TypeError, ValueError, AttributeError) as error:
+            raise InputError(
+                f"the module fails on the tasks' vectors ({error}). {remedy}"
+            ) from error
+        if len(shape) != 2 or shape[0] != 3 or not 2 <= shape[1] <= 256:
+            raise InputError(f"the module gives the shape {shape} for 3 tasks. {remedy}")
+        super().__init__(encoder, width, 1, shape[1], 1, 0)
+        self.module = module
+
+    def group_logits(self, standard: Float[Array, "tasks width"]) -> Float[Array, "tasks groups"]:
+        return jnp.zeros_like(standard[:, :1])
+
+    def project(self, standard: Float[Array, "tasks width"]) -> Float[Array, "tasks rank"]:
+        return self.module(standard).astype(jnp.float32)  # type: ignore[no-any-return]
+
+
+def in_mode(module: Any, seed: Int[Array, ""] | None) -> Any:
+    """A copy, with dropout off or else drawn from this seed. Batch statistics stay as they are."""
+    module = nnx.clone(module)
+    for _, part in nnx.iter_graph(module):
+        if isinstance(part, nnx.RngKey) and seed is not None:
+            part[...] = jax.random.fold_in(part[...], seed)
+        elif isinstance(part, nnx.Module):
+            for name, value in (("deterministic", seed is None), ("use_running_average", True)):
+                if hasattr(part, name):
+                    setattr(part, name, value)
+    return module
+
+
 FORMS = {kind.form: kind for kind in (GeneralHead, CentroidHead)}
 
 
-def from_snapshot(snapshot: Snapshot) -> Head:
-    kind, encoder = FORMS[snapshot.details["form"]], Identity(**snapshot.details["encoder"])
-    head: Head = nnx.eval_shape(lambda: kind(encoder, **snapshot.details["sizes"]))
+def from_snapshot(snapshot: Snapshot, module: nnx.Module | None = None) -> Head:
+    form, sizes = snapshot.details["form"], snapshot.details["sizes"]
+    encoder = Identity(**snapshot.details["encoder"])
+    if form != OwnHead.form:
+        head: Head = nnx.eval_shape(lambda: FORMS[form](encoder, **sizes))
+    elif module is None:
+        raise InputError(
+            "this head was trained from a module of your own, whose code is not stored. Load it "
+            "from Python, and give that module as module=."
+        )
+    else:
+        head = OwnHead(encoder, sizes["width"], module)
+        given, stored = (
+            {name: array.shape for name, array in of.items() if name.startswith("head.")}
+            for of in (weights_of(head, "head"), snapshot.arrays)
+        )
+        if odd := sorted(name for name in given | stored if given.get(name) != stored.get(name)):
+            raise InputError(
+                f"the module differs from the one that was trained: {odd[0]} has the shape "
+                f"{given.get(odd[0])}, and was stored with {stored.get(odd[0])}. Give the same."
+            )
     set_weights(head, snapshot.arrays, "head")
     if known := snapshot.details.get("provenance"):
         head.provenance = Provenance(**known)
     return head
 
 
+def _weights(module: nnx.Module) -> dict[str, Any]:
+    return nnx.to_pure_dict(nnx.state(module, nnx.Not(nnx.RngState)))
+
+
 def weights_of(module: nnx.Module, prefix: str) -> arrays.Arrays:
-    return arrays.flatten(nnx.to_pure_dict(nnx.state(module)), prefix)
+    return arrays.flatten(_weights(module), prefix)
 
 
 def set_weights(module: nnx.Module, stored: arrays.Arrays, prefix: str) -> None:
-    restored: Any = arrays.restore(nnx.to_pure_dict(nnx.state(module)), stored, prefix)
+    restored: Any = arrays.restore(_weights(module), stored, prefix)
     nnx.update(module, jax.device_put(restored))
 
 

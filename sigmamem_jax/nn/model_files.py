@@ -2,6 +2,9 @@
 
 import hashlib
 import json
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +13,12 @@ import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16, which safetensors asks 
 import numpy as np
 import safetensors
 import tokenizers
+from huggingface_hub import errors
 from jaxtyping import Float
 
 from sigmamem_jax.errors import InputError
 
-Weights = dict[str, Float[np.ndarray, "..."]]
+Weights = dict[str, tuple[Path, str]]  # each tensor's file, and its key there
 
 _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
 _CHARACTERS_PER_TOKEN = 100
@@ -26,6 +30,7 @@ class ModelFiles:
     def __init__(self, name: str) -> None:
         self.name = name
         self._used: set[Path] = set()
+        self._offline = False
 
     @property
     def portable_name(self) -> str:
@@ -35,6 +40,8 @@ class ModelFiles:
 
     def find(self, filename: str) -> Path | None:
         """The file's path, or None if the model has no such file."""
+        if ".." in Path(filename).parts or Path(filename).is_absolute():
+            raise InputError(f"{self.name}: it names {filename}, outside its folder. Mend that.")
         folder = Path(self.name).expanduser()
         path = folder / filename if folder.is_dir() else self._download(filename)
         if path is None or not path.is_file():
@@ -45,6 +52,11 @@ class ModelFiles:
     def require(self, filename: str) -> Path:
         if path := self.find(filename):
             return path
+        if self._offline:
+            raise InputError(
+                f"{self.name}: {filename} could not be fetched, and was not downloaded beforehand. "
+                f"Run `hf download {self.name}` where the hub can be reached."
+            )
         raise InputError(
             f"{self.name}: there is no {filename}. Give a model that has config.json, "
             "tokenizer.json and safetensors weights, as transformers' save_pretrained writes them."
@@ -53,14 +65,20 @@ class ModelFiles:
     def json(self, filename: str, default: Any = None) -> Any:
         """The file's content. It is required unless a default is given."""
         path = self.require(filename) if default is None else self.find(filename)
+        if path is None and self._offline:
+            warnings.warn(
+                f"{self.name}: the hub cannot be reached, so settings files that were not "
+                "downloaded are taken not to exist. Load the model once online to be sure.",
+                stacklevel=1,
+            )
         try:
             return json.loads(path.read_bytes()) if path else default
         except (ValueError, RecursionError) as error:
             raise _damaged(path, error) from None
 
-    def settings(self, filename: str) -> dict[str, Any]:
+    def settings(self, filename: str, default: dict[str, Any] | None = None) -> dict[str, Any]:
         """The content of a file that must hold one JSON object."""
-        if isinstance(found := self.json(filename), dict):
+        if isinstance(found := self.json(filename, default), dict):
             return found
         raise _damaged(self.find(filename), "it holds no JSON object")
 
@@ -75,25 +93,24 @@ class ModelFiles:
         tokenizer.no_truncation()
         return tokenizer
 
-    def weights(self) -> Weights:
-        """Every tensor, from one file or from shards."""
+    def weights(self, renamed: Callable[[str], str]) -> Weights:
+        """Every tensor's place, in one file or in shards. None is read until it is asked for."""
         weights: Weights = {}
         for path in map(self.require, self._weight_files()):
-            try:
-                with safetensors.safe_open(path, "numpy") as file:
-                    weights |= {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
-            except (safetensors.SafetensorError, TypeError, AttributeError) as error:
-                raise _damaged(path, error) from None
+            with _reading(path) as file:
+                weights |= {renamed(key): (path, key) for key in file.keys()}  # noqa: SIM118
         return weights
 
     def tensor(
         self, weights: Weights, name: str, shape: tuple[int, ...]
     ) -> Float[np.ndarray, "..."]:
-        if name in weights and weights[name].shape == shape:
-            return weights[name]
         cause = f"the weights lack {name}"
         if name in weights:
-            cause = f"{name} has shape {weights[name].shape}, not {shape}"
+            with _reading(weights[name][0]) as file:
+                found: np.ndarray = file.get_tensor(weights[name][1])
+            if found.shape == shape:
+                return found
+            cause = f"{name} has shape {found.shape}, not {shape}"
         raise InputError(f"{self.name}: {cause}. Use the weights that config.json is for.")
 
     def _weight_files(self) -> list[str]:
@@ -118,15 +135,36 @@ class ModelFiles:
             cached = huggingface_hub.try_to_load_from_cache(self.name, filename)
             if cached is not None:  # a path, or the hub's note that there is no such file
                 return Path(cached) if isinstance(cached, str) else None
+            if self._offline:
+                return None
             return Path(huggingface_hub.hf_hub_download(self.name, filename))
-        except huggingface_hub.errors.RemoteEntryNotFoundError:
+        except errors.RemoteEntryNotFoundError:
             return None
-        except (OSError, ValueError) as error:
+        except errors.GatedRepoError:
+            raise InputError(
+                f"{self.name}: this model is gated. Accept its terms on its page on the Hugging "
+                "Face hub, and then run `hf auth login` or set HF_TOKEN."
+            ) from None
+        except Exception as error:  # a dropped download raises whatever its transport does
+            unreachable = isinstance(error, errors.LocalEntryNotFoundError)
+            if unreachable and huggingface_hub.try_to_load_from_cache(self.name, "config.json"):
+                self._offline = True  # what was downloaded beforehand is the whole model
+                return None
+            cause = (str(error).strip() or type(error).__name__).splitlines()[0]
             raise InputError(
                 f"{self.name}: this is no folder, and {filename} could not be fetched from the "
-                f"Hugging Face hub ({str(error).strip().splitlines()[0]}). Check the name, which "
-                "looks like sentence-transformers/all-MiniLM-L6-v2, and the connection."
+                f"Hugging Face hub ({cause}). Check the name, which looks like "
+                "sentence-transformers/all-MiniLM-L6-v2, and the connection, and try again."
             ) from None
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[Any]:
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            yield file
+    except (safetensors.SafetensorError, TypeError, AttributeError) as error:
+        raise _damaged(path, error) from None
 
 
 def tokenisable(text: str, max_tokens: int, keep_end: bool = False) -> str:

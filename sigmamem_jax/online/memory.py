@@ -622,7 +622,12 @@ class SigmaMem:
 
     @classmethod
     def load(
-        cls, path: Folder, *, encoder: str | Encoder | None = None, judge: str | None = None
+        cls,
+        path: Folder,
+        *,
+        encoder: str | Encoder | None = None,
+        judge: str | None = None,
+        module: Any = None,
     ) -> Self:
         """The memory saved in a folder, with all that its journal has recorded since.
 
@@ -630,12 +635,14 @@ class SigmaMem:
             path: the folder.
             encoder: needed only if it is your own object, or has moved.
             judge: needed only if it has moved.
+            module: needed only if its head was trained from a Flax module of your own.
         """
         memory, checkpointer = cls.__new__(cls), Checkpointer(formats.MEMORY)
         with snapshots.locked(path):
             stored = checkpointer.load(path)
             memory._start(
-                saving.restore(stored, f"the memory in {path}", encoder, judge), checkpointer
+                saving.restore(stored, f"the memory in {path}", encoder, judge, module),
+                checkpointer,
             )
             checkpointer.replay(path, functools.partial(commands.replay, memory))
         return memory
@@ -660,7 +667,8 @@ class SigmaMem:
                 memory.save(path)
                 return memory
             judge = settings.get("judge") if isinstance(settings.get("judge"), str) else None
-            memory = cls.load(path, encoder=settings.get("encoder"), judge=judge)
+            module = getattr(settings.get("head"), "module", None)
+            memory = cls.load(path, encoder=settings.get("encoder"), judge=judge, module=module)
         roster = memory._state.timeline.roster
         stored = asdict(memory.settings) | {
             "peers": set(memory.peers),
@@ -673,7 +681,12 @@ class SigmaMem:
     @classmethod
     @contextmanager
     def open(
-        cls, path: Folder, *, encoder: str | Encoder | None = None, judge: str | None = None
+        cls,
+        path: Folder,
+        *,
+        encoder: str | Encoder | None = None,
+        judge: str | None = None,
+        module: Any = None,
     ) -> Iterator[Self]:
         """Load, and save when the block ends without an error. Other writers wait their turn.
 
@@ -681,9 +694,10 @@ class SigmaMem:
             path: the folder.
             encoder: as in `load`.
             judge: as in `load`.
+            module: as in `load`.
         """
         with snapshots.locked(path):
-            memory = cls.load(path, encoder=encoder, judge=judge)
+            memory = cls.load(path, encoder=encoder, judge=judge, module=module)
             yield memory
             memory.save(path)
 

@@ -72,13 +72,13 @@ def snapshot(memory: MemoryState) -> Snapshot:
 
 
 def restore(
-    stored: Snapshot, holder: str, encoder: str | Encoder | None, judge: str | None
+    stored: Snapshot, holder: str, encoder: str | Encoder | None, judge: str | None, module: Any
 ) -> MemoryState:
     details = stored.details
     settings = Settings(**details["settings"])
     peers = (Peer(**peer) for peer in details["peers"])
     roster = Roster(peers, details["next_serial"], details.get("left"))
-    head, steering = _trained(stored)
+    head, steering = _trained(stored, module)
     lazy_judge = None
     if details["judge"]:
         lazy_judge = LazyJudge(
@@ -157,7 +157,7 @@ def _embedder(details: dict[str, Any], given: str | Encoder | None, holder: str)
     return embedder
 
 
-def _trained(stored: Snapshot) -> tuple[Any, Any]:
+def _trained(stored: Snapshot, module: Any) -> tuple[Any, Any]:
     """The head and the steering, where there are any."""
     if not (details := stored.details["trained"]):
         return None, None
@@ -165,7 +165,7 @@ def _trained(stored: Snapshot) -> tuple[Any, Any]:
     from sigmamem_jax.nn.judge import steering  # these load Flax
 
     if "head" not in details:
-        return head.from_snapshot(Snapshot(details, stored.arrays)), None
+        return head.from_snapshot(Snapshot(details, stored.arrays), module), None
     trained = steering.from_snapshot(Snapshot(details, stored.arrays))
     return trained.head, trained
 

@@ -128,6 +128,7 @@ RULES = {
     "oracle": Entry("hindsight", "is right if any peer is"),
     "ideal": Entry("hindsight", "knows each peer's true chance"),
     "judge": Entry("judge", "lets the judge choose a response"),
+    "judge_with_g": Entry("judge", "weighs the log's judge scores by who errs with whom"),
     "steered": Entry("judge", "lets the steered judge choose"),
     "steered_with_g": Entry("judge", "adds who errs with whom"),
     "shuffled": Entry("judge", "is a control, steered by other peers' records"),

@@ -2,10 +2,10 @@
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import ArrayLike, Float, Int
+from jaxtyping import ArrayLike, Bool, Float, Int
 
 from sigmamem_jax import relations
-from sigmamem_jax.policies.rule import outcomes_of
+from sigmamem_jax.policies.rule import Decisions, outcomes_of
 from sigmamem_jax.relations import Relations, Selection
 
 EVENTS = 160  # at G's decay of 0.9, anything older is below float32's rounding
@@ -22,3 +22,24 @@ def select(
     whole = relations.replay(relations.init(recent.shape[1]), outcomes_of(jnp.asarray(recent)))
     among = np.asarray(whole.matrix)[np.ix_(candidates, candidates)]
     return relations.select(Relations(jnp.asarray(among)), utilities)
+
+
+class Selector:
+    """`select` over a stream. Each event's labels reach G only after its choice."""
+
+    def __init__(self, peers: int) -> None:
+        relations.init(peers)  # which refuses too many
+        self._labels = np.empty((0, peers))
+
+    def choose(
+        self,
+        present: Bool[np.ndarray, "events peers"],
+        utilities: Float[np.ndarray, "events peers"],
+        labels: Float[ArrayLike, "events peers"],
+    ) -> Decisions:
+        peers = []
+        for there, row, graded in zip(present, utilities, np.asarray(labels), strict=True):
+            among = np.flatnonzero(there)
+            peers.append(among[select(self._labels, among, row[there]).peer] if len(among) else -1)
+            self._labels = np.vstack([self._labels[-EVENTS:], graded])
+        return Decisions(jnp.array(peers))

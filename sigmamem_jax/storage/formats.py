@@ -4,7 +4,7 @@ from sigmamem_jax.storage.snapshots import Format
 
 MEMORY = Format("memory", 2, "next_serial")
 BRIEFING = Format("briefing", 1, "atoms")
-HEAD = Format("head", 1, "form")
+HEAD = Format("head", 2, "form")
 STEERING = Format("steering", 1, "head")
 TRAINING = Format("training checkpoint", 1, "history")
 SIMULATION = Format("simulation checkpoint", 3, "identity")

@@ -91,7 +91,9 @@ class Journal:
             self._held = None
 
     def _connect(self) -> sqlite3.Connection:
-        database = sqlite3.connect(self.path, timeout=30, isolation_level=None, check_same_thread=False)
+        database = sqlite3.connect(
+            self.path, timeout=30, isolation_level=None, check_same_thread=False
+        )
         database.execute("PRAGMA synchronous = EXTRA")
         return database
 

@@ -21,9 +21,16 @@ class Split(NamedTuple):
     order: Events
     training: Events
     validation: Events
+    test: Events
 
 
 def split(stream: Stream, vectors: Float[np.ndarray, "events width"], settings: Settings) -> Split:
+    made = drawn(stream, vectors, settings)
+    require_contested(*(contested(stream)[side].sum() for side in made[1:3]))
+    return made
+
+
+def drawn(stream: Stream, vectors: Float[np.ndarray, "events width"], settings: Settings) -> Split:
     """At random by task, so that a task that is repeated falls on one side."""
     keys = [
         (task.encode(errors="surrogatepass") or vector.tobytes()) + b"%d" % settings.seed
@@ -33,17 +40,20 @@ def split(stream: Stream, vectors: Float[np.ndarray, "events width"], settings: 
     order = np.arange(len(stream))[times.in_order(stream)[1]]
     if settings.shuffle:
         order = stream.random_order(settings.seed)
-    held = draws[order] < settings.validation
-    made = Split(order, order[~held], order[held])
-    useful = contested(stream)
-    training, validation = useful[made.training].sum(), useful[made.validation].sum()
+    held, test = (
+        draws[order] < settings.validation,
+        draws[order] >= 1 - getattr(settings, "test", 0),
+    )
+    return Split(order, order[~held & ~test], order[held], order[test])
+
+
+def require_contested(training: int, validation: int) -> None:
     if min(training, validation) < _MIN_EVENTS:
         raise InputError(
             f"only {training:,} training and {validation:,} validation events have one peer graded "
             f"above another, and each side needs {_MIN_EVENTS}. Give more events, with different "
             "tasks and with labels for two or more peers."
         )
-    return made
 
 
 def contested(stream: Stream) -> Bool[np.ndarray, " events"]:
@@ -61,3 +71,7 @@ def fingerprint(stream: Stream, *arrays: ArrayLike) -> str:
     for array in (stream.offsets, peer, label, answer, *arrays):
         digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()
+
+
+def digest(*arrays: ArrayLike) -> str:
+    return hashlib.sha256(b"".join(np.asarray(array).tobytes() for array in arrays)).hexdigest()

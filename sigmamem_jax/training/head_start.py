@@ -1,7 +1,6 @@
 """A head before training: what is fitted to the training tasks in closed form."""
 
 from collections import Counter
-from collections.abc import Sequence
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,7 +12,6 @@ from sigmamem_jax.nn.encoders.loading import Identity
 from sigmamem_jax.nn.head import CentroidHead, GeneralHead, Head
 from sigmamem_jax.policies import directions
 from sigmamem_jax.policies.default.forecast import Forecaster
-from sigmamem_jax.training.data import Events
 from sigmamem_jax.training.settings import HeadSettings
 
 MAX_DOMAINS = 256
@@ -21,21 +19,20 @@ _MIN_DOMAIN_EVENTS = 3
 _FREE_GROUPS = 16  # of a general head that has no domains to go by
 
 
-def domain_indices(domains: Sequence[str | None], training: Events) -> Int[np.ndarray, " events"]:
-    """Among the commonest domains of the training events; −1 for any other, or if there is one."""
-    counts = Counter(domains[t] for t in training if domains[t]).most_common(MAX_DOMAINS)
-    names = sorted(str(name) for name, count in counts if count >= _MIN_DOMAIN_EVENTS)
-    index: dict[str | None, int] = {name: i for i, name in enumerate(names) if len(names) > 1}
-    return np.array([index.get(domain, -1) for domain in domains], np.int32)
+def domain_places(counts: Counter[str]) -> dict[str, int]:
+    """Of the commonest domains; none if there is only one."""
+    names = sorted(name for name, n in counts.most_common(MAX_DOMAINS) if n >= _MIN_DOMAIN_EVENTS)
+    return {name: i for i, name in enumerate(names) if len(names) > 1}
 
 
 def start(
     encoder: Identity,
     vectors: Float[np.ndarray, "events width"],
     domains: Int[np.ndarray, " events"],
+    groups: int,
     settings: HeadSettings,
 ) -> Head:
-    groups, vectors = int(domains.max()) + 1, basis.without_outsized(vectors)
+    vectors = basis.without_outsized(vectors)
     if settings.form == "general":
         return _general(encoder, vectors, groups or _FREE_GROUPS, settings)
     if not groups:
@@ -47,7 +44,9 @@ def start(
     mean, spread = vectors.mean(axis=0), vectors.std(axis=0)
     # The floor keeps a rare hashed word from counting as a huge deviation.
     scale = np.maximum(spread, 0.5 * np.median(spread[spread > 0]))
-    centroids = np.stack([vectors[domains == k].mean(axis=0) for k in range(groups)])
+    centroids = np.stack(
+        [vectors[domains == k].mean(axis=0) if k in domains else mean for k in range(groups)]
+    )
     head.mean[...], head.scale[...] = jnp.asarray(mean), jnp.asarray(scale)
     head.centroids[...] = jnp.asarray((centroids - mean) / scale)
     return head

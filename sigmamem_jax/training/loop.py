@@ -1,10 +1,11 @@
 """The training loop: optimise, validate, stop early, checkpoint and resume."""
 
+import itertools
 import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import jax
@@ -30,11 +31,14 @@ class Run(Generic[Model]):
         model: the head or the steering from the step that validated best, which may be the start.
         history: the lines of metrics.jsonl.
         resumed_from: the step at which a checkpoint was taken up, or 0.
+        gain: for a head, `route` with it against `route` without, on the test events: a `verdict`,
+            a `reason`, and unless the verdict is "unknown" the `value`, `low` and `high`.
     """
 
     model: Model
     history: list[Metrics]
     resumed_from: int = 0
+    gain: dict[str, Any] | None = None
 
     def __repr__(self) -> str:
         return f"Run({self.summary()})"
@@ -42,7 +46,8 @@ class Run(Generic[Model]):
     def summary(self) -> dict[str, Any]:
         """How training went, as plain data. `model.summary()` has the rest."""
         steps = {"steps": self.history[-1]["step"], "best_step": _best(self.history)["step"]}
-        return steps | _losses(self.history) | {"resumed_from": self.resumed_from}
+        gain = {"gain": self.gain} if self.gain else {}
+        return steps | _losses(self.history) | {"resumed_from": self.resumed_from} | gain
 
 
 class TrainState(NamedTuple):
@@ -58,11 +63,14 @@ def fit(
     folder: RunFolder,
     finish: Callable[[Any, dict[str, Any]], Model],
     progress: Listener | None = None,
+    optimiser: optax.GradientTransformation | None = None,
 ) -> Run[Model]:
     """Train, or resume. `finish` gets the best model and its losses, to wrap and save it."""
     objective = Objective(problem, settings.batch)
-    params = params_of(problem.model)
-    state, history = folder.resume(TrainState(params, _optimiser(settings).init(params), params))
+    params, optimiser = params_of(problem.model), optimiser or _optimiser(settings)
+    state, history = folder.resume(TrainState(params, optimiser.init(params), params))
+    if folder.extends:
+        history[-1]["extended"] = True  # from where its patience counts afresh
     state, resumed_from = objective.replicate(state), max(len(history) - 1, 0)
     tell(progress, Progress(stage, resumed_from, settings.steps))
 
@@ -73,46 +81,62 @@ def fit(
         )
 
     while not _finished(history, settings):
-        step, started = len(history), time.perf_counter()
-        after, metrics = _step(objective, problem, state, step, settings)
-        if not all(map(math.isfinite, metrics.values())):
-            raise _diverged(folder, step, run() if history else None)
-        history.append(metrics | {"seconds": round(time.perf_counter() - started, 3)})
+        first, started = len(history), time.perf_counter()
+        after, lines = _until_due(objective, problem, optimiser, state, first, settings)
+        seconds = round((time.perf_counter() - started) / len(lines), 3)
+        for metrics in lines:
+            if not all(map(math.isfinite, metrics.values())):
+                raise _diverged(folder, metrics["step"], run() if history else None)
+            history.append(metrics | {"seconds": seconds})
         state = after._replace(best=after.params) if _best(history) is history[-1] else after
-        if step % settings.checkpoint_every == 0 or _finished(history, settings):
+        if history[-1]["step"] % settings.checkpoint_every == 0 or _finished(history, settings):
             folder.checkpoint(state, history)
         else:
-            folder.log(history[-1])
-        tell(progress, Progress(stage, step, settings.steps, metrics))
+            folder.log(history[first:])
+        for metrics in lines:
+            tell(progress, Progress(stage, metrics["step"], settings.steps, metrics))
     folder.publish(history)
     return run()
 
 
-def _step(
-    objective: Objective, problem: Problem, state: TrainState, step: int, settings: Settings
-) -> tuple[TrainState, Metrics]:
-    """Step 0 only validates the start."""
-    metrics: Metrics = {"step": step}
-    if step:
-        loss, gradient = objective.gradient(state.params, problem.draw(step))
-        state, norm = _update(state, gradient, settings)
-        metrics |= {"loss": float(loss), "gradient_norm": float(norm)}
-    if step % settings.validate_every == 0 or step == settings.steps:
-        metrics["validation_loss"] = objective.value(state.params, problem.validation)
-    return state, metrics
+def _until_due(
+    objective: Objective,
+    problem: Problem,
+    optimiser: optax.GradientTransformation,
+    state: TrainState,
+    first: int,
+    settings: Settings,
+) -> tuple[TrainState, list[Metrics]]:
+    """The steps up to a validation or a checkpoint. Only then does the host wait for a result.
+
+    Step 0 only validates the start.
+    """
+    lines: list[Metrics] = []
+    for step in itertools.count(first):
+        lines.append({"step": step})
+        if step:
+            loss, gradient = objective.gradient(state.params, problem.draw(step))
+            state, norm = _update(state, gradient, optimiser)
+            lines[-1] |= {"loss": loss, "gradient_norm": norm}
+        if validates := step % settings.validate_every == 0 or step == settings.steps:
+            lines[-1]["validation_loss"] = objective.value(state.params, problem.validation)
+        if validates or step % settings.checkpoint_every == 0:
+            break
+    return state, [{k: v if k == "step" else float(v) for k, v in one.items()} for one in lines]
 
 
-@partial(jax.jit, static_argnames="settings")
+@partial(jax.jit, static_argnames="rule")
 def _update(
-    state: TrainState, gradient: Params, settings: Settings
+    state: TrainState, gradient: Params, rule: optax.GradientTransformation
 ) -> tuple[TrainState, Float[Array, ""]]:
-    updates, optimiser = _optimiser(settings).update(gradient, state.optimiser, state.params)
+    updates, optimiser = rule.update(gradient, state.optimiser, state.params)
     params = optax.apply_updates(state.params, updates)
     # Weights that have overflowed must stop the run now, before a checkpoint can hold them.
     norm = optax.tree.norm(gradient) + 0 * optax.tree.norm(params)
     return TrainState(params, optimiser, state.best), norm
 
 
+@cache  # so that the same settings compile once
 def _optimiser(settings: Settings) -> optax.GradientTransformation:
     warm_up, peak = math.ceil(_WARM_UP * settings.steps), settings.learning_rate
     schedule = optax.warmup_cosine_decay_schedule(
@@ -140,7 +164,8 @@ def _losses(history: list[Metrics]) -> dict[str, Any]:
 def _finished(history: list[Metrics], settings: Settings) -> bool:
     if not history:
         return False
-    step, waited = history[-1]["step"], history[-1]["step"] - _best(history)["step"]
+    step, extended = history[-1]["step"], [one["step"] for one in history if "extended" in one]
+    waited = step - max([_best(history)["step"], *extended])
     return bool(step >= settings.steps or waited >= settings.patience * settings.validate_every)
 
 

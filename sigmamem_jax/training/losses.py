@@ -1,8 +1,31 @@
-"""The loss on a choice among peers."""
+"""The losses on a window of events: of the default forecast, and of a choice among peers."""
 
 import jax
 import jax.numpy as jnp
+import optax
 from jaxtyping import Array, Float
+
+from sigmamem_jax.policies.default.forecast import Forecaster
+from sigmamem_jax.policies.directions import Tasks
+from sigmamem_jax.policies.rule import Batch
+
+
+def forecast_loss(
+    directions: Float[Array, "events rank"], labels: Float[Array, "events peers"]
+) -> Float[Array, ""]:
+    """The mean log-loss of the default forecast, which starts empty and sees only earlier events.
+
+    Args:
+        directions: each event's, as a head gives them.
+        labels: each peer's credit from 0 to 1, or NaN if it was not graded.
+    """
+    forecaster, graded = Forecaster(rank=directions.shape[1], anchor=0.0), ~jnp.isnan(labels)
+    clock, nothing = jnp.arange(len(labels)), jnp.full(labels.shape, -1)
+    tasks = Tasks(directions, jnp.ones_like(directions))
+    batch = Batch(clock, tasks, graded, labels, labels, nothing, nothing, labels[:, 0])
+    _, forecast = forecaster.step(forecaster.init(labels.shape[1]), batch)
+    losses = optax.sigmoid_binary_cross_entropy(forecast.log_odds, jnp.where(graded, labels, 0))
+    return losses.sum(where=graded) / jnp.maximum(graded.sum(dtype=losses.dtype), 1)  # type: ignore[no-any-return]
 
 
 def choice_loss(

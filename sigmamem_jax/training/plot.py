@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator
 
 _TITLES = {
     "loss": "training loss, with any dropout and extra target",
-    "validation_loss": "validation loss, of the choice alone",
+    "validation_loss": "validation loss",
 }
 
 

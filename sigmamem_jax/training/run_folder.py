@@ -31,21 +31,31 @@ class RunFolder:
             self.path.mkdir(parents=True, exist_ok=True)
         settings_that_matter = asdict(settings)
         del settings_that_matter["checkpoint_every"]
+        stored = self.stored_identity(path)
+        self.extends = settings.steps > stored.get("steps", settings.steps)
+        if self.extends:
+            self._identity = {
+                name: settings_that_matter.pop(name) for name in ("steps", "patience")
+            }
         self.require_same(kind=type(settings).__name__, **settings_that_matter)
+
+    @staticmethod
+    def stored_identity(path: Folder) -> dict[str, Any]:
+        if not snapshots.exists(checkpoint := local(path) / "checkpoint"):
+            return {}
+        return snapshots.details(checkpoint, formats.TRAINING)["identity"]  # type: ignore[no-any-return]
 
     def require_same(self, **identity: object) -> None:
         """Add to what defines this run. A checkpoint that is there must agree."""
         self._identity |= identity
-        if not snapshots.exists(self._checkpoint):
-            return
-        stored = snapshots.details(self._checkpoint, formats.TRAINING)["identity"]
+        stored = self.stored_identity(self.path)
         for key, value in identity.items():
             if stored.get(key, value) != value:
-                hashed = len(str(value)) >= 32
+                hashed = max(len(str(value)), len(str(stored[key]))) >= 32
                 how = f"other {key}" if hashed else f"{key} {stored[key]}, not {value}"
                 raise InputError(
                     f"{self.path}: it holds a run with {how}. Give the same data and settings to "
-                    "resume that run, or name another folder."
+                    "resume that run, more steps to extend it, or another folder."
                 )
 
     def resume(self, start: Tree) -> tuple[Tree, list[Metrics]]:
@@ -61,9 +71,9 @@ class RunFolder:
         snapshots.save(self._checkpoint, formats.TRAINING, snapshot, overwrite=True)
         self.publish(history)
 
-    def log(self, metrics: Metrics) -> None:
+    def log(self, lines: list[Metrics]) -> None:
         with snapshots.writing(self.path), self._metrics.open("a") as file:
-            file.write(json.dumps(metrics) + "\n")
+            file.writelines(json.dumps(metrics) + "\n" for metrics in lines)
 
     def publish(self, history: list[Metrics]) -> None:
         with snapshots.writing(self.path):

@@ -12,11 +12,16 @@ _RANGES: dict[str, tuple[float, float]] = {
     "seed": (0, 2**31 - 1),
     "steps": (0, math.inf),
     "validation": (0.01, 0.5),
+    "test": (0, 0.4),
     "rank": (2, 256),
     "window": (8, 8192),
     "dropout": (0, 0.95),
 }
-_CHOICES = {"form": ("general", "centroids"), "dtype": ("float32", "bfloat16")}
+_CHOICES = {
+    "objective": ("forecast", "choice"),
+    "form": ("general", "centroids"),
+    "dtype": ("float32", "bfloat16"),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,6 +87,9 @@ class HeadSettings(Settings):
         window: events in an example.
         dropout: the share of a vector's entries that are dropped in training.
         domain_weight: of the general head's extra target; 0 ignores domain labels.
+        objective: "forecast", the log-loss of the default forecast of every label; or "choice",
+            the published rule's loss on which peer is chosen.
+        test: the share of tasks kept from training and validation, to measure the head's gain.
     """
 
     form: str = "general"
@@ -89,6 +97,8 @@ class HeadSettings(Settings):
     window: int = 512
     dropout: float = 0.3
     domain_weight: float = 1.0
+    objective: str = "forecast"
+    test: float = 0.15
 
 
 @dataclass(frozen=True, kw_only=True)

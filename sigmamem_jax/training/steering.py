@@ -13,6 +13,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from sigmamem_jax._base.folders import Folder
 from sigmamem_jax._base.progress import Listener
+from sigmamem_jax.errors import InputError
 from sigmamem_jax.evaluation import judging
 from sigmamem_jax.events import Stream
 from sigmamem_jax.events.readers.reading import Data, as_stream
@@ -70,12 +71,18 @@ def train_steering(
     folder.require_same(events=data.fingerprint(stream), judge=frozen.identity.fingerprint)
     if head is None:
         same_split = HeadSettings(
-            seed=settings.seed, validation=settings.validation, shuffle=settings.shuffle
+            seed=settings.seed,
+            validation=settings.validation,
+            shuffle=settings.shuffle,
+            test=0,
+            objective="choice",
         )
         source = {"encoder": encoder, "vectors": vectors, "progress": progress}
         head = train_head(stream, folder.path / "head", same_split, **source).model  # type: ignore[arg-type]
     head = models.load(head).head
     assert head is not None
+    if head.form == "own":
+        raise InputError("a steering cannot store a head of your own module. Give a stock head.")
     if vectors is None:
         encoder = head.encoder.load(encoder, "the head")
     else:

@@ -26,6 +26,7 @@ BY_ROLE = {
         "generated_text generation",
         "cost": "cost total_cost cost_usd price usd spend response_cost",
         "propensity": "propensity propensity_score pscore logging_prob action_prob",
+        "judge_score": "",  # only if asked for, since a column of that name is often the label
         "seconds": "seconds secs latency_s latency_sec latency_seconds duration_s duration_seconds "
         "latency_ms duration_ms",
     }.items()

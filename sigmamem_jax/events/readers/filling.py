@@ -17,7 +17,7 @@ from sigmamem_jax.events.readers import cells
 from sigmamem_jax.events.readers.layout import WIDE, Layout
 from sigmamem_jax.events.readers.options import EVENT_ROLES, Reading
 from sigmamem_jax.events.readers.tables import Batch, Table
-from sigmamem_jax.events.records import amount_of
+from sigmamem_jax.events.records import amount_of, score_of
 from sigmamem_jax.events.stream import Entries
 
 Scale = tuple[float, float] | None
@@ -126,7 +126,8 @@ def _replies(layout: Layout, batch: Batch, name: str, into: Gatherer, label: Any
         labels = np.where((answers >= 0) | responses.astype(bool), BY_GOLD, np.nan)
     propensities = read(fields.get("propensity"), partial(amount, "", high=1), float)
     seconds = read(fields.get("seconds"), partial(amount, "seconds"), float)
-    return Entries(peers, labels, answers, costs, responses, propensities, seconds)
+    scores = read(fields.get("judge_score"), lambda cell: score_of(cells.number(cell)), float)
+    return Entries(peers, labels, answers, costs, responses, propensities, seconds, scores)
 
 
 def _read(

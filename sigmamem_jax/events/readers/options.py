@@ -12,7 +12,7 @@ from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.events.origin import Notes
 
 EVENT_ROLES = ("id", "task", "domain", "gold", "time")
-REPLY_ROLES = ("correct", "answer", "response", "cost", "propensity", "seconds")
+REPLY_ROLES = ("correct", "answer", "response", "cost", "propensity", "seconds", "judge_score")
 ROLES = (*EVENT_ROLES, "peer", *REPLY_ROLES)
 
 Source = str | os.PathLike[str] | Any

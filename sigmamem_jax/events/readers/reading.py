@@ -54,7 +54,7 @@ def read_events(
             records, a pandas or Arrow table, or a Hugging Face dataset.
         gold: a table of gold answers, with the same ids or tasks.
         columns: from a role (id, task, domain, gold, time, peer, correct, answer, response,
-            cost, propensity or seconds) to its column or a tool's field, or to "" for none.
+            cost, propensity, seconds or judge_score) to its column or a tool's field; "" is none.
         peer_columns: the only peers, or their columns in a wide table, as names or patterns.
         ignore: columns, peers or rows of totals to leave out, as names or patterns.
         keep: columns that are peers, or rows that are tasks, whatever they look like.

@@ -1,9 +1,10 @@
 """What an encoder is, how one is found by name, and how it is recognised again."""
 
+import os
 import re
 from collections.abc import Sequence
-from pathlib import Path
-from typing import NamedTuple, Protocol
+from functools import partial
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from jaxtyping import ArrayLike, Float
@@ -13,6 +14,8 @@ from sigmamem_jax._base.progress import Advance
 from sigmamem_jax.errors import InputError
 from sigmamem_jax.nn.encoders import MAX_TOKENS
 from sigmamem_jax.nn.encoders.hashed import HashedEncoder
+
+_NO_PROMPT = "only a sentence model takes a prompt. Name one, or leave the prompt out."
 
 
 class Encoder(Protocol):
@@ -28,6 +31,32 @@ class Encoder(Protocol):
             texts: a list of them.
         """
         ...
+
+
+class EncoderAdapter:
+    """An `Encoder` from any object with `encode`, such as a SentenceTransformer.
+
+    Args:
+        model: its `encode` takes a list of texts and returns a row for each.
+        name: says which model this is. A store made under one name refuses any other.
+        options: passed on to `encode`, and counted as part of the name.
+
+    Example:
+        model = SentenceTransformer("google/embeddinggemma-300m")
+        SigmaMem(peers, encoder=EncoderAdapter(model, "embeddinggemma", prompt_name="query"))
+    """
+
+    def __init__(self, model: Any, name: str, **options: Any) -> None:
+        self._encode = partial(model.encode, **options)
+        self.fingerprint = name + "".join(f", {key}={options[key]!r}" for key in sorted(options))
+
+    def encode(self, texts: Sequence[str]) -> Float[np.ndarray, "texts width"]:
+        """One vector a text.
+
+        Args:
+            texts: a list of them.
+        """
+        return np.asarray(self._encode(list(texts)))
 
 
 class Identity(NamedTuple):
@@ -50,6 +79,12 @@ class Identity(NamedTuple):
         if given is None and not self.loadable:
             raise InputError(f"{holder} was made with {self.name}. Give the same again.")
         encoder = load_encoder(self.name if given is None else given)
+        if (
+            identify(encoder).fingerprint
+            != self.fingerprint
+            == getattr(encoder, "version_1_fingerprint", None)
+        ):
+            encoder = _pretrained(identify(encoder).name, MAX_TOKENS, None, version_1=True)
         self.require(identify(encoder), holder)
         return encoder
 
@@ -57,30 +92,44 @@ class Identity(NamedTuple):
 OWN_VECTORS = Identity("your own vectors", "vectors", loadable=False)
 
 
-def load_encoder(name: str | Encoder | None = None, *, max_tokens: int = MAX_TOKENS) -> Encoder:
+def load_encoder(
+    name: str | Encoder | None = None, *, max_tokens: int = MAX_TOKENS, prompt: str | None = None
+) -> Encoder:
     """An `Encoder` by its name.
 
     Args:
-        name: "hashed", or the hub name or folder of a BERT sentence model or a Llama or Qwen
-            decoder.
+        name: "hashed", or the hub name or folder of a sentence model or a Llama or Qwen decoder.
         max_tokens: how much of each text a model reads. A name such as `all-MiniLM-L6-v2:256` sets
             it too.
+        prompt: a text that a sentence model puts before each task, or the name of one of its own
+            prompts. By default it is the model's. A name that ends in `#PROMPT` sets it too.
+
+    Example:
+        load_encoder("intfloat/e5-small-v2", prompt="query: ").encode(["What is 17 * 23?"])
     """
     checks.count("max_tokens", max_tokens)
-    if name is None or name == "hashed":
-        return HashedEncoder()
-    if not isinstance(name, str):
-        return name
-    if (longer := re.fullmatch(r"(.+):([1-9]\d{0,6})", name)) and not Path(name).is_dir():
-        name, max_tokens = longer[1], int(longer[2])
-    # These load Flax.
-    from sigmamem_jax.nn import decoder_config
-    from sigmamem_jax.nn.encoders import middle_layer, sentence
+    if isinstance(name, str) and name != "hashed":
+        return _pretrained(name, max_tokens, prompt)
+    if prompt:
+        raise InputError(_NO_PROMPT)
+    return HashedEncoder() if name is None or isinstance(name, str) else name
 
-    kind = sentence.model_files(name).settings("config.json").get("model_type")
-    if kind in decoder_config.ARCHITECTURES:
+
+def _pretrained(name: str, max_tokens: int, prompt: str | None, version_1: bool = False) -> Encoder:
+    from sigmamem_jax.nn.encoders import middle_layer, sentence  # these load Flax
+
+    # The shortest split that is a folder, or else the shortest: a folder's name may hold a #.
+    splits = [m for m in re.finditer(r"(?::([1-9]\d{0,6}))?(#|$)", name) if m.start()]
+    if splits and not os.path.isdir(name):  # noqa: PTH112  (Path would raise on a long prompt)
+        end = next((m for m in splits if os.path.isdir(name[: m.start()])), splits[0])  # noqa: PTH112
+        prompt = name[end.end() :] if end[2] else prompt
+        name, max_tokens = name[: end.start()], int(end[1] or max_tokens)
+    files = sentence.model_files(name)
+    if sentence.is_decoder(files) and (version_1 or not files.json("modules.json", default=[])):
+        if prompt:
+            raise InputError(_NO_PROMPT)
         return middle_layer.MiddleLayerEncoder(name, max_tokens=max_tokens)
-    return sentence.SentenceEncoder(name, max_tokens=max_tokens)
+    return sentence.SentenceEncoder(name, max_tokens=max_tokens, prompt=prompt, version_1=version_1)
 
 
 def identify(encoder: Encoder) -> Identity:
@@ -131,4 +180,6 @@ def checked_vectors(
 
 
 def _is_ours(encoder: Encoder) -> bool:
-    return type(encoder).__module__.startswith(f"{__package__}.")
+    return type(encoder).__module__.startswith(f"{__package__}.") and not isinstance(
+        encoder, EncoderAdapter
+    )

@@ -23,7 +23,7 @@ class MiddleLayerEncoder(PretrainedEncoder):
 
     def __init__(self, name: str, *, max_tokens: int = MAX_TOKENS, cache: bool = True) -> None:
         files = ModelFiles(name)
-        self._model = load_decoder(files)
+        self._model = load_decoder(files, part="lower half")
         config = self._model.config
         super().__init__(files, config.width, max_tokens, config.context, cache)
 
@@ -37,6 +37,6 @@ class MiddleLayerEncoder(PretrainedEncoder):
 def _middle_mean(
     model: Decoder, ids: Int[Array, "rows tokens"], lengths: Int[Array, " rows"]
 ) -> Float[Array, "rows width"]:
-    hidden = model.run(model.embed(ids), Layout.causal(ids.shape[1]), range(model.middle))
+    hidden = model.run(model.embed(ids), Layout.causal(ids.shape[1]), range(model.config.blocks))
     real = jnp.arange(ids.shape[1])[None, :] < lengths[:, None]
     return hidden.mean(axis=1, where=real[:, :, None])

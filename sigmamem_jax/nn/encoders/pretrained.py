@@ -21,17 +21,34 @@ _MANY_CUT = 0.2
 class PretrainedEncoder:
     """A subclass loads its model from `files`, then calls this constructor, and has `_embed`."""
 
+    _prompt = _suffix = ""  # what goes before each text, and how the name says so
+    _says_any_cut = False  # because the model's own library would have read on
+
     def __init__(
-        self, files: ModelFiles, width: int, max_tokens: int, context: int, cache: bool
+        self,
+        files: ModelFiles,
+        width: int,
+        max_tokens: int,
+        context: int,
+        cache: bool,
+        variant: str = "",
     ) -> None:
-        self.name = files.portable_name + f":{max_tokens}" * (max_tokens != MAX_TOKENS)
+        """`variant` tells apart the ways in which the same files give different vectors."""
+        self._length = f":{max_tokens}" * (max_tokens != MAX_TOKENS)
         self._model_name, max_tokens = files.portable_name, min(max_tokens, context)
         self._width, self._max_tokens, self._context = width, max_tokens, context
         self._tokenizer = files.tokenizer()
         self._tokenizer.enable_truncation(max_tokens)
         self._batch_tokens = 1024 if jax.default_backend() == "cpu" else 32768
-        self.fingerprint = f"{files.fingerprint()[:32]}-{max_tokens}"
+        self.fingerprint = f"{files.fingerprint()[:32]}-{max_tokens}" + f"-{variant}" * bool(
+            variant
+        )
         self._cache = VectorCache(cache_folder(), self.fingerprint) if cache else None
+
+    @property
+    def name(self) -> str:
+        """With which `load_encoder` makes the same encoder again."""
+        return self._model_name + self._length + self._suffix
 
     def encode(
         self, texts: Sequence[str], advance: Advance | None = None
@@ -50,13 +67,15 @@ class PretrainedEncoder:
 
     def note_on_cut(self, texts: Sequence[str]) -> str | None:
         """If many of these texts are longer than it reads: how many, and what to do."""
-        sample = [tokenisable(text, self._max_tokens) for text in texts[:: 1 + len(texts) // 1000]]
+        sample = self._prompted(texts[:: 1 + len(texts) // 1000])
         share = np.mean([bool(one.overflowing) for one in self._tokenizer.encode_batch(sample)])
-        if share < _MANY_CUT:
+        more = min(4 * self._max_tokens, self._context)
+        if share < (0.01 if self._says_any_cut and more > self._max_tokens else _MANY_CUT):
             return None
         remedy = "--encoder hashed reads them whole"
-        if (more := min(4 * self._max_tokens, self._context)) > self._max_tokens:
-            remedy += f", and --encoder {shlex.quote(f'{self._model_name}:{more}')} reads more"
+        if more > self._max_tokens:
+            longer = shlex.quote(f"{self._model_name}:{more}{self._suffix}")
+            remedy += f", and --encoder {longer} reads more"
         return f"The encoder cut {share:.0%} of the tasks at {self._max_tokens} tokens. {remedy}."
 
     def _embed(
@@ -64,17 +83,22 @@ class PretrainedEncoder:
     ) -> Float[Array, "rows width"]:
         raise NotImplementedError
 
+    def _prompted(self, texts: Sequence[str]) -> list[str]:
+        return [tokenisable(self._prompt + text, self._max_tokens) for text in texts]
+
     def _batches(
         self, texts: list[str]
     ) -> Iterator[tuple[list[str], Int[np.ndarray, "rows tokens"], Int[np.ndarray, " rows"]]]:
         """Texts of like length together, longest first, with about the same tokens a batch."""
-        valid = [tokenisable(text, self._max_tokens) for text in texts]
-        tokens = [encoding.ids for encoding in self._tokenizer.encode_batch_fast(valid)]
+        tokens = [
+            encoding.ids for encoding in self._tokenizer.encode_batch_fast(self._prompted(texts))
+        ]
         waiting = sorted(range(len(texts)), key=lambda i: len(tokens[i]))
         while waiting:
             longest = max(len(tokens[waiting[-1]]), 1)
             padded = min(longest + -longest % _LENGTH_STEP, self._max_tokens)
-            rows = 1 if len(texts) == 1 else max(self._batch_tokens // padded, 1)
+            # Few texts are padded to a power of two, and not to a whole batch.
+            rows = min(max(self._batch_tokens // padded, 1), 1 << (len(texts) - 1).bit_length())
             batch = [waiting.pop() for _ in range(min(rows, len(waiting)))]
             ids, lengths = np.zeros((rows, padded), np.int32), np.ones(rows, np.int32)
             for row, i in enumerate(batch):

@@ -1,88 +1,129 @@
-"""Sentence models of the BERT architecture, such as all-MiniLM-L6-v2."""
+"""Sentence models, such as all-MiniLM-L6-v2, run as sentence-transformers runs them."""
 
-import dataclasses
+import hashlib
 from functools import partial
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
+from tokenizers import normalizers
 
-from sigmamem_jax.errors import InputError
-from sigmamem_jax.nn.encoders import MAX_TOKENS, bert
+from sigmamem_jax.nn import decoder_config
+from sigmamem_jax.nn.decoder import Decoder, Layout
+from sigmamem_jax.nn.decoder_weights import load_decoder
+from sigmamem_jax.nn.encoders import MAX_TOKENS, bert, sentence_config
 from sigmamem_jax.nn.encoders.pretrained import PretrainedEncoder
+from sigmamem_jax.nn.encoders.sentence_config import SentenceConfig
 from sigmamem_jax.nn.model_files import ModelFiles
 
 _PUBLISHER = "sentence-transformers/"
 
 
 class SentenceEncoder(PretrainedEncoder):
-    """Unit vectors from a model on the Hugging Face hub or in a folder.
+    """Vectors from a sentence model on the Hugging Face hub or in a folder.
 
     Args:
         name: a hub name or a folder. A bare name is looked for under `sentence-transformers/`.
-        max_tokens: a text is cut after this many tokens.
+        max_tokens: a text is cut after this many tokens, or where the model's own settings say.
         cache: whether to keep the vectors on disk.
+        prompt: a text to put before each task, or the name of one of the model's own prompts.
+        version_1: read only the folder's pooling, as the makers of version 1 stores did.
     """
 
-    def __init__(self, name: str, *, max_tokens: int = MAX_TOKENS, cache: bool = True) -> None:
+    def __init__(
+        self,
+        name: str,
+        *,
+        max_tokens: int = MAX_TOKENS,
+        cache: bool = True,
+        prompt: str | None = None,
+        version_1: bool = False,
+    ) -> None:
         files = model_files(name)
-        config = _config(files)
-        self._pooling = _pooling(files)
-        self._model = bert.from_checkpoint(config, files)
-        context = config.max_position_embeddings
-        super().__init__(files, config.hidden_size, max_tokens, context, cache)
+        self._model: bert.Bert | Decoder
+        if "AutoModel" in (files.settings("config.json").get("auto_map") or ()) and not version_1:
+            raise sentence_config.unsupported(files, "it runs code of its own (auto_map)")
+        if is_decoder(files):
+            self._model, first = load_decoder(files, part="all blocks"), None
+            width, context = self._model.config.width, self._model.config.context
+        else:
+            sizes, first = bert.read_config(files), sentence_config.version_1(files)
+            self._model = bert.from_checkpoint(sizes, files)
+            width, context = sizes.hidden_size, sizes.context
+        # From other `ModelFiles`, so that the fingerprint changes only if the vectors do.
+        config, longest = (
+            (first, None)
+            if version_1 and first
+            else sentence_config.read(model_files(name), prompt)
+        )
+        self._config, joined = config, width * len(config.pooling)
+        variant = hashlib.sha256(repr(config).encode()).hexdigest()[:8] if config != first else ""
+        super().__init__(
+            files,
+            min(config.width or joined, joined),
+            max_tokens,
+            min(longest or context, context),
+            cache,
+            variant,
+        )
+        self.version_1_fingerprint = f"{self.fingerprint[:32]}-{min(max_tokens, context)}"
+        self._prompt, self._suffix = config.prompt, "" if prompt is None else f"#{prompt}"
+        self._says_any_cut = longest is not None
+        if config.lower_case:
+            steps = [normalizers.Lowercase(), self._tokenizer.normalizer]
+            self._tokenizer.normalizer = normalizers.Sequence([step for step in steps if step])
+        opening = self._tokenizer.encode(config.prompt)
+        skips = config.prompt and not config.pools_prompt
+        self._skipped = len(opening.ids) - opening.special_tokens_mask[-1] if skips else 0
 
     def _embed(
         self, ids: Int[np.ndarray, "rows tokens"], lengths: Int[np.ndarray, " rows"]
     ) -> Float[Array, "rows width"]:
-        return _embed(self._model, ids, lengths, self._pooling)  # type: ignore[no-any-return]
+        return _embed(self._model, ids, lengths, self._skipped, self._config)  # type: ignore[no-any-return]
 
 
 def model_files(name: str) -> ModelFiles:
     return ModelFiles(name if "/" in name or Path(name).is_dir() else _PUBLISHER + name)
 
 
-@partial(jax.jit, static_argnames="pooling")
+def is_decoder(files: ModelFiles) -> bool:
+    return files.settings("config.json").get("model_type") in decoder_config.ARCHITECTURES
+
+
+@partial(jax.jit, static_argnames="config")
 def _embed(
-    model: bert.Bert, ids: Int[Array, "rows tokens"], lengths: Int[Array, " rows"], pooling: str
+    model: bert.Bert | Decoder,
+    ids: Int[Array, "rows tokens"],
+    lengths: Int[Array, " rows"],
+    skipped: int,
+    config: SentenceConfig,
 ) -> Float[Array, "rows width"]:
-    real = jnp.arange(ids.shape[1])[None, :] < lengths[:, None]
-    hidden = model(ids, real)
-    pooled = hidden[:, 0] if pooling == "cls" else hidden.sum(axis=1, where=real[:, :, None])
-    return pooled / jnp.sqrt(jnp.sum(pooled**2, axis=1, keepdims=True))
-
-
-def _config(files: ModelFiles) -> bert.BertConfig:
-    found = {"position_embedding_type": "absolute", **files.settings("config.json")}
-    needed = {"model_type": "bert", "hidden_act": "gelu", "position_embedding_type": "absolute"}
-    for key, value in needed.items():
-        if found.get(key) != value:
-            raise _unsupported(files, f"its {key} is {found.get(key)!r}, not {value!r}")
-    try:
-        return bert.BertConfig(*(found[f.name] for f in dataclasses.fields(bert.BertConfig)))
-    except KeyError as error:
-        raise _unsupported(files, f"its config.json lacks {error}") from None
-
-
-def _pooling(files: ModelFiles) -> str:
-    """How sentence-transformers pools this model's tokens. A plain BERT gets the mean."""
-    for module in files.json("modules.json", default=[]):
-        kind = module["type"].rpartition(".")[2]
-        if kind not in ("Transformer", "Pooling", "Normalize"):
-            raise _unsupported(files, f"it has a {kind} module")
-    settings = files.json("1_Pooling/config.json", default={})
-    modes = [key for key, value in settings.items() if key.startswith("pooling_mode_") and value]
-    mode = "+".join(modes) or settings.get("pooling_mode", "mean")
-    mode = {"pooling_mode_mean_tokens": "mean", "pooling_mode_cls_token": "cls"}.get(mode, mode)
-    if mode not in ("mean", "cls"):
-        raise _unsupported(files, f"it pools by {mode}")
-    return mode
-
-
-def _unsupported(files: ModelFiles, cause: str) -> InputError:
-    return InputError(
-        f"{files.name}: this model is not supported, because {cause}. Use a BERT sentence model "
-        "such as all-MiniLM-L6-v2 or a Llama, Qwen2 or Qwen3 model, or pass your own vectors."
+    places = jnp.arange(ids.shape[1])[None, :]
+    real = places < lengths[:, None]
+    if isinstance(model, Decoder):
+        layout, blocks = Layout.causal(ids.shape[1]), range(model.config.blocks)
+        hidden = model.norm(model.run(model.embed(ids), layout, blocks))
+    else:
+        hidden = model(ids, real)
+    pooled = jnp.hstack(
+        [_pool(hidden, real & (places >= skipped), mode) for mode in config.pooling]
     )
+    if config.normalize:
+        pooled /= jnp.maximum(jnp.linalg.norm(pooled, axis=1, keepdims=True), 1e-12)
+    return pooled[:, : config.width]
+
+
+def _pool(
+    hidden: Float[Array, "rows tokens width"], counted: Bool[Array, "rows tokens"], mode: str
+) -> Float[Array, "rows width"]:
+    rows, places = jnp.arange(len(hidden)), jnp.arange(1, hidden.shape[1] + 1)[None, :]
+    if mode in ("cls", "lasttoken"):
+        return hidden[rows, (counted if mode == "cls" else counted * places).argmax(axis=1)]
+    if mode == "max":
+        return hidden.max(axis=1, where=counted[:, :, None], initial=-1e9)
+    weights = (counted * places if mode == "weightedmean" else counted).astype(hidden.dtype)
+    total = jnp.maximum(weights.sum(axis=1, keepdims=True), 1e-9)
+    summed = jnp.sum(hidden * weights[:, :, None], axis=1)
+    return summed / (jnp.sqrt(total) if mode == "mean_sqrt_len_tokens" else total)
