@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from sigmamem_jax import revalidation as rv
-from sigmamem_jax.errands import World, compare
+from sigmamem_jax.errands import Order, Policy, World, compare
 from sigmamem_jax.revalidation import admission, beliefs, chains, index, wages
 from sigmamem_jax.revalidation.simulated import baselines, episode, worlds
 from sigmamem_jax.revalidation.simulated.scheduled import Scheduled
@@ -27,6 +27,7 @@ def test_the_belief_is_that_of_the_chain(flip, back):
         stale = chains.after(stale, flip, back)
         expected = (np.array([0.7, 0.3]) @ np.linalg.matrix_power(chain, steps))[1]
         assert stale == pytest.approx(expected, abs=1e-6)
+        assert chains.after(0.3, flip, back, steps) == pytest.approx(expected, abs=1e-6)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -40,7 +41,7 @@ def test_an_items_belief_is_bayes_rule_over_all_states_of_its_atoms(seed):
     mass, stale = np.eye(8)[0], states.any(axis=1)
     held = held._replace(rates=held.rates._replace(pool=jnp.array([1.0, 0])))
     for _ in range(12):
-        held, mass = beliefs.advance(held, jnp.array([3])), mass @ chain
+        held, mass = beliefs.advance(held, 1), mass @ chain
         sign, right = rng.random() < 0.5, rng.choice([0.5, 0.7, 0.85])
         held = jax.jit(beliefs.observe)(held, 0, sign, right, jnp.zeros(3, bool))
         mass = mass * np.where(stale == sign, right, 1 - right)
@@ -129,7 +130,7 @@ def test_the_wage_rises_only_while_the_budget_binds():
 
         return jax.lax.scan(step, wages.init(cap), length=600)[1]
 
-    assert paid(math.inf)[-1] == paid(30)[-1] == pytest.approx(0.8 / 1.2, abs=0.01)
+    assert paid(math.inf)[-1] == paid(30)[-1] == pytest.approx(0.8, abs=0.01)
     assert paid(12)[-1] > 2
 
 
@@ -196,9 +197,9 @@ def test_eager_rechecking_is_the_plain_loop():
 def test_errand_beats_eager_rechecking_and_stops_by_itself():
     found = compare("mixed", budgets=[12, math.inf], rules=["errand", "eager", "oracle"], seeds=10)
     errand, eager, oracle = (scores.success.mean() for scores in found.scores[12].values())
-    assert eager + 0.06 < errand < oracle
+    assert eager + 0.09 < errand < oracle
     errand, eager, _ = (scores.spend.mean() for scores in found.scores[math.inf].values())
-    assert errand < eager / 2
+    assert errand < eager / 4
 
 
 def test_the_command_replays_a_history(sigmamem, tmp_path):
@@ -219,3 +220,50 @@ def test_the_command_replays_a_history(sigmamem, tmp_path):
     ]:
         code, _, err = sigmamem(f"errand simulate {line}")
         assert code == 2 and message in err
+
+
+def test_a_check_is_bought_when_the_best_fixed_interval_would_buy_it():
+    """For one item that is always used, brute force finds the interval of least cost a step."""
+    drift, ages = 1e-3, np.arange(1, 300)
+    stale = 1 - (1 - drift) ** ages
+    best = ages[((np.cumsum(stale) * (LOSS + GAIN) + 0.5 * (1 + stale)) / ages).argmin()]
+    state = rv.init(np.array([[0]]), 1, drift=drift)
+    state = state._replace(
+        traffic=state.traffic._replace(uses=jnp.full(1, 1e6), steps=jnp.full(1, 1e6))
+    )
+    terms = rv.Terms(proxy_accuracy=0.5)
+    first = next(age for age in ages if rv.next_errand(rv.wait(state, age), terms).funded)
+    assert first == pytest.approx(best, abs=3)
+
+
+def test_a_burst_is_learned_and_one_change_then_raises_doubt_of_the_others():
+    def raised(together):
+        rng, items, steps = np.random.default_rng(0), 20, 8000
+        chances = 0.5 * (rng.random((steps, 1)) < 0.01) if together else 0.005
+
+        def step(carry, now):
+            (state, stale), (item, flipped) = carry, now
+            state = rv.repair(rv.observe(state, item, stale[item]), item)
+            return (rv.tick(state, NOTHING), stale.at[item].set(False) | flipped), None
+
+        first = rv.init(np.arange(items)[None], items), jnp.zeros(items, bool)
+        events = np.arange(steps) % items, rng.random((steps, items)) < chances
+        state = jax.lax.scan(step, first, events)[0][0]
+        return rv.staleness(rv.observe(state, 0, True))[1] - rv.staleness(state)[1]
+
+    assert raised(True) > 0.1 > 0.03 > raised(False)
+
+
+def test_a_users_policy_runs_beside_ours_and_is_not_shown_the_truth():
+    class Peeking(Policy):
+        def order(self, state, view):
+            return Order(view.truth.argmax(), rv.RETEST, view.truth.any())
+
+    rules = {"mine": Peeking(), "ours": "errand", "lazy": "none"}
+    world = World(steps=300, gap=1)
+    found = compare(world, rules=rules, budgets=[12], seeds=10, metric="reward_per_action")
+    mine, ours, lazy = found.scores[12].values()
+    np.testing.assert_array_equal(mine, lazy)
+    np.testing.assert_array_equal(mine.reward_per_action, mine.success)
+    expected = ours.success / (1 + ours.spend / 70)
+    np.testing.assert_allclose(ours.reward_per_action, expected, atol=0.015)

@@ -1,11 +1,16 @@
-"""Keep a briefing about real files and flags true while they change, on 12 checks in 100 steps."""
+"""Keep a briefing about real files and flags true while they change, on 12 checks in 100 steps.
+
+A scripted agent first explores to find the facts, with Focus, and then works from them.
+"""
 
 import json
 import random
+import re
 import tempfile
 from pathlib import Path
 
 from sigmamem_jax import Revalidator
+from sigmamem_jax.briefing import Focus
 
 FILES, FLAGS = ["report", "schema", "notes"], ["cache", "debug", "retries"]
 NAMES = [name for pair in zip(FILES, FLAGS, strict=True) for name in pair]
@@ -28,16 +33,48 @@ def change(folder, name, step):
         next(folder.glob(f"*/{name}.txt")).rename(folder / f"v{step}/{name}.txt")
 
 
+def explore(folder, focus):
+    """Yield the conversation at each point where a model would be called."""
+    messages = [
+        {"role": "system", "content": "You maintain this project."},
+        {"role": "user", "content": "Find out where things are, and then do the tasks."},
+    ]
+    log = "".join(f"{n:04} worker started, and found nothing to do\n" for n in range(20))
+    for name in NAMES:
+        script = [("start_focus", {"goal": f"Find {name}."}), *[("read_log", {})] * 3]
+        found = {"summary": f"The logs do not name {name}.", "facts": {name: look(folder, name)}}
+        for tool, arguments in [*script, ("look", {"name": name}), ("complete_focus", found)]:
+            yield messages
+            function = {"name": tool, "arguments": json.dumps(arguments)}
+            call = {"id": f"call{len(messages)}", "type": "function", "function": function}
+            output = look(folder, name) if tool == "look" else log
+            result = focus.result(call) or {
+                "role": "tool",
+                "tool_call_id": call["id"],
+                "content": output,
+            }
+            messages += [{"role": "assistant", "tool_calls": [call]}, result]
+
+
+def tokens(*parts):
+    """Roughly: words and punctuation marks."""
+    return len(re.findall(r"\w+|[^\w\s]", json.dumps(parts)))
+
+
 def run(folder, budget, steps=600):
-    """The revalidator, and the share of tasks that were given a true fact."""
+    """The revalidator, the share of tasks given a true fact, and the share of tokens saved."""
     (folder / "v0").mkdir(parents=True)
     (folder / "flags.json").write_text(json.dumps(dict.fromkeys(FLAGS, 0)))
     for name in FILES:
         (folder / f"v0/{name}.txt").touch()
 
     revalidator, rng, right = Revalidator(budget), random.Random(0), 0
-    for name in NAMES:
-        revalidator.add(name, look(folder, name))
+    focus, sent, unfocused = Focus(revalidator), 0, 0
+    for messages in explore(folder, focus):
+        sent += tokens(focus.prompt(messages), focus.tools)
+        # An agent without Focus would make neither its calls nor the requests that return them.
+        plain = [m for i, m in enumerate(messages) if i < 2 or 2 <= (i - 2) % 12 < 10]
+        unfocused += tokens(plain) * (2 <= (len(messages) - 2) % 12 < 10)
 
     for step in range(1, steps + 1):
         if rng.random() < 0.04:
@@ -57,13 +94,14 @@ def run(folder, budget, steps=600):
             revalidator.receipt(needed, stale=not worked)
         revalidator.step(reward=worked)
         right += worked
-    return revalidator, right / steps
+    return revalidator, right / steps, 1 - sent / unfocused
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        revalidator, kept = run(Path(scratch, "kept"), budget=12)
-        _, neglected = run(Path(scratch, "neglected"), budget=0)
+        revalidator, kept, saved = run(Path(scratch, "kept"), budget=12)
+        _, neglected, _ = run(Path(scratch, "neglected"), budget=0)
+    print(f"Focus saved {saved:.0%} of the tokens sent while exploring.")
     print(f"Tasks given a true fact: {kept:.0%}, and with no checks {neglected:.0%}.")
     for name in revalidator.items:
         status = revalidator.status(name)

@@ -98,3 +98,31 @@ def _interval(bounds: Mapping[str, float]) -> str:
 
 def _times(times: list[int | None]) -> str:
     return ", ".join("never" if t is None else f"{t:,}" for t in times)
+
+
+ITEM = ("item", "state", "stale", "version", "text")
+
+
+def of_item(status: Mapping[str, Any]) -> list[str]:
+    return [
+        status["state"],
+        f"{status['stale']:.0%}",
+        str(status["version"]),
+        shortened(status["text"], 200),
+    ]
+
+
+def briefing(summary: Mapping[str, Any]) -> tuple[str, str]:
+    served = f"{summary['in_service']:,} of {len(summary['items']):,} items are in service"
+    spent = f"Steps: {summary['steps']:,}. Spent on checks in the last 100: {summary['spent']:g}"
+    limit = "with no budget" if summary["budget"] is None else f"of {summary['budget']:g}"
+    return served, f"{spent}, {limit}."
+
+
+def waiting(summary: Mapping[str, Any]) -> list[str]:
+    checks = [f"Check {c['number']}: {c['grade']} {c['item']}." for c in summary["pending"]]
+    return checks + [
+        f"Unconfirmed: {name} is {shortened(text, 200)!r}, says {', '.join(sources)}."
+        for name, texts in summary["unconfirmed"].items()
+        for text, sources in texts.items()
+    ]

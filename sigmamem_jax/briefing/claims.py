@@ -1,7 +1,9 @@
 """From named sources, or a memory's vote, to whether a claim is admitted."""
 
+import itertools
 from collections.abc import Collection, Iterable
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -10,6 +12,9 @@ from sigmamem_jax._base import checks
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.online import Vote
 from sigmamem_jax.revalidation import admission
+
+_KEPT_TEXTS, _KEPT_SOURCES = 16, 256  # of one item, and of one text
+_FADED = 0.505
 
 
 class Source(NamedTuple):
@@ -49,40 +54,132 @@ class Admission(NamedTuple):
         return self.admitted
 
 
-def judged(support: Vote | Iterable[Source], trusted: Collection[str], bar: float) -> Admission:
-    """In a vote, a peer's kind is its name or its lineage."""
-    if isinstance(support, Vote):
-        confidence, lineages = support.confidence, len(support.lineages)
-        vouching = [name for name in (*support.supporters, *support.lineages) if name in trusted]
-    else:
-        sources = _checked(support)
-        confidence, lineages = _weighed(sources)
-        vouched = [one for one in sources if one.asserts and one.kind in trusted]
-        if denial := next((s for s in sources if not s.asserts and s.kind in trusted), None):
-            return Admission(False, confidence, lineages, f"A trusted {denial.kind} denies it.")
-        if vouched:  # even odds are no evidence, and must not raise it
-            confidence = max([confidence * (confidence > 0.5), *(s.reliability for s in vouched)])
-        vouching = [str(one.kind) for one in vouched]
-    admitted = bool(admission.admits(confidence, lineages, bool(vouching), bar))
+class Statement(NamedTuple):
+    source: Source
+    age: int  # the briefing's, when it was made
+    outdated: bool = False  # by a later version, or by a finding that the item is stale
+
+
+class Incumbent(NamedTuple):
+    """The version that a claim would replace."""
+
+    text: str
+    validity: float
+
+
+@dataclass
+class Claims:
+    """All that sources have said of one item: text → source's name → its last statement."""
+
+    by_text: dict[str, dict[str, Statement]] = field(default_factory=dict)
+
+    def outdate(self, texts: Iterable[str]) -> None:
+        for said in (self.by_text.get(text, {}) for text in texts):
+            said |= {
+                n: one._replace(outdated=True) for n, one in said.items() if one.source.asserts
+            }
+
+    def standing(self, text: str, age: int, drift: float) -> list[Source]:
+        """A statement fades toward even odds as fast as a fact is expected to drift."""
+        faded = (
+            source._replace(
+                reliability=0.5 + (source.reliability - 0.5) * (1 - drift) ** (age - made)
+            )
+            for source, made, outdated in self.by_text.get(text, {}).values()
+            if not outdated
+        )
+        return [source for source in faded if source.reliability > _FADED]
+
+    def news(
+        self,
+        text: str,
+        sources: list[Source],
+        incumbent: Incumbent | None,
+        trusted: Collection[str],
+    ) -> list[Source]:
+        """Those that are not repeating what has since been superseded."""
+        if incumbent is None:
+            return sources
+        said, backers = self.by_text.get(text, {}), self.by_text.get(incumbent.text, {})
+
+        def is_news(one: Source) -> bool:
+            if not (one.asserts and one.name in said and said[one.name].outdated):
+                return True
+            if text == incumbent.text:
+                return one.kind in trusted
+            changed_its_mind = one.name in backers and backers[one.name].source.asserts
+            return changed_its_mind or incumbent.validity < 0.5
+
+        return list(filter(is_news, sources))
+
+    def hear(self, text: str, sources: list[Source], age: int, trusted: Collection[str]) -> None:
+        """A trusted source's word replaces the contrary words that came before it."""
+        said = self.by_text[text] = self.by_text.pop(text, {})
+        for one in sources:
+            said.pop(one.name, None)
+            if one.kind in trusted:
+                said |= {
+                    n: s._replace(outdated=True)
+                    for n, s in said.items()
+                    if s.source.asserts != one.asserts
+                }
+            for other in self.by_text.values():
+                if one.asserts and one.name in other and other[one.name].source.asserts:
+                    other[one.name] = other[one.name]._replace(outdated=True)
+        said |= {s.name: Statement(s, age) for s in sources if s.asserts or s.kind in trusted}
+        keep_last(said, _KEPT_SOURCES)
+        keep_last(self.by_text, _KEPT_TEXTS)
+
+
+def keep_last(mapping: dict[str, Any], count: int) -> None:
+    for key in list(itertools.islice(mapping, max(len(mapping) - count, 0))):
+        del mapping[key]
+
+
+def judged(
+    new: list[Source], earlier: list[Source], trusted: Collection[str], bar: float
+) -> Admission:
+    """On its support alone. Only a trusted source that speaks now can vouch for it."""
+    confidence, lineages = weighed(sources := [*new, *earlier])
+    if denial := next((s for s in sources if not s.asserts and s.kind in trusted), None):
+        return Admission(False, confidence, lineages, f"A trusted {denial.kind} denies it.")
+    if vouched := [one for one in new if one.kind in trusted]:
+        # Even odds are no evidence, and must not raise it.
+        confidence = max([confidence * (confidence > 0.5), *(s.reliability for s in vouched)])
+        return Admission(True, confidence, lineages, f"Its source {vouched[0].kind} is trusted.")
     why = (
-        f"Its source {vouching[0]} is trusted."
-        if vouching
-        else f"Independent sources: {lineages}, of {admission.MIN_LINEAGES} needed. Confidence: "
+        f"Independent sources: {lineages}, of {admission.MIN_LINEAGES} needed. Confidence: "
         f"{confidence:.0%}, of {bar:.0%} needed."
     )
-    return Admission(admitted, confidence, lineages, why)
+    return Admission(
+        bool(admission.admits(confidence, lineages, False, bar)), confidence, lineages, why
+    )
 
 
-def _checked(given: Iterable[Source]) -> list[Source]:
+def sources_of(given: Vote | Iterable[Source], trusted: Collection[str]) -> list[Source]:
+    """A vote's lineages share its log-odds equally. A peer's kind is its name or its lineage."""
+    if isinstance(given, Vote):
+        kind = next(
+            (name for name in (*given.supporters, *given.lineages) if name in trusted), None
+        )
+        odds = (given.confidence / max(1 - given.confidence, 1e-9)) ** (
+            1 / max(len(given.lineages), 1)
+        )
+        return [Source(name, odds / (1 + odds), name, kind) for name in given.lineages]
     sources = list(given) if isinstance(given, Iterable) else [given]
     for one in sources:
         if not isinstance(one, Source):
             raise InputError(f"a source is {excerpt(one)}. Give a Vote, or a list of Source.")
         checks.number(f"the reliability of {excerpt(one.name)}", one.reliability, 0, 1)
-    return sources
+    return [
+        one._replace(
+            name=str(one.name), reliability=float(one.reliability), asserts=bool(one.asserts)
+        )
+        for one in sources
+    ]
 
 
-def _weighed(sources: list[Source]) -> tuple[float, int]:
+def weighed(sources: list[Source]) -> tuple[float, int]:
     size, roots = max(8, 1 << len(sources).bit_length()), dict[str, int]()
     stances, reliabilities = np.zeros((2, 1, size), np.float32)
     lineages = np.zeros(size, np.int32)
@@ -90,4 +187,4 @@ def _weighed(sources: list[Source]) -> tuple[float, int]:
         stances[0, i], reliabilities[0, i] = 1 if one.asserts else -1, one.reliability
         lineages[i] = roots.setdefault(one.lineage or one.name, len(roots))
     confidence, count = admission.support(*jax.device_put((stances, reliabilities, lineages)))
-    return float(confidence[0]), int(count[0])
+    return confidence.item(), count.item()

@@ -1,8 +1,9 @@
 """An item with its versions and its history, and what the `Revalidator` says of one."""
 
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from sigmamem_jax._base import checks
 from sigmamem_jax.errors import InputError, excerpt
@@ -13,22 +14,37 @@ GRADES: tuple[Grade, ...] = ("proxy", "retest", "repair")
 KEPT_OBSERVATIONS = 200  # an item; its versions are all kept
 
 
-class Entry(NamedTuple):
-    """A line of an item's history.
-
-    Attributes:
-        step: when it happened.
-        version: the item's, at that time.
-        event: added, repaired, retired, receipt, proxy, retest, shelved or restored.
-        stale: what an observation found.
-        text: that of a new version.
-    """
-
+class _Entry(NamedTuple):
     step: int
     version: int
     event: str
     stale: bool | None = None
     text: str | None = None
+
+
+class Entry(_Entry):
+    """A line of an item's history.
+
+    Attributes:
+        step: when it happened.
+        version: the item's, at that time.
+        event: added, repaired, retired, receipt, proxy, retest, confirmed, denied, shelved or
+            restored.
+        stale: what an observation found.
+        text: that of a new version.
+        sources: the names of those on whose word it was admitted, confirmed or denied.
+    """
+
+    sources: tuple[str, ...] = ()  # outside the tuple, so that it still unpacks into five
+
+    def __repr__(self) -> str:
+        return super().__repr__()[:-1] + f", sources={self.sources})"
+
+
+def entry(*fields: Any, sources: Iterable[str] = ()) -> Entry:
+    made = Entry(*fields)
+    made.sources = tuple(sources)
+    return made
 
 
 @dataclass(frozen=True)
@@ -42,7 +58,7 @@ class Status:
         stale: the probability that it has stopped being true.
         usage: its uses a step.
         horizon: the steps for which a check's result should hold.
-        priority: the best return on an action spent on it.
+        priority: what an action spent on it now adds, over one spent later.
         wage: the return that a check has to promise.
     """
 
@@ -86,6 +102,7 @@ class Item:
     observations: deque[Entry] = field(default_factory=lambda: deque(maxlen=KEPT_OBSERVATIONS))
     out: Check | None = None  # and not reported yet
     sent_at: int = 0
+    drift: float = 0.0  # its own, if it was given one
 
     @property
     def version(self) -> int:
@@ -105,11 +122,15 @@ class Item:
 
 
 def why(grade: Grade, errand: Errand) -> str:
-    doubt = "is known to be stale" if grade == "repair" else f"is {errand.stale:.0%} likely stale"
+    if grade != "repair" and errand.stale < 0.01:
+        doubt = "is under 1% likely stale, but has gone unchecked for a while"
+    else:
+        doubt = (
+            "is known to be stale" if grade == "repair" else f"is {errand.stale:.0%} likely stale"
+        )
     return (
-        f"It {doubt}, is needed in {errand.usage:.1%} of steps, and should then hold for "
-        f"{errand.horizon:,.0f} steps: an action on it returns {errand.priority:.2f}, against a "
-        f"wage of {errand.wage:.2f}."
+        f"It {doubt}, and is used {errand.usage:.2g} times a step. An action on it now adds "
+        f"{errand.priority:.2f} in reward, against a wage of {errand.wage:.2f}."
     )
 
 
@@ -130,8 +151,10 @@ def terms(
     costs = {"cost": cost, "repair_cost": repair, "the proxy's cost": proxy_cost}
     for name, value in ({"loss": loss, "gain": gain} | costs).items():
         checks.number(name, value, 1e-6, 1e9)
-    if 0 < cap < max(costs.values()):
-        raise InputError(
-            f"a cost of {max(costs.values()):g} never fits in a budget of {cap:g}. Raise that."
-        )
+    require_fit(max(costs.values()), cap)
     return Terms(*map(float, (loss, gain, cost, repair, proxy_cost, accuracy)))
+
+
+def require_fit(cost: float, cap: float) -> None:
+    if 0 < cap < cost:
+        raise InputError(f"a cost of {cost:g} never fits in a budget of {cap:g}. Raise that.")

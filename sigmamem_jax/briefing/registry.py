@@ -1,8 +1,11 @@
 """All that a `Revalidator` holds, and each change to it. The caller holds the lock."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -11,12 +14,15 @@ from jaxtyping import Bool
 
 from sigmamem_jax import revalidation
 from sigmamem_jax._base import checks
-from sigmamem_jax.briefing.items import GRADES, Check, Entry, Item, Status, why
+from sigmamem_jax.briefing.claims import Claims
+from sigmamem_jax.briefing.items import GRADES, Check, Entry, Item, Status, entry, require_fit, why
 from sigmamem_jax.briefing.scheduler_arrays import SchedulerArrays
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.revalidation import Terms, scheduler, wages
 
 MAX_ATOMS = 64  # of one item
+
+_errands_for = jax.jit(jax.vmap(scheduler.errand_for, (None, None, 0)))
 
 
 @dataclass(frozen=True)
@@ -27,12 +33,15 @@ class Settings:
     drift: float
     trusted: list[str]
     min_confidence: float
+    step_seconds: float | None = None
 
     def __post_init__(self) -> None:
         if self.budget is not None:
             checks.number("budget", self.budget, 0, 1e9)
         checks.number("drift", self.drift, 1e-9, 0.5)
         checks.number("min_confidence", self.min_confidence, 0, 1)
+        if self.step_seconds is not None:
+            checks.number("step_seconds", self.step_seconds, 1, 1e9)
 
     @property
     def cap(self) -> float:
@@ -49,34 +58,76 @@ class ItemRegistry:
     used: list[int] = field(default_factory=list)  # in this step
     wanting: bool = False
     shelved: list[int] = field(default_factory=list)  # as the histories last noted
+    age: int = 0  # the steps by which facts have aged
+    aged_at: float = 0.0  # in seconds since 1970, if they age by the wall clock
+    telling: list[int] = field(default_factory=list)  # served in this step, and not seen since
+    released: list[int] = field(default_factory=list)  # in this step
+    claims: dict[str, Claims] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.by_name = {item.name: item for item in self.items}
         self.out = {item.column for item in self.items if item.out}
         self.retired = {item.column for item in self.items if item.retired}
+        self.frozen: float | None = None  # the time of a journal's command
 
-    def add(
-        self, name: str, text: str, atoms: Iterable[str], confidence: float, terms: Terms
-    ) -> None:
-        if not isinstance(name, str) or not name.strip():
-            raise InputError(f"an item's name is {excerpt(name)}. Give text that is not blank.")
+    @contextmanager
+    def up_to_date(self, changing: bool) -> Iterator[None]:
+        """Age the facts to the present. That is undone after a look, and after an error."""
+        seconds, now = self.settings.step_seconds, self.frozen or time.time()
+        if not seconds or (steps := int((now - self.aged_at) // seconds)) <= 0:
+            yield
+            return
+        before = self.arrays.state, self.age, self.aged_at
+        self.arrays.state = revalidation.wait(before[0], steps)
+        self.age, self.aged_at, kept = self.age + steps, self.aged_at + steps * seconds, False
+        try:
+            yield
+            kept = changing
+        finally:
+            if kept:
+                self.note_shelving()
+            else:
+                self.arrays.state, self.age, self.aged_at = before
+
+    def add(self, name: str, text: str, terms: Terms, drift: float, *version: Any) -> None:
+        """`version` is the rest of the arguments of `write`."""
         if name in self.by_name:
             raise InputError(f"there is already an item {excerpt(name)}. Use repair on it.")
-        item = Item(name, len(self.items), (name,), terms)
-        self.write(item, "added", text, atoms, confidence)
+        item = Item(name, len(self.items), (name,), terms, drift=drift)
+        self.write(item, "added", text, *version)
         self.items.append(item)
         self.by_name[name] = item
+
+    def use(self, item: Item) -> bool:
+        self.used.append(item.column)
+        if (served := bool(self.served()[item.column])) and item.column not in self.telling:
+            self.telling.append(item.column)
+        return served
 
     def retire(self, item: Item) -> None:
         item.versions.append(Entry(self.clock, item.version, "retired"))
         self.retired.add(item.column)
         self.close(item)
 
-    def tick(self, reward: float) -> None:
-        used = np.full(max(4, 1 << len(self.used).bit_length()), -1, np.int32)
-        used[: len(self.used)] = self.used
-        self.arrays.state = revalidation.tick(self.arrays.state, used, reward, self.wanting)
-        self.clock, self.used, self.wanting = self.clock + 1, [], False
+    def tick(self, reward: float, own: list[int] | None) -> None:
+        """`own` are the uses that belong to this step, if other agents have steps under way."""
+        columns = self.used if own is None else own
+        others = list((Counter(self.used) - Counter(columns)).elements())
+        used = np.full(max(4, 1 << len(columns).bit_length()), -1, np.int32)
+        used[: len(columns)], stakes = columns, np.zeros(len(used), np.float32)
+        for column in set(self.telling).intersection(columns):
+            stakes[columns.index(column)] = sum(self.items[column].terms[:2])  # loss + gain
+        ages = self.settings.step_seconds is None
+        self.arrays.state = revalidation.tick(
+            self.arrays.state, used, reward, self.wanting, stakes=stakes, ages=ages
+        )
+        self.clock, self.age, self.used, self.wanting = (
+            self.clock + 1,
+            self.age + ages,
+            others,
+            False,
+        )
+        self.telling, self.released = [column for column in self.telling if column in others], []
         self.note_shelving()
 
     def send_check(self, before: list[str] | None, steps_left: float) -> Check | None:
@@ -86,6 +137,7 @@ class ItemRegistry:
             needed[[self.current(name, retired=True).column for name in before]] = True
         recent = self.clock - wages.WINDOW
         eligible[[column for column in self.out if self.items[column].sent_at > recent]] = False
+        eligible[self.released] = False
         errand = revalidation.next_errand(
             board.state, board.terms, steps_left, needed=needed, eligible=eligible
         )
@@ -101,12 +153,43 @@ class ItemRegistry:
         self.out.add(item.column)
         return item.out
 
+    def release(self, item: Item) -> None:
+        """Its cost goes back to the step that was charged."""
+        state = self.arrays.state
+        if item.out and self.clock - item.sent_at < wages.WINDOW:
+            budget = wages.refund(state.budget, item.out.cost, self.clock - item.sent_at)
+            self.arrays.state = state._replace(budget=budget)
+        self.released.append(item.column)
+        self.close(item)
+
+    def set_budget(self, budget: float | None) -> None:
+        settings = replace(self.settings, budget=budget)
+        for item in self.items:
+            require_fit(max(item.terms.retest, item.terms.repair, item.terms.proxy), settings.cap)  # type: ignore[type-var, arg-type]
+        self.settings, state = replace(settings, budget=budget and float(budget)), self.arrays.state
+        new = wages.init(settings.cap)
+        self.arrays.state = state._replace(
+            budget=state.budget._replace(cap=new.cap, pressure=new.pressure)
+        )
+
     def status(self, item: Item) -> Status:
-        found = scheduler.errand_for(self.arrays.state, self.arrays.terms, item.column)
-        state: Any = "in service" if self.served()[item.column] else "abeyant"
-        terms = found.stale, found.usage, found.horizon, found.priority, found.wage
-        state = "retired" if item.retired else state
-        return Status(item.text, item.version, state, *map(float, terms))
+        return self.statuses([item])[0]
+
+    def statuses(self, items: list[Item] | None = None) -> list[Status]:
+        served, items = self.served(), self.items if items is None else items
+        columns = (
+            np.arange(len(served)) if items[1:] else np.array([items[0].column if items else 0])
+        )
+        found = jax.device_get(_errands_for(self.arrays.state, self.arrays.terms, columns))
+        terms = np.array([found.stale, found.usage, found.horizon, found.priority, found.wage]).T
+        states: Any = [
+            "retired" if i.retired else "in service" if served[i.column] else "abeyant"
+            for i in items
+        ]
+        return [
+            Status(item.text, item.version, state, *terms[item.column % len(terms)].tolist())
+            for item, state in zip(items, states, strict=True)
+        ]
 
     def current(self, key: str | Check, version: int | None = None, retired: bool = False) -> Item:
         name, version = (key.item, key.version) if isinstance(key, Check) else (key, version)
@@ -123,22 +206,39 @@ class ItemRegistry:
         return item
 
     def write(
-        self, item: Item, event: str, text: str, atoms: Iterable[str], confidence: float
+        self,
+        item: Item,
+        event: str,
+        text: str,
+        atoms: list[str],
+        confidence: float,
+        sources: tuple[str, ...] = (),
     ) -> None:
-        if not isinstance(text, str):
-            raise InputError(f"the text of {excerpt(item.name)} is {excerpt(text)}. Give a string.")
-        checks.number("confidence", confidence, 0, 1)
-        given = tuple(names("atoms", atoms)) or item.atoms
-        checks.count(f"the number of atoms of {excerpt(item.name)}", len(given), high=MAX_ATOMS)
-        item.atoms = given
-        item.versions.append(
-            Entry(self.clock, item.version + 1 if item.versions else 1, event, None, text)
-        )
-        self.arrays.place(item.column, item.atoms, item.terms, float(confidence))
+        if item.versions and (heard := self.claims.get(item.name)):
+            # Sources may still be gathering for a third text, unless this one was seen directly.
+            heard.outdate(({item.text} if sources else set(heard.by_text)) - {text})
+        item.atoms, version = tuple(atoms) or item.atoms, item.version + 1 if item.versions else 1
+        item.versions.append(entry(self.clock, version, event, None, text, sources=sources))
+        self._place(item, confidence)
         self.retired.discard(item.column)
         self.close(item)
 
-    def observe(self, item: Item, event: str, stale: bool, changed: Iterable[str]) -> None:
+    def confirm(self, item: Item, confidence: float, sources: tuple[str, ...]) -> None:
+        item.observations.append(entry(self.clock, item.version, "confirmed", sources=sources))
+        self._place(item, confidence)
+
+    def _place(self, item: Item, confidence: float) -> None:
+        self.arrays.place(item.column, item.atoms, item.terms, float(confidence), item.drift)
+        self.telling = [column for column in self.telling if column != item.column]
+
+    def observe(
+        self,
+        item: Item,
+        event: str,
+        stale: bool,
+        changed: Iterable[str],
+        sources: tuple[str, ...] = (),
+    ) -> None:
         if not isinstance(stale, bool | np.bool_):
             raise InputError(f"stale is {excerpt(stale)}. Give True or False.")
         board, named = self.arrays, names("changed", changed)
@@ -158,7 +258,11 @@ class ItemRegistry:
             free=event == "receipt",
             changed=flipped,
         )
-        item.observations.append(Entry(self.clock, item.version, event, bool(stale)))
+        item.observations.append(
+            entry(self.clock, item.version, event, bool(stale), sources=sources)
+        )
+        if stale and event != "proxy" and item.name in self.claims:
+            self.claims[item.name].outdate([item.text])
         self.note_shelving()
 
     def close(self, item: Item) -> None:
@@ -182,6 +286,18 @@ class ItemRegistry:
                 Entry(self.clock, item.version, "shelved" if column in now else "restored")
             )
         self.shelved = shelved
+
+
+def checked_atoms(name: str, text: str, atoms: Iterable[str], confidence: float) -> list[str]:
+    """Everything about a new version is checked here, before anything is changed."""
+    if not isinstance(name, str) or not name.strip():
+        raise InputError(f"an item's name is {excerpt(name)}. Give text that is not blank.")
+    if not isinstance(text, str):
+        raise InputError(f"the text of {excerpt(name)} is {excerpt(text)}. Give a string.")
+    checks.number("confidence", confidence, 0, 1)
+    given = names("atoms", atoms)
+    checks.count(f"the number of atoms of {excerpt(name)}", len(given), 0, MAX_ATOMS)
+    return given
 
 
 def names(what: str, given: Iterable[str]) -> list[str]:

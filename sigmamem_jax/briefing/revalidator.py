@@ -1,21 +1,23 @@
 """`Revalidator`: names, versions, checks and a lock, in front of `revalidation`."""
 
+import functools
 import math
 import threading
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
 from sigmamem_jax._base import checks
 from sigmamem_jax._base.folders import Folder
-from sigmamem_jax.briefing import claims, items, saving
+from sigmamem_jax.briefing import admitting, claims, commands, items, saving
 from sigmamem_jax.briefing.claims import Admission, Source
 from sigmamem_jax.briefing.items import Check, Entry, Status
-from sigmamem_jax.briefing.registry import ItemRegistry, Settings, names
+from sigmamem_jax.briefing.registry import ItemRegistry, Settings, checked_atoms, names
 from sigmamem_jax.briefing.scheduler_arrays import SchedulerArrays
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.online import Vote
-from sigmamem_jax.revalidation import Terms, admission, scheduler
+from sigmamem_jax.revalidation import Terms, admission, scheduler, wages
 from sigmamem_jax.storage import formats, snapshots
 from sigmamem_jax.storage.checkpointer import Checkpointer, warn_of_differences
 from sigmamem_jax.storage.snapshots import Snapshot
@@ -35,6 +37,14 @@ class Revalidator:
         drift: a first guess at an atom's chance of changing in a step. The rates are then learned.
         trusted: kinds of source whose word is enough for `admit`.
         min_confidence: that `admit` asks of any other claim.
+        step_seconds: facts age by one step in so many seconds of the wall clock, and not at each
+            `step`. So idle time counts, and many agents age a fact no faster than one.
+
+    Example:
+        facts = Revalidator(budget=12)
+        facts.add("port", "The service listens on 8080.")
+        check = facts.next_check(before=["port"])  # None, since the fact is fresh
+        facts.step(reward=facts.use("port") is not None)
     """
 
     __slots__ = ("__weakref__", "_checkpointer", "_lock", "_registry")
@@ -46,17 +56,33 @@ class Revalidator:
         drift: float = scheduler.GUESS,
         trusted: Iterable[str] = (),
         min_confidence: float = admission.MIN_CONFIDENCE,
+        step_seconds: float | None = None,
     ) -> None:
-        Settings(budget, drift, [], min_confidence)  # which checks them
+        Settings(budget, drift, [], min_confidence, step_seconds)  # which checks them
         cap = None if budget is None else float(budget)
-        settings = Settings(cap, float(drift), names("trusted", trusted), float(min_confidence))
+        settings = Settings(
+            cap,
+            float(drift),
+            names("trusted", trusted),
+            float(min_confidence),
+            step_seconds and float(step_seconds),
+        )
         self._start(
-            ItemRegistry(settings, SchedulerArrays.empty(settings.cap, settings.drift)),
+            ItemRegistry(
+                settings,
+                SchedulerArrays.empty(settings.cap, settings.drift),
+                aged_at=time.time() if step_seconds else 0,
+            ),
             Checkpointer(formats.BRIEFING),
         )
 
     def _start(self, registry: ItemRegistry, checkpointer: Checkpointer) -> None:
         self._registry, self._checkpointer, self._lock = registry, checkpointer, threading.RLock()
+
+    @contextmanager
+    def _now(self, changing: bool = True) -> Iterator[ItemRegistry]:
+        with self._lock, self._registry.up_to_date(changing):
+            yield self._registry
 
     def __repr__(self) -> str:
         budget, count = self._registry.settings.budget, len(self._registry.by_name)
@@ -95,6 +121,7 @@ class Revalidator:
         cost: float = 1.0,
         repair_cost: float = 1.0,
         proxy: tuple[float, float] | None = None,
+        drift: float | None = None,
     ) -> None:
         """Put a fact in the briefing.
 
@@ -109,37 +136,65 @@ class Revalidator:
             cost: of an exact retest, in actions.
             repair_cost: of finding out what is true instead.
             proxy: the cost and the accuracy of a cheap noisy check, if there is one.
+            drift: a first guess at its atoms' chance of changing in a step, in place of the rate
+                that is learned from the whole briefing.
         """
+        given = checked_atoms(name, text, atoms, confidence)
+        own = self._terms(loss, gain, cost, repair_cost, proxy, drift)
+        with self._now() as registry:
+            registry.add(name, text, *own, given, confidence)
+
+    def _terms(
+        self,
+        loss: Any = _USUAL.loss,
+        gain: Any = _USUAL.gain,
+        cost: float = 1.0,
+        repair_cost: float = 1.0,
+        proxy: tuple[float, float] | None = None,
+        drift: float | None = None,
+    ) -> tuple[Terms, float]:
+        if drift is not None:
+            checks.number("drift", drift, 0, 0.5)
         terms = items.terms(loss, gain, cost, repair_cost, proxy, self._registry.settings.cap)
-        with self._lock:
-            self._registry.add(name, text, atoms, confidence, terms)
+        return terms, 0.0 if drift is None else max(float(drift), 1e-12)
 
     def admit(
-        self, name: str, text: str, support: Vote | Iterable[Source], **settings: Any
+        self,
+        name: str,
+        text: str,
+        support: Vote | Iterable[Source],
+        *,
+        version: int | None = None,
+        **settings: Any,
     ) -> Admission:
         """`add` a claim only if its support suffices, with that confidence as its first belief.
 
+        Support adds up over calls, and a lineage counts once. A claim that falls short waits as
+        unconfirmed. A trusted denial of an item's text takes the item out of service.
+
         Args:
-            name: as in `add`. If it is taken, a claim that is admitted supersedes that item.
+            name: as in `add`. If it is taken, a claim supersedes that item when it has a trusted
+                source, or is likelier to be true.
             text: what is claimed.
             support: a `SigmaMem` vote, or a list of `Source`s.
+            version: the item's, when the sources looked. Without it, sources that repeat a
+                superseded claim are taken to be replaying it.
             settings: the other arguments of `add`. For a name that is taken, only `atoms` counts.
         """
         if "confidence" in settings:
             raise InputError(
                 "a claim's confidence comes from its support. Leave it out, or use add."
             )
-        trusted, bar = self._registry.settings.trusted, self._registry.settings.min_confidence
-        if found := claims.judged(support, trusted, bar):
-            with self._lock:
-                if name in self._registry.by_name:
-                    self._registry.current(name)  # which refuses one that is retired
-                    self.repair(
-                        name, text, atoms=settings.get("atoms", ()), confidence=found.confidence
-                    )
-                else:
-                    self.add(name, text, confidence=found.confidence, **settings)
-        return found
+        atoms = checked_atoms(name, text, settings.pop("atoms", ()), 1)
+        sources = claims.sources_of(support, self._registry.settings.trusted)
+        with self._now() as registry:
+            if name in registry.by_name or version is not None:
+                write = functools.partial(
+                    registry.write, registry.current(name, version), "repaired", text, atoms
+                )
+            else:
+                write = functools.partial(registry.add, name, text, *self._terms(**settings), atoms)
+            return admitting.admit(registry, name, text, sources, version is not None, write)
 
     def repair(
         self, item: str | Check, text: str, *, atoms: Iterable[str] = (), confidence: float = 1.0
@@ -152,9 +207,10 @@ class Revalidator:
             atoms: what it now rests on; by default the same.
             confidence: that it is true.
         """
-        with self._lock:
+        with self._now():
             found = self._registry.current(item, retired=isinstance(item, str))
-            self._registry.write(found, "repaired", text, atoms, confidence)
+            given = checked_atoms(found.name, text, atoms, confidence)
+            self._registry.write(found, "repaired", text, given, confidence)
             return found.version
 
     def retire(self, item: str | Check) -> None:
@@ -163,7 +219,7 @@ class Revalidator:
         Args:
             item: its name, or the `Check` that was sent for it.
         """
-        with self._lock:
+        with self._now():
             self._registry.retire(self._registry.current(item))
 
     # Each step
@@ -174,10 +230,9 @@ class Revalidator:
         Args:
             name: the item's.
         """
-        with self._lock:
+        with self._now():
             item = self._registry.current(name, retired=True)
-            self._registry.used.append(item.column)
-            return item.text if self._registry.served()[item.column] else None
+            return item.text if self._registry.use(item) else None
 
     def receipt(
         self, name: str, *, stale: bool, changed: Iterable[str] = (), version: int | None = None
@@ -190,27 +245,37 @@ class Revalidator:
             changed: the atoms that have changed, if you know.
             version: the one that was seen; by default the latest.
         """
-        with self._lock:
+        with self._now():
             self._registry.observe(self._registry.current(name, version), "receipt", stale, changed)
 
-    def step(self, reward: float | None = None) -> None:
+    def step(self, reward: float | None = None, *, used: Iterable[str] | None = None) -> None:
         """End a step.
 
         Args:
             reward: if the step was a task, how it went, from 0 to 1. Rewards set the wage, which is
-                the return that a check has to promise for each action that it costs.
+                the return that a check has to promise for each action that it costs. A
+                low one also raises doubt of the items that were served in the step.
+            used: where agents share a briefing, the items that this one has used in its step.
         """
         if reward is not None:
             checks.number("reward", reward, 0, 1)
-        with self._lock:
-            self._registry.tick(math.nan if reward is None else float(reward))
+        with self._now():
+            own = (
+                None
+                if used is None
+                else [
+                    self._registry.current(name, retired=True).column
+                    for name in names("used", used)
+                ]
+            )
+            self._registry.tick(math.nan if reward is None else float(reward), own)
 
     def next_check(
         self, before: Iterable[str] | None = None, *, steps_left: float = math.inf
     ) -> Check | None:
         """The errand most worth doing now, charged to the budget; None if none is, or none fits.
 
-        An item is not offered again until it is reported, or 100 steps have passed.
+        An item is not offered again until it is reported or released, or 100 steps have passed.
 
         Args:
             before: if your agent can check just before a use, give in every step the items that it
@@ -220,7 +285,7 @@ class Revalidator:
         if steps_left != math.inf:
             checks.number("steps_left", steps_left, 0, math.inf)
         needed = None if before is None else names("before", before)
-        with self._lock:
+        with self._now():
             return self._registry.send_check(needed, float(steps_left))
 
     def report(self, check: Check, *, stale: bool, changed: Iterable[str] = ()) -> None:
@@ -231,11 +296,8 @@ class Revalidator:
             stale: whether the item was found to have stopped being true.
             changed: the atoms that have changed, if you know.
         """
-        if not isinstance(check, Check):
-            raise InputError(
-                f"the check is {excerpt(check)}. Give what next_check returned, or use receipt."
-            )
-        with self._lock:
+        _require_check(check)
+        with self._now():
             item = self._registry.current(check)
             if check.grade == "repair" and stale:
                 raise InputError(
@@ -248,11 +310,53 @@ class Revalidator:
                 )
                 self._registry.close(item)
 
+    def release(self, check: Check) -> None:
+        """Give back a check that could not be run. It is refunded, and may be offered next step.
+
+        Args:
+            check: as `next_check` gave it.
+        """
+        _require_check(check)
+        with self._now():
+            item = self._registry.current(check.item, retired=True)
+            if item.out and item.out.number == check.number:
+                self._registry.release(item)
+
+    def set_budget(self, budget: float | None) -> None:
+        """Replace the budget. What the last 100 steps have spent counts against the new one.
+
+        Args:
+            budget: the most actions in any 100 steps, or None for no limit.
+        """
+        with self._now():
+            self._registry.set_budget(budget)
+
     # Looking, which changes nothing
+
+    def summary(self) -> dict[str, Any]:
+        """As plain data: the budget left, each item's status, and what waits."""
+        with self._now(changing=False):
+            registry = self._registry
+            budget, statuses = registry.arrays.state.budget, registry.statuses()
+            spent, cap = float(budget.spent.sum()), registry.settings.budget
+            return {
+                "steps": registry.clock,
+                "checks": registry.checks,
+                "budget": cap,
+                "spent": spent,
+                "budget_left": cap and max(cap - spent, 0.0),
+                "wage": float(wages.wage(budget)),
+                "in_service": sum(one.state == "in service" for one in statuses),
+                "items": {
+                    name: vars(one) for name, one in zip(registry.by_name, statuses, strict=True)
+                },
+                "pending": [check._asdict() for check in self.pending],
+                "unconfirmed": admitting.unconfirmed(registry),
+            }
 
     def briefing(self) -> dict[str, str]:
         """The text of each item in service."""
-        with self._lock:
+        with self._now(changing=False):
             served = self._registry.served()
             return {item.name: item.text for item in self._registry.items if served[item.column]}
 
@@ -262,7 +366,7 @@ class Revalidator:
         Args:
             name: the item's.
         """
-        with self._lock:
+        with self._now(changing=False):
             return self._registry.status(self._registry.current(name, retired=True))
 
     def history(self, name: str) -> list[Entry]:
@@ -271,7 +375,7 @@ class Revalidator:
         Args:
             name: the item's.
         """
-        with self._lock:
+        with self._now(changing=False):
             return self._registry.current(name, retired=True).history()
 
     # Storage
@@ -292,13 +396,15 @@ class Revalidator:
 
     @classmethod
     def load(cls, path: Folder) -> Self:
-        """The briefing saved in a folder.
+        """The briefing saved in a folder, with all that its journal has recorded since.
 
         Args:
             path: the folder.
         """
         loaded, checkpointer = cls.__new__(cls), Checkpointer(formats.BRIEFING)
-        loaded._start(saving.restore(checkpointer.load(path)), checkpointer)
+        with snapshots.locked(path):
+            loaded._start(saving.restore(checkpointer.load(path)), checkpointer)
+            checkpointer.replay(path, functools.partial(commands.replay, loaded))
         return loaded
 
     @classmethod
@@ -335,3 +441,10 @@ class Revalidator:
             loaded = cls.load(path)
             yield loaded
             loaded.save(path)
+
+
+def _require_check(check: object) -> None:
+    if not isinstance(check, Check):
+        raise InputError(
+            f"the check is {excerpt(check)}. Give what next_check returned, or use receipt."
+        )

@@ -1,48 +1,86 @@
 """A briefing as a snapshot."""
 
+import copy
+from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
 from sigmamem_jax.briefing import scheduler_arrays
-from sigmamem_jax.briefing.items import Check, Entry, Item
+from sigmamem_jax.briefing.claims import Claims, Source, Statement
+from sigmamem_jax.briefing.items import Check, Entry, Item, entry
 from sigmamem_jax.briefing.registry import ItemRegistry, Settings
 from sigmamem_jax.briefing.scheduler_arrays import SchedulerArrays
 from sigmamem_jax.revalidation import Terms
 from sigmamem_jax.storage import arrays
 from sigmamem_jax.storage.snapshots import Snapshot
 
+_STEP = "clock checks used wanting shelved age aged_at telling released".split()
+
 
 def snapshot(registry: ItemRegistry) -> Snapshot:
+    def rows(entries: Iterable[Entry]) -> list[Any]:
+        return [[*one, *one.sources] for one in entries]
+
     state = registry.arrays.state
     details: dict[str, Any] = {
         "settings": asdict(registry.settings),
         "sizes": [*state.beliefs.links.shape, len(state.beliefs.stale)],
         "atoms": list(registry.arrays.atoms),
         "items": [
-            [i.name, i.atoms, i.terms, list(i.versions), list(i.observations), i.out, i.sent_at]
+            [
+                i.name,
+                i.atoms,
+                i.terms,
+                rows(i.versions),
+                rows(i.observations),
+                i.out,
+                i.sent_at,
+                i.drift,
+            ]
             for i in registry.items
         ],
-        "step": [
-            registry.clock,
-            registry.checks,
-            list(registry.used),
-            registry.wanting,
-            list(registry.shelved),
-        ],
+        "step": [copy.copy(getattr(registry, name)) for name in _STEP],
+        "claims": {
+            name: {text: list(said.values()) for text, said in heard.by_text.items()}
+            for name, heard in registry.claims.items()
+        },
     }
     stored = arrays.flatten(state, "state") | arrays.flatten(registry.arrays.terms, "terms")
     return Snapshot(details, stored)
 
 
 def restore(stored: Snapshot) -> ItemRegistry:
-    details, like = stored.details, scheduler_arrays.template(*stored.details["sizes"])
-    terms = arrays.restore(Terms(*[like.beliefs.residual] * len(Terms())), stored.arrays, "terms")
-    made = SchedulerArrays(arrays.restore(like, stored.arrays, "state"), terms)
+    details, found, like = (
+        stored.details,
+        stored.arrays,
+        scheduler_arrays.blank(*stored.details["sizes"]),
+    )
+    if "claims" not in details:  # version 1, whose later parts start as in a new briefing
+        new = arrays.flatten(like, "state")
+        found = {key: new[key] for key in new if ".signs." in key or key.endswith(".given")} | found
+        rows, step = (
+            [[*item, 0.0] for item in details["items"]],
+            [*details["step"], details["step"][0]],
+        )
+        details = details | {"claims": {}, "items": rows, "step": step}
+    terms = arrays.restore(Terms(*[like.beliefs.residual] * len(Terms())), found, "terms")
+    made = SchedulerArrays(arrays.restore(like, found, "state"), terms)
     made.restore_atoms(details["atoms"])
-    items = []
-    for column, (name, atoms, own, versions, seen, out, sent_at) in enumerate(details["items"]):
-        item = Item(name, column, tuple(atoms), Terms(*own), [Entry(*e) for e in versions])
-        item.observations.extend(Entry(*entry) for entry in seen)
-        item.out, item.sent_at = out and Check(*out), sent_at
-        items.append(item)
-    return ItemRegistry(Settings(**details["settings"]), made, items, *details["step"])
+    items = [_item(column, *fields) for column, fields in enumerate(details["items"])]
+    registry = ItemRegistry(Settings(**details["settings"]), made, items, *details["step"])
+    for name, texts in details["claims"].items():
+        registry.claims[name] = Claims(
+            {
+                text: {s[0]: Statement(Source(*s), *rest) for s, *rest in said}
+                for text, said in texts.items()
+            }
+        )
+    return registry
+
+
+def _item(column: int, name: str, atoms: list[str], terms: list[float], *rest: Any) -> Item:
+    versions, seen = ([entry(*row[:5], sources=row[5:]) for row in rows] for rows in rest[:2])
+    item = Item(name, column, tuple(atoms), Terms(*terms), versions)
+    item.observations.extend(seen)
+    item.out, item.sent_at, item.drift = rest[2] and Check(*rest[2]), *rest[3:]
+    return item

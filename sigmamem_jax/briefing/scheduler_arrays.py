@@ -19,6 +19,7 @@ class Placed(NamedTuple):
     atoms: Sequence[int]
     terms: Terms
     confidence: float
+    drift: float
 
 
 class SchedulerArrays:
@@ -32,7 +33,7 @@ class SchedulerArrays:
 
     @classmethod
     def empty(cls, cap: float, guess: float) -> "SchedulerArrays":
-        return cls(_blank(4, _LEAST, 4 * _LEAST, cap, guess))
+        return cls(blank(4, _LEAST, 4 * _LEAST, cap, guess))
 
     @property
     def state(self) -> State:
@@ -51,10 +52,12 @@ class SchedulerArrays:
     def restore_atoms(self, names: Sequence[str]) -> None:
         self.atoms, self._placed_atoms = {name: i for i, name in enumerate(names)}, len(names)
 
-    def place(self, column: int, atoms: Sequence[str], terms: Terms, confidence: float) -> None:
+    def place(
+        self, column: int, atoms: Sequence[str], terms: Terms, confidence: float, drift: float
+    ) -> None:
         """A new item, or a new version of one."""
         indices = [self.atoms.setdefault(atom, len(self.atoms)) for atom in atoms]
-        self._waiting.append(Placed(column, indices, terms, confidence))
+        self._waiting.append(Placed(column, indices, terms, confidence, drift))
 
     def in_service(self) -> Bool[np.ndarray, " columns"]:
         return np.asarray(revalidation.in_service(self.state, self.terms))
@@ -66,11 +69,13 @@ class SchedulerArrays:
         state, terms = self._grown()
         held, fresh = state.beliefs, slice(self._placed_atoms, len(self.atoms))
         held.stale[fresh], held.settled_at[fresh] = 0, held.clock  # a spare atom has been drifting
-        for column, atoms, own, _ in waiting:
+        for column, atoms, own, _, drift in waiting:
             if held.links[0, column] < 0:
                 state.traffic.steps[column] = 0
             held.links[:, column] = [*atoms, *[-1] * (len(held.links) - len(atoms))]
             terms[:, column], state.diagnosed[column] = own, False
+            state.signs.ratio[column], state.signs.surprise[column] = 1, 0
+            held.rates.given[atoms] = drift or held.rates.given[atoms]
         for one in [one for one in waiting if held.stale[one.atoms].any()]:
             state = revalidation.repair(state, one.column)
         residual = np.array(state.beliefs.residual)
@@ -86,21 +91,17 @@ class SchedulerArrays:
         items = _room(items, 1 + max(one.column for one in self._waiting))
         atoms = _room(len(self._state.beliefs.stale), len(self.atoms))
 
-        def filled(blank: Array, old: Array) -> Any:
-            grown = np.array(blank)
+        def filled(empty: Array, old: Array) -> Any:
+            grown = np.array(empty)
             grown[tuple(map(slice, np.shape(old)))] = old
             return grown
 
         terms = filled(np.tile(np.float32(Terms())[:, None], items), np.array(self._terms))  # type: ignore[arg-type, index]
-        return jax.tree.map(filled, _blank(slots, items, atoms), self._state), terms
+        return jax.tree.map(filled, blank(slots, items, atoms), self._state), terms
 
 
-def _blank(slots: int, items: int, atoms: int, cap: float = math.inf, guess: float = 1.0) -> State:
+def blank(slots: int, items: int, atoms: int, cap: float = math.inf, guess: float = 1.0) -> State:
     return _init(np.full((slots, items), -1, np.int32), atoms, cap, guess)  # type: ignore[no-any-return]
-
-
-def template(slots: int, items: int, atoms: int) -> State:
-    return jax.eval_shape(lambda: _blank(slots, items, atoms))  # type: ignore[no-any-return]
 
 
 def _room(size: int, needed: int) -> int:

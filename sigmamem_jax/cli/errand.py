@@ -10,14 +10,21 @@ import typer
 from typer import Argument, Option
 
 from sigmamem_jax._base.texts import printable
-from sigmamem_jax.cli import arguments, process, tables, terminal
+from sigmamem_jax.cli import arguments, briefing, process, tables, terminal
 from sigmamem_jax.cli.options import AsJson
 from sigmamem_jax.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, help="Decide which remembered facts to check again.")
+for _name in "init add next report use step budget show mcp".split():
+    app.command(rich_help_panel="A briefing in a store folder")(getattr(briefing, _name))
 
 _WORLDS = "steady, mixed, bursts, use, or a CSV file of real changes: step, item, event."
-_SHARES = {"success": "success", "success_when_served": "when served", "stale_use": "stale use"}
+_SHARES = {
+    "success": "success",
+    "success_when_served": "served",
+    "stale_use": "stale use",
+    "reward_per_action": "per action",
+}
 
 
 @app.command()
@@ -36,6 +43,9 @@ def simulate(
     steps: Annotated[int | None, Option(metavar="N", help="Default: 2,000.")] = None,
     seed: Annotated[int, Option(metavar="N", help="The first. 0 to 9 tune the baselines.")] = 1000,
     seeds: Annotated[int, Option(metavar="N", help="How many to average.")] = 100,
+    metric: Annotated[
+        str, Option(metavar="NAME", help="To tune for: success or reward_per_action.")
+    ] = "success",
     as_json: AsJson = False,
 ) -> None:
     """Compare ways to keep a drifting briefing true, for a scripted agent."""
@@ -54,7 +64,13 @@ def simulate(
         made = errands.World.from_history(world, gap)
     with terminal.progress() as progress:
         summary = errands.compare(
-            made, rules=rules, budgets=amounts, seed=seed, seeds=seeds, progress=progress
+            made,
+            rules=rules,
+            budgets=amounts,
+            seed=seed,
+            seeds=seeds,
+            metric=metric,
+            progress=progress,
         ).summary()
     if as_json:
         print(json.dumps(summary))
@@ -76,7 +92,7 @@ def _print(summary: dict[str, Any]) -> None:
     leads = "errand_leads_by" in summary["results"][0]
     for budget, rows in groupby(summary["results"], lambda row: row["budget"]):
         title = "no limit" if budget is None else f"budget {budget:g}"
-        made = tables.table(title, *_SHARES.values(), "spend", *["errand leads"] * leads)
+        made = tables.table(title, *_SHARES.values(), "spend", *["lead"] * leads)
         for row in rows:
             cells = [*(cell(row[key]) for key in _SHARES), cell(row["spend"], 1)]
             ours = row["rule"] == "errand"
@@ -85,6 +101,7 @@ def _print(summary: dict[str, Any]) -> None:
         out.print()
         out.print(made)
     out.print(
-        "\nSuccess is over all steps that need an item, and spend is actions in 100 steps. Each "
-        "baseline has its best setting. The agent is scripted, and the world's rules are ours."
+        "\nSuccess is over all steps that need an item, and spend is actions in 100 steps. Per "
+        "action is successes over those steps and actions together. The lead, and each baseline's "
+        f"best setting, are for {summary['metric']}. The agent is scripted, and the world is ours."
     )

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from sigmamem_jax.cli import process, profiles
+from sigmamem_jax.cli import briefing, process, profiles
 from sigmamem_jax.cli.options import AsJson, Encoder
 from sigmamem_jax.errors import InputError
 
@@ -36,6 +36,9 @@ def inspect(
         if snapshots.holds(store, kind) and not asked:
             profiles.print_trained(kind.name, getattr(nn, name).load(store).summary(), as_json)
             return
+    if snapshots.holds(store, formats.BRIEFING) and not asked:
+        briefing.show(store, None, as_json)
+        return
     memory = SigmaMem.load(store, encoder=encoder)
     if peer is not None:
         profiles.print_profile(memory.profile(peer), memory.settings.keep_text, as_json)

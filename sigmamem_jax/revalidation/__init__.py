@@ -16,6 +16,7 @@ from sigmamem_jax.revalidation.scheduler import (
     repair,
     staleness,
     tick,
+    wait,
 )
 
 __all__ = [
@@ -33,4 +34,5 @@ __all__ = [
     "repair",
     "staleness",
     "tick",
+    "wait",
 ]

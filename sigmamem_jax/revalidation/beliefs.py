@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from sigmamem_jax.revalidation import chains
 from sigmamem_jax.revalidation.chains import Rates, Record
@@ -58,21 +58,28 @@ def over_atoms(
     return functools.reduce(combine, (jnp.where(row >= 0, one, neutral) for row, one in pairs))
 
 
-def advance(beliefs: Beliefs, used: Int[Array, " uses"]) -> Beliefs:
-    """By one step, in which these atoms were used. An index past the last is no use."""
+def advance(beliefs: Beliefs, steps: Int[ArrayLike, ""]) -> Beliefs:
     rates = beliefs.rates
-    stale = chains.after(beliefs.stale, chains.flip_rate(rates.pace, rates.pool[0]), rates.back)
-    intact = (
-        (1 - stale)
-        .at[used]
-        .multiply(1 - chains.flip_rate(rates.pace[used], rates.pool[1]), mode="drop")
-    )
     return beliefs._replace(
-        stale=1 - intact,
-        residual=beliefs.residual + rates.back * (1 - beliefs.residual),
-        worn=beliefs.worn.at[used].add(1, mode="drop"),
-        clock=beliefs.clock + 1,
+        stale=chains.after(beliefs.stale, chains.flips_a_step(rates, 0), rates.back, steps),
+        residual=1 - chains.after(1 - beliefs.residual, 0, rates.back, steps),
+        clock=beliefs.clock + steps,
     )
+
+
+def wear(beliefs: Beliefs, used: Int[Array, " uses"]) -> Beliefs:
+    """These atoms were used. An index past the last is no use."""
+    flip = jnp.minimum(chains.flip_rate(beliefs.rates, 0, 1, used), chains.FASTEST)
+    stale = beliefs.stale.at[used].add(flip * (1 - beliefs.stale[used]), mode="drop")
+    return beliefs._replace(
+        stale=jnp.minimum(stale, 1), worn=beliefs.worn.at[used].add(1, mode="drop")
+    )
+
+
+def unseen_for(beliefs: Beliefs) -> Float[Array, " items"]:
+    """The steps since each item's state was last known."""
+    steps = (beliefs.clock - beliefs.settled_at).astype(jnp.float32)
+    return over_atoms(jnp.maximum, beliefs.links, steps, 0)
 
 
 def observe(
@@ -86,7 +93,7 @@ def observe(
 
     `changed` marks the atoms that flipped, if that is known.
     """
-    atoms, before, prior = _of_item(beliefs, item)
+    atoms, before, prior = of_item(beliefs, item)
     there, exact = atoms < len(beliefs.stale), accuracy >= 1
     if_stale = jnp.where(stale, accuracy, 1 - accuracy).astype(jnp.float32)
     posterior, chance = chains.bayes(prior, if_stale, 1 - if_stale)
@@ -111,7 +118,7 @@ def observe(
 
 def renew(beliefs: Beliefs, item: Int[Array, ""]) -> Beliefs:
     """The item is written afresh. Others that rest on its atoms keep their doubt."""
-    atoms, _, _ = _of_item(beliefs, item)
+    atoms, _, _ = of_item(beliefs, item)
     stale = beliefs.stale.at[atoms].set(0, mode="drop")
     carried = over_atoms(jnp.multiply, beliefs.links, 1 - (beliefs.stale - stale), 1)
     residual = (beliefs.residual * carried).at[item].set(1)
@@ -124,7 +131,7 @@ def atoms_of(beliefs: Beliefs, item: Int[Array, ""]) -> Int[Array, " slots"]:
     return jnp.where((atoms >= 0) & (item >= 0), atoms, len(beliefs.stale))
 
 
-def _of_item(
+def of_item(
     beliefs: Beliefs, item: Int[Array, ""]
 ) -> tuple[Int[Array, " slots"], Float[Array, " slots"], Float[Array, ""]]:
     atoms = atoms_of(beliefs, item)
@@ -138,12 +145,12 @@ def _settle(
     beliefs: Beliefs, atoms: Int[Array, " slots"], after: Float[Array, " slots"]
 ) -> Beliefs:
     """Enter in the record what became of these atoms since they were last settled."""
-    settled, pace = beliefs.settled[atoms], beliefs.rates.pace[atoms]
+    settled = beliefs.settled[atoms]
     steps = (beliefs.clock - beliefs.settled_at[atoms]).astype(jnp.float32)
     since = jnp.stack([steps, beliefs.worn[atoms]])
     there, record = atoms < len(beliefs.stale), beliefs.record
     flipped, known = jnp.maximum(after - settled, 0), (settled > _SURE).astype(after.dtype)
-    hazard = pace * jnp.sum(beliefs.rates.pool[:, None] * since, axis=0)
+    hazard = chains.flip_rate(beliefs.rates, since[0], since[1], atoms)
     held = 1 - jnp.maximum(after, settled) + flipped * chains.share_survived(hazard)
     record = Record(
         record.flips.at[atoms].add(flipped, mode="drop"),

@@ -3,18 +3,18 @@
     q(t + Δ) = π + (q − π)(1 − λ − μ)^Δ        π = λ / (λ + μ)
 
 An atom's flip rate is  pace × (by time + by use × its uses).  The two rates and the return rate μ
-are the pool's. The pace is the atom's own, with a gamma prior of mean 1.
+are the pool's, unless it was given a drift. The pace is its own, with a gamma prior of mean 1.
 """
 
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, Int
 
 # Strengths of priors, in flips: of the pool's rates by time and by use, and of an atom's pace.
 _POOL_PRIOR, _PACE_PRIOR = (1.0, 0.1), 2.0
 _STALE_STEPS_PRIOR = 1000.0  # with no return seen
-_FASTEST = 0.5
+FASTEST = 0.5
 
 
 class Record(NamedTuple):
@@ -30,17 +30,24 @@ class Rates(NamedTuple):
     pool: Float[Array, " 2"]  # flips a step, and a use
     pace: Float[Array, " atoms"]
     back: Float[Array, ""]  # returns a step
+    given: Float[Array, " atoms"]  # flips a step, in place of the pool's rates; or else 0
 
 
 def after(
-    stale: Float[Array, "*atoms"], flip: Float[Array, "*#atoms"], back: Float[Array, "*#atoms"]
+    stale: Float[Array, "*atoms"],
+    flip: Float[ArrayLike, "*#atoms"],
+    back: Float[Array, "*#atoms"],
+    steps: Int[ArrayLike, ""] = 1,
 ) -> Float[Array, "*atoms"]:
-    """The belief a step later, with nothing seen meanwhile."""
-    return stale + (flip - (flip + back) * stale)
+    """The belief so many steps later, with nothing seen meanwhile."""
+    speed = jnp.clip(flip + back, 1e-20, 1 - 1e-7)
+    return stale - (flip - (flip + back) * stale) * jnp.expm1(steps * jnp.log1p(-speed)) / speed
 
 
 def bayes(
-    stale: Float[Array, "*shape"], if_stale: Float[ArrayLike, ""], if_valid: Float[ArrayLike, ""]
+    stale: Float[Array, "*shape"],
+    if_stale: Float[ArrayLike, "*#shape"],
+    if_valid: Float[ArrayLike, "*#shape"],
 ) -> tuple[Float[Array, "*shape"], Float[Array, "*shape"]]:
     """The belief after a sign with these likelihoods, and the sign's chance."""
     chance = stale * if_stale + (1 - stale) * if_valid
@@ -48,13 +55,18 @@ def bayes(
 
 
 def flip_rate(
-    pace: Float[Array, "*atoms"], usual: Float[Array, "*#atoms"]
-) -> Float[Array, "*atoms"]:
-    return jnp.minimum(pace * usual, _FASTEST)
+    rates: Rates,
+    steps: Float[ArrayLike, "*#some"],
+    uses: Float[ArrayLike, "*#some"],
+    atoms: Int[Array, " some"] | slice = slice(None),
+) -> Float[Array, " some"]:
+    """The flips to expect in so many steps and uses."""
+    given, pooled = rates.given[atoms], rates.pool[0] * steps + rates.pool[1] * uses
+    return rates.pace[atoms] * jnp.where(given > 0, given * steps, pooled)
 
 
-def flips_a_step(rates: Rates, usage: Float[Array, " atoms"]) -> Float[Array, " atoms"]:
-    return flip_rate(rates.pace, rates.pool[0] + rates.pool[1] * usage)
+def flips_a_step(rates: Rates, usage: Float[ArrayLike, "*#atoms"]) -> Float[Array, " atoms"]:
+    return jnp.minimum(flip_rate(rates, 1, usage), FASTEST)
 
 
 def share_survived(hazard: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
@@ -64,7 +76,8 @@ def share_survived(hazard: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
 
 
 def first_rates(guess: Float[Array, ""], atoms: int) -> Rates:
-    return Rates(jnp.stack([guess, guess]), jnp.ones(atoms, jnp.float32), jnp.float32(0))
+    ones = jnp.ones(atoms, jnp.float32)
+    return Rates(jnp.stack([guess, guess]), ones, jnp.float32(0), 0 * ones)
 
 
 def refit(rates: Rates, record: Record, guess: Float[Array, ""]) -> Rates:
@@ -72,13 +85,15 @@ def refit(rates: Rates, record: Record, guess: Float[Array, ""]) -> Rates:
 
     An atom with a long record explains itself by its pace, so it counts for less in the pool's.
     """
-    by_use = rates.pool[1] * record.exposure[1]
-    expected = rates.pool[0] * record.exposure[0] + by_use
+    expected = flip_rate(rates._replace(pace=jnp.ones_like(rates.pace)), *record.exposure)
     say = _PACE_PRIOR / (_PACE_PRIOR + expected)
-    pace, counted = say * (1 + record.flips / _PACE_PRIOR), say * record.flips
+    pace, say = say * (1 + record.flips / _PACE_PRIOR), jnp.where(rates.given > 0, 0, say)
+    counted, by_use = say * record.flips, rates.pool[1] * record.exposure[1]
     from_use = jnp.sum(counted * by_use / jnp.maximum(expected, 1e-30))
     flips = jnp.stack([jnp.maximum(counted.sum() - from_use, 0), from_use])
     exposure = jnp.stack([jnp.sum(say * row) for row in record.exposure])
     prior = jnp.array(_POOL_PRIOR, jnp.float32)
-    back = jnp.minimum(record.returns / (record.stale_steps + _STALE_STEPS_PRIOR), _FASTEST)
-    return Rates((prior + flips) / (prior / guess + exposure), pace, back)
+    # Until a flip is seen, it grows ever likelier that these facts do not drift at all.
+    drifting = (1 + guess * exposure[0]) ** -jnp.maximum(1 - counted.sum(), 0)
+    back = jnp.minimum(record.returns / (record.stale_steps + _STALE_STEPS_PRIOR), FASTEST)
+    return Rates(drifting * (prior + flips) / (prior / guess + exposure), pace, back, rates.given)

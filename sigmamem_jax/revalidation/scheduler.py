@@ -1,21 +1,27 @@
 """Beliefs, usage and a budget together: what to serve, and what to check next."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from sigmamem_jax.revalidation import beliefs, chains, index, wages
+from sigmamem_jax.revalidation import beliefs, chains, index, indirect, wages
 from sigmamem_jax.revalidation.beliefs import Beliefs
 from sigmamem_jax.revalidation.index import Plan, Terms
+from sigmamem_jax.revalidation.indirect import Signs
 from sigmamem_jax.revalidation.wages import Budget
 
 GUESS = 0.002  # flips a step, until checks say otherwise
 _MEMORY = 0.999  # of usage and of receipts
 _PRIOR_USES, _PRIOR_STEPS = 0.5, 20.0
 _REFIT_EVERY = 10  # steps
+_RECORD_MEMORY = 0.998  # at each refit, so that rates follow facts that start or stop changing
+_AUDIT_EVERY = 80  # steps, over the whole briefing, however still it has been
+_DRIFTING_FLIPS = 3.0
+_TASK_RECEIPT = 0.5  # what a reward that tells all it can is worth, in receipts
 
 
 class Traffic(NamedTuple):
@@ -35,6 +41,7 @@ class State(NamedTuple):
     budget: Budget
     diagnosed: Bool[Array, " items"]  # found stale in a way that lets a repair begin
     guess: Float[Array, ""]
+    signs: Signs
 
 
 class Errand(NamedTuple):
@@ -49,7 +56,7 @@ class Errand(NamedTuple):
         stale: the probability that the item has stopped being true.
         usage: its uses a step.
         horizon: the steps for which the result should hold.
-        priority: the best return on an action spent on it.
+        priority: what an action spent on it now adds, over one spent later.
         wage: the return that an errand has to promise.
     """
 
@@ -71,7 +78,8 @@ class Outlook(NamedTuple):
     horizon: Float[Array, " items"]  # the steps for which a check's result should hold
     uses: Float[Array, " items"]  # expected in that time, with any need now
     unaided: Float[Array, " items"]  # the share of those before a free receipt is due
-    urgency: Float[Array, " items"]
+    urgency: Float[Array, " items"]  # the share of a check's worth that putting it off would lose
+    overdue: Float[Array, " items"]  # 1 when it is due for a routine check
 
 
 def init(
@@ -92,7 +100,9 @@ def init(
     items = links.shape[1]
     traffic = Traffic(*(jnp.zeros(size, jnp.float32) for size in (items, items, items, atoms)))
     first = beliefs.init(links, atoms, guess)
-    return State(first, traffic, wages.init(budget), jnp.zeros(items, bool), guess)
+    return State(
+        first, traffic, wages.init(budget), jnp.zeros(items, bool), guess, indirect.init(items)
+    )
 
 
 @jax.jit
@@ -101,6 +111,9 @@ def tick(
     used: Int[ArrayLike, " uses"],
     reward: Float[ArrayLike, ""] = math.nan,
     wanting: Bool[ArrayLike, ""] = False,
+    *,
+    stakes: Float[ArrayLike, " uses"] | None = None,
+    ages: Bool[ArrayLike, ""] = True,
 ) -> State:
     """The state after a step has ended.
 
@@ -109,30 +122,49 @@ def tick(
         used: the items that it needed, padded with −1.
         reward: from 0 to 1 if it was a task, and otherwise NaN.
         wanting: whether an errand was funded and not due, which raises the wage.
+        stakes: for each of `used`, its loss + gain if it was served, and otherwise 0. With these,
+            the reward is a sign of whether those items hold.
+        ages: False if facts age only through `wait`.
     """
-    old, used = state.traffic, jnp.asarray(used)
-    atoms = jax.vmap(beliefs.atoms_of, (None, 0))(state.beliefs, used).ravel()
-
+    old, used, held, signs = state.traffic, jnp.asarray(used), state.beliefs, state.signs
+    atoms, _, direct = jax.vmap(beliefs.of_item, (None, 0))(held, used)
+    atoms, receipts = jnp.where(ages, atoms.ravel(), len(held.stale)), _MEMORY * old.receipts
+    if stakes is not None:
+        stakes = jnp.where(used >= 0, stakes, 0)
+        signs, told = indirect.after_task(signs, direct, used, stakes, jnp.float32(reward))
+        receipts = receipts.at[used].add(_TASK_RECEIPT * told)
     traffic = Traffic(
-        _MEMORY * old.steps + 1,
+        _MEMORY * old.steps,
         (_MEMORY * old.uses).at[used].add(jnp.where(used >= 0, 1.0, 0.0)),
-        _MEMORY * old.receipts,
+        receipts,
         (_MEMORY * old.atom_uses).at[atoms].add(1 - _MEMORY, mode="drop"),
     )
-    held = state.beliefs
-    rates = jax.lax.cond(
-        held.clock % _REFIT_EVERY == 0,
-        chains.refit,
-        lambda old, *_: old,
-        held.rates,
-        held.record,
-        state.guess,
+
+    def refit(rates: chains.Rates, record: chains.Record) -> tuple[chains.Rates, chains.Record]:
+        return chains.refit(rates, record, state.guess), jax.tree.map(
+            lambda x: _RECORD_MEMORY * x, record
+        )
+
+    due = state.budget.place % _REFIT_EVERY == 0
+    rates, record = jax.lax.cond(due, refit, lambda *same: same, held.rates, held.record)
+    held = beliefs.wear(held._replace(rates=rates, record=record), atoms)
+    budget = wages.tick(
+        state.budget, reward, wanting, jnp.minimum(record.flips.sum() / _DRIFTING_FLIPS, 1)
     )
-    return state._replace(
-        beliefs=beliefs.advance(held._replace(rates=rates), atoms),
-        traffic=traffic,
-        budget=wages.tick(state.budget, reward, wanting),
-    )
+    state = state._replace(beliefs=held, traffic=traffic, budget=budget, signs=signs)
+    return wait(state, jnp.int32(ages))  # type: ignore[no-any-return]
+
+
+@jax.jit
+def wait(state: State, steps: Int[ArrayLike, ""]) -> State:
+    """The state after facts have aged by so many steps, with nothing used or seen.
+
+    Args:
+        state: the briefing's.
+        steps: a whole number, from 0.
+    """
+    traffic = state.traffic._replace(steps=state.traffic.steps + steps)
+    return state._replace(beliefs=beliefs.advance(state.beliefs, steps), traffic=traffic)
 
 
 @jax.jit
@@ -165,8 +197,15 @@ def observe(
     changed = jnp.zeros(len(state.beliefs.links), bool) if changed is None else jnp.asarray(changed)
     was = state.diagnosed[item]
     receipts = state.traffic.receipts.at[item].add(jnp.where(free, 1.0, 0.0))
+    held, seen = state.beliefs, beliefs.observe(state.beliefs, item, stale, accuracy, changed)
+    direct, unseen, speed = beliefs.of_items(held), beliefs.unseen_for(held), _speed(state, held)
+    shared = speed * speed[item] * jnp.minimum(unseen, unseen[item])
+    spread = indirect.spread(state.signs, item, direct, shared, stale)
+    signs = jax.tree.map(partial(jnp.where, accuracy >= 1), spread, state.signs)
+    around = direct[item], beliefs.of_item(seen, item)[2]
     return state._replace(
-        beliefs=beliefs.observe(state.beliefs, item, stale, accuracy, changed),
+        beliefs=seen,
+        signs=indirect.after_check(signs, item, around, stale, accuracy),
         traffic=state.traffic._replace(receipts=receipts),
         diagnosed=state.diagnosed.at[item].set(
             jnp.where(accuracy >= 1, stale & (was | diagnoses), was)
@@ -183,7 +222,11 @@ def repair(state: State, item: Int[ArrayLike, ""]) -> State:
         item: its index.
     """
     renewed = beliefs.renew(state.beliefs, jnp.asarray(item))
-    return state._replace(beliefs=renewed, diagnosed=state.diagnosed.at[item].set(False))
+    signs, diagnosed = (
+        indirect.renew(state.signs, jnp.asarray(item)),
+        state.diagnosed.at[item].set(False),
+    )
+    return state._replace(beliefs=renewed, signs=signs, diagnosed=diagnosed)
 
 
 @jax.jit
@@ -204,7 +247,7 @@ def staleness(state: State) -> Float[Array, " items"]:
     Args:
         state: the briefing's.
     """
-    return beliefs.of_items(state.beliefs)
+    return indirect.belief(state.signs, beliefs.of_items(state.beliefs))
 
 
 @jax.jit
@@ -244,9 +287,8 @@ def next_errand(
         jnp.zeros(everyone.shape) if needed is None else jnp.where(needed, 1.0, -state.budget.cap)
     )
     seen = outlook(state, steps_left, shift)
-    indices = index.index_of(_plans(seen, state.diagnosed, terms))
-    bids = (indices - wages.going_rate(state.budget)) * seen.urgency
-    item = _first_top(jnp.where(eligible & (indices > 0), bids, -jnp.inf))
+    indices = index.index_of(_plans(state, seen, state.diagnosed, terms))
+    item = _first_top(jnp.where(eligible & (indices > 0), indices, -jnp.inf))
     errand = errand_for(state, terms, item, steps_left, shift[item])
     return errand._replace(funded=errand.funded & eligible[item], due=errand.due & eligible[item])  # type: ignore[no-any-return]
 
@@ -262,8 +304,8 @@ def errand_for(
     """The best errand for this item."""
     terms = Terms(*(jnp.asarray(t)[item] if jnp.ndim(t) else t for t in terms))
     seen = Outlook(*(one[0] for one in outlook(state, steps_left, shift, item[None])))
-    options = _plans(seen, state.diagnosed[item], terms)
-    worth, wage = index.index_of(options), wages.wage(state.budget, seen.urgency)
+    options = _plans(state, seen, state.diagnosed[item], terms)
+    worth, wage = index.index_of(options), wages.wage(state.budget)
     grade = index.grade_of(options, jnp.minimum(wage, 0.999 * worth))
     cost = jnp.array([terms.proxy, terms.retest, terms.repair], jnp.float32)[grade]
     funded = index.funded(worth, wage)
@@ -280,19 +322,39 @@ def outlook(
     """`shift` is the uses now if positive, and otherwise is taken off the later ones."""
     held, (steps, uses, receipts) = state.beliefs, (x[items] for x in state.traffic[:3])
     held = held._replace(links=held.links[:, items], residual=held.residual[items])
-    speeds = chains.flips_a_step(held.rates, state.traffic.atom_uses) + held.rates.back
-    speed = jnp.maximum(beliefs.over_atoms(jnp.add, held.links, speeds, 0), 1e-9)
+    speed = _speed(state, held)
     horizon, per_step = jnp.minimum(1 / speed, steps_left), 1 / (steps + _PRIOR_STEPS)
-    stale, usage = beliefs.of_items(held), (uses + _PRIOR_USES) * per_step
+    signs = state.signs._replace(ratio=state.signs.ratio[items])
+    stale, usage = indirect.belief(signs, beliefs.of_items(held)), (uses + _PRIOR_USES) * per_step
     now, later = jnp.maximum(shift, 0), jnp.maximum(usage * horizon + jnp.minimum(shift, 0), 0)
     unaided = 1 / (1 + receipts * per_step * horizon)
     total, soon = now + later + 1e-20, now + later * unaided + 1e-20
     urgency = (now + later * unaided * index.urgency(stale, unaided)) / soon
-    return Outlook(stale, usage, horizon, now + later, soon / total, urgency)
+    # Routine checks are shared out as the root of use, which is best when rates are unknown.
+    interval = _AUDIT_EVERY * jnp.sqrt(state.traffic.uses).sum() * jax.lax.rsqrt(uses + 1e-20)
+    overdue = jnp.minimum(beliefs.unseen_for(held), steps_left) / jnp.maximum(interval, 1e-9)
+    return Outlook(
+        stale,
+        usage,
+        horizon,
+        now + later,
+        soon / total,
+        urgency,
+        overdue * (now + later > 0) * (uses > 0),
+    )
 
 
-def _plans(seen: Outlook, diagnosed: Bool[Array, "*items"], terms: Terms) -> list[Plan]:
-    return index.plans(seen.stale, seen.uses, seen.unaided, diagnosed, terms)
+def _speed(state: State, of: Beliefs) -> Float[Array, " items"]:
+    speeds = chains.flips_a_step(of.rates, state.traffic.atom_uses) + of.rates.back
+    return jnp.maximum(beliefs.over_atoms(jnp.add, of.links, speeds, 0), 1e-9)
+
+
+def _plans(
+    state: State, seen: Outlook, diagnosed: Bool[Array, "*items"], terms: Terms
+) -> list[Plan]:
+    plans = index.plans(seen.stale, seen.uses * seen.urgency, seen.unaided, diagnosed, terms)
+    routine = jnp.where(diagnosed, 0, wages.going_rate(state.budget) * seen.overdue**2)
+    return [*plans, Plan(index.RETEST, routine, terms.retest)]
 
 
 def _first_top(values: Float[Array, " items"]) -> Int[Array, ""]:

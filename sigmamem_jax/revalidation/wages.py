@@ -1,7 +1,8 @@
 """A hard cap on the actions in every window of 100 steps, and the wage that an errand must clear.
 
 The wage is the running task reward of an action, plus a premium. The premium grows with each action
-spent, and falls with each step in which no funded errand was waiting for room.
+spent, and falls with each step in which no funded errand was waiting for room. Room that is
+not used expires, so under a cap the premium can become a discount, once facts are seen to change.
 """
 
 from typing import NamedTuple
@@ -14,7 +15,7 @@ WINDOW = 100
 
 _FIRST_REWARD, _REWARD_MEMORY = 0.5, 0.01
 _LEAST_REWARD = 0.05  # or a run of failures would make errands free
-_PACE, _MOST_PRESSURE = 0.017, 12.0
+_PACE, _LEAST_PRESSURE, _MOST_PRESSURE = 0.017, -2.0, 12.0
 
 
 class Budget(NamedTuple):
@@ -31,13 +32,12 @@ def init(cap: Float[ArrayLike, ""]) -> Budget:
 
 
 def going_rate(budget: Budget) -> Float[Array, ""]:
-    """The task reward of an action, where errands are actions too."""
-    return jnp.maximum(budget.reward, _LEAST_REWARD) / (1 + budget.spent.mean())
+    """What an action earns when it is spent on a task."""
+    return jnp.maximum(budget.reward, _LEAST_REWARD)
 
 
-def wage(budget: Budget, urgency: Float[ArrayLike, ""] = 1.0) -> Float[Array, ""]:
-    """An errand that can wait pays more of the premium."""
-    return going_rate(budget) * (1 + jnp.expm1(budget.pressure) / jnp.maximum(urgency, 1e-6))
+def wage(budget: Budget) -> Float[Array, ""]:
+    return going_rate(budget) * jnp.exp(budget.pressure)
 
 
 def room(budget: Budget) -> Float[Array, ""]:
@@ -52,8 +52,21 @@ def pay(budget: Budget, cost: Float[ArrayLike, ""]) -> Budget:
     return budget._replace(spent=budget.spent.at[budget.place].add(cost))
 
 
-def tick(budget: Budget, reward: Float[ArrayLike, ""], wanting: Bool[ArrayLike, ""]) -> Budget:
-    """`reward` is NaN for a step with no task. `wanting`: a funded errand found no room."""
+def refund(budget: Budget, cost: float, steps_ago: int) -> Budget:
+    spent = budget.spent.at[(budget.place - steps_ago) % WINDOW].add(-cost)
+    return budget._replace(spent=jnp.maximum(spent, 0))
+
+
+def tick(
+    budget: Budget,
+    reward: Float[ArrayLike, ""],
+    wanting: Bool[ArrayLike, ""],
+    drifting: Float[ArrayLike, ""] = 0.0,
+) -> Budget:
+    """`reward` is NaN for a step with no task. `wanting`: a funded errand found no room.
+
+    `drifting` goes from 0 to 1 as facts are seen to change.
+    """
     allowed = jnp.minimum(budget.cap, 1e6) / WINDOW
     excess = budget.spent[budget.place] - jnp.where(wanting, 0, allowed)
     # Spending of mean m swings by about √m a step.
@@ -64,5 +77,5 @@ def tick(budget: Budget, reward: Float[ArrayLike, ""], wanting: Bool[ArrayLike, 
         budget.spent.at[place].set(0),
         place,
         budget.reward + _REWARD_MEMORY * jnp.nan_to_num(reward - budget.reward),
-        jnp.clip(pressure, 0, _MOST_PRESSURE),
+        jnp.clip(pressure, _LEAST_PRESSURE * drifting * jnp.isfinite(budget.cap), _MOST_PRESSURE),
     )

@@ -73,6 +73,8 @@ def create(dispatcher: Dispatcher, token: str | None, proxy: Proxy | None = None
 
     @app.get("/", response_class=HTMLResponse, include_in_schema=False)
     async def page() -> str:
+        if store.requests is not requests.OF_MEMORY:
+            return status.of_briefing(store.held.summary())
         return status.page(
             store.held.summary(),
             dispatcher.metrics.mean_seconds(),
@@ -91,6 +93,12 @@ def create(dispatcher: Dispatcher, token: str | None, proxy: Proxy | None = None
             """The routes that still take feedback, with propensities, as lines for `evaluate`."""
             lines = (json.dumps(event) + "\n" for event in store.held.log())
             return Response("".join(lines), media_type="application/x-ndjson")
+    else:
+
+        @app.get("/briefing")
+        async def briefing() -> Response:
+            """The text of each item in service."""
+            return as_json(store.held.briefing())
 
     if proxy:
 

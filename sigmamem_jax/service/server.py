@@ -16,9 +16,9 @@ from sigmamem_jax.service import app, requests
 from sigmamem_jax.service.dispatcher import Dispatcher
 from sigmamem_jax.service.guard import is_loopback
 from sigmamem_jax.service.proxy import Proxy
-from sigmamem_jax.service.store import Store
+from sigmamem_jax.service.store import BriefingStore, Store
 from sigmamem_jax.service.upstreams import Upstream
-from sigmamem_jax.storage import snapshots
+from sigmamem_jax.storage import formats, snapshots
 
 _DRAIN_SECONDS = 25
 _SHORTEST_TOKEN = 16
@@ -44,7 +44,7 @@ def listen(host: str, port: int, token: str | None) -> socket.socket:
 def open_store(path: Path, encoder: str | None, upstreams: dict[str, Upstream]) -> Store:
     if not snapshots.exists(path):
         SigmaMem.load_or_create(path, list(upstreams), encoder=encoder)
-    return Store(path, encoder)
+    return BriefingStore(path) if snapshots.holds(path, formats.BRIEFING) else Store(path, encoder)
 
 
 async def serve(

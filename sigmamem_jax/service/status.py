@@ -49,3 +49,16 @@ def page(summary: dict[str, Any], seconds: Mapping[str, float], troubles: Sequen
     headline = f"{summary['events']:,} events, of which {summary['pending']:,} wait for feedback"
     about = " ".join(["Server status.", *columns.allowances(summary)])
     return render(Page(about, headline, [], troubles, sections, lead))
+
+
+def of_briefing(summary: dict[str, Any]) -> str:
+    rows = [(name, [*map(Cell, columns.of_item(of))]) for name, of in summary["items"].items()]
+    grid, waiting = Grid(columns.ITEM, rows[:_MAX_ROWS], explained=True), columns.waiting(summary)
+    sections = [
+        Section("Items", "An abeyant item is too doubtful to serve.", grids=[grid]),
+        Section(
+            "Waiting", "" if waiting else "No check or claim waits.", lines=waiting[:_MAX_ROWS]
+        ),
+    ]
+    headline, lead = columns.briefing(summary)
+    return render(Page("Server status.", headline, [], [], sections, lead))

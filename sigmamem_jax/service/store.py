@@ -1,4 +1,4 @@
-"""A memory with its journal. Each request is applied at once, and acknowledged after `commit`."""
+"""A store with its journal. Each request is applied at once, and acknowledged after `commit`."""
 
 import hashlib
 import json
@@ -11,10 +11,14 @@ from functools import partial
 from typing import Any
 
 from sigmamem_jax._base.folders import Folder, local
+from sigmamem_jax.briefing import commands as briefing_commands
+from sigmamem_jax.briefing import saving as briefing_saving
+from sigmamem_jax.briefing.revalidator import Revalidator
 from sigmamem_jax.errors import InputError
 from sigmamem_jax.events import records
 from sigmamem_jax.online import commands, saving
 from sigmamem_jax.online.memory import SigmaMem
+from sigmamem_jax.service.briefing_requests import OF_BRIEFING
 from sigmamem_jax.service.requests import OF_MEMORY, Reply, Request
 from sigmamem_jax.storage import snapshots
 from sigmamem_jax.storage.checkpointer import Position
@@ -137,6 +141,17 @@ class Store:
             return Snapshot(details, arrays)
 
         self.held._checkpointer.save(self.folder, taken, False)
+
+
+class BriefingStore(Store):
+    requests = OF_BRIEFING
+    _commands = briefing_commands
+
+    def _load(self, path: Folder) -> Any:
+        return Revalidator.load(path)
+
+    def _snapshot(self) -> Snapshot:
+        return briefing_saving.snapshot(self.held._registry)
 
 
 def _digest(request: Request) -> str:

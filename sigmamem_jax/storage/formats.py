@@ -3,7 +3,7 @@
 from sigmamem_jax.storage.snapshots import Format
 
 MEMORY = Format("memory", 2, "next_serial")
-BRIEFING = Format("briefing", 1, "atoms")
+BRIEFING = Format("briefing", 2, "atoms")
 HEAD = Format("head", 2, "form")
 STEERING = Format("steering", 1, "head")
 TRAINING = Format("training checkpoint", 1, "history")

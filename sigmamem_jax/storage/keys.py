@@ -35,10 +35,11 @@ _FIELDS = {
     "SparseState": "resting pool clock refits turns",
     "IdleRows": "rows clocks bases",
     # A briefing
-    "State": "beliefs traffic budget diagnosed guess",
+    "State": "beliefs traffic budget diagnosed guess signs",
     "Beliefs": "links stale residual settled settled_at worn clock record rates",
     "Record": "flips exposure returns stale_steps",
-    "Rates": "pool pace back",
+    "Rates": "pool pace back given",
+    "Signs": "ratio score rewards surprise burstiness",
     "Traffic": "steps uses receipts atom_uses",
     "Budget": "cap spent place reward pressure",
     "Terms": "loss gain retest repair proxy proxy_accuracy",

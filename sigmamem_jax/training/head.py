@@ -298,4 +298,4 @@ class HeadProblem:
 
 def _domains(shard: Shard, events: Events, places: dict[str, int]) -> Int[np.ndarray, " events"]:
     known = np.array([places.get(name, -1) for name in shard.domains], np.int32)
-    return known.take(shard.codes[events])
+    return known[shard.codes[events]]  # type: ignore[no-any-return]

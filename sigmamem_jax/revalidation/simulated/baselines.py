@@ -9,10 +9,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from sigmamem_jax.revalidation import REPAIR, RETEST
-from sigmamem_jax.revalidation.simulated.episode import ROUNDS, TERMS, Order, Policy, View
-from sigmamem_jax.revalidation.simulated.worlds import Draw
+from sigmamem_jax.revalidation.simulated.episode import ROUNDS, TERMS, Order, Outcome, Policy, View
 
-NAMES = ("none", "eager", "cadence", "half_life", "random", "oracle")
+NAMES = ("none", "eager", "cadence", "half_life", "random", "on_failure", "oracle")
 EAGER, ORACLE = NAMES.index("eager"), NAMES.index("oracle")
 NEVER = 1e9
 
@@ -23,7 +22,7 @@ class BaselineState(NamedTuple):
     known: Bool[Array, " items"]  # to be stale
     diagnosed: Bool[Array, " items"]
     waited: Float[Array, ""]  # steps since the last routine check
-    worth: Float[Array, " items"]  # of a repair, in truth
+    failures: Float[Array, " items"]  # in a row, of tasks to which it was served
 
 
 @jax.tree_util.register_dataclass
@@ -32,16 +31,16 @@ class Baseline(Policy):
     """One class, so that all kinds and settings share one compiled program."""
 
     kind: ArrayLike
-    interval: ArrayLike = 0.0  # the cadence, the half-life, the mean wait, or the oracle's bar
+    interval: ArrayLike = 0.0  # the cadence, the half-life, a wait, a count of failures or a bar
     follow_up: ArrayLike = False  # mend an item as soon as a receipt shows it stale
     shelve_after: ArrayLike = NEVER  # withhold an item that has gone unseen for so long
+    shelve_after_failures: ArrayLike = NEVER
     on_demand: ArrayLike = False  # check an item only just before it is used
     reserve: ArrayLike = True  # start a retest only if a repair could follow it
 
-    def init(self, drawn: Draw, cap: Float[Array, ""]) -> BaselineState:
-        zeros, no = jnp.zeros_like(drawn.usage), jnp.zeros(len(drawn.usage), bool)
-        worth = drawn.usage / jnp.maximum(drawn.drift, 1 / len(drawn.steps.need))
-        return BaselineState(zeros, zeros, no, no, jnp.float32(0), worth)
+    def init(self, links: Int[Array, "slots items"], cap: Float[Array, ""]) -> BaselineState:
+        zeros, no = jnp.zeros(links.shape[1], jnp.float32), jnp.zeros(links.shape[1], bool)
+        return BaselineState(zeros, zeros, no, no, jnp.float32(0), zeros)
 
     def order(self, state: BaselineState, view: View) -> Order:
         items, overdue = jnp.arange(len(state.age)), state.age >= self.interval
@@ -54,7 +53,8 @@ class Baseline(Policy):
                 (state.waited >= self.interval) * (state.age + 1),
                 overdue * doubt * (state.uses + 1),
                 (lot < 1) & (self.on_demand | (items == jnp.floor(lot * len(items)))),
-                (view.truth & (state.worth >= self.interval)) * state.worth,
+                (state.failures >= self.interval) * (state.uses + 1),
+                (view.truth >= self.interval) * view.truth,
             ]
         )[self.kind]
         urges += NEVER * (self.follow_up & state.known) * (state.uses + 1)
@@ -76,21 +76,18 @@ class Baseline(Policy):
             age=jnp.where(its, 0, state.age),
             known=jnp.where(its, stale & retest, state.known),
             diagnosed=jnp.where(its, stale & retest, state.diagnosed),
+            failures=jnp.where(its, 0, state.failures),
             waited=jnp.where(done & retest, 0, state.waited),
         )
 
     def serves(self, state: BaselineState, view: View) -> Bool[Array, ""]:
         trusted = ~state.known[view.need] & (state.age[view.need] < self.shelve_after)
-        return jnp.where(self.kind == ORACLE, ~view.truth[view.need], trusted)
+        trusted &= state.failures[view.need] < self.shelve_after_failures
+        return jnp.where(self.kind == ORACLE, view.truth[view.need] == 0, trusted)
 
-    def tick(
-        self,
-        state: BaselineState,
-        need: Int[Array, ""],
-        reward: Float[Array, ""],
-        receipt: Bool[Array, ""],
-        stale: Bool[Array, ""],
-    ) -> BaselineState:
+    def tick(self, state: BaselineState, outcome: Outcome) -> BaselineState:
+        need, served, reward, receipt, stale = outcome
+        failed = (reward == 0) & (stale | ~receipt)
         its = jnp.arange(len(state.age)) == need
         return state._replace(
             # An item known to be stale keeps its place in the queue.
@@ -98,6 +95,7 @@ class Baseline(Policy):
             uses=state.uses + its,
             known=state.known | (its & stale),
             waited=state.waited + 1,
+            failures=jnp.where(its & served, (state.failures + 1) * failed, state.failures),
         )
 
 
@@ -111,6 +109,12 @@ def settings(name: str) -> list[Baseline]:
         "cadence": {"interval": waits, **routine},
         "half_life": {"interval": (5.0, 10.0, 20.0, 35.0, 60.0, 100.0, 160.0, 300.0), **routine},
         "random": {"interval": waits, **routine},
+        "on_failure": {
+            "interval": (1.0, 2.0, 3.0),
+            "shelve_after_failures": (2.0, 3.0, NEVER),
+            "follow_up": both,
+            "on_demand": both,
+        },
         "oracle": {"interval": (0.0, 1.0, 2.0, 3.0, 4.0, 6.0, 8.0, 12.0), "on_demand": both},
     }
     grid, kind = grids[name], NAMES.index(name)

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from functools import partial
 from typing import Any, NamedTuple
@@ -27,6 +27,7 @@ BUDGETS = (6.0, 12.0, 24.0, math.inf)
 RULES = ("errand", *baselines.NAMES)
 ABLATIONS = {f"no_{field.name}": Scheduled(**{field.name: False}) for field in fields(Scheduled)}
 PRESETS = {"all": RULES, "ablations": ("errand", *ABLATIONS)}
+METRICS = ("success", "reward_per_action")
 TUNING_SEEDS = range(10)
 FIRST_SEED = 1000  # ERRAND's own constants were chosen on seeds below this
 _MAX_CELLS = 1 << 29  # seeds × steps × items
@@ -34,7 +35,14 @@ _MAX_CELLS = 1 << 29  # seeds × steps × items
 Runs = Float[np.ndarray, " seeds"]
 
 
-class Scores(NamedTuple):
+class _Shares(NamedTuple):
+    success: Runs
+    success_when_served: Runs
+    stale_use: Runs
+    spend: Runs
+
+
+class Scores(_Shares):
     """A rule's figures over the steps after the warm-up, with a value for each seed.
 
     Attributes:
@@ -42,12 +50,10 @@ class Scores(NamedTuple):
         success_when_served: the same, of the steps on which the item was served.
         stale_use: the share of the steps that needed an item and were served a stale one.
         spend: the actions spent on checks in 100 steps.
+        reward_per_action: successes ÷ (the steps that needed an item + the actions on checks).
     """
 
-    success: Runs
-    success_when_served: Runs
-    stale_use: Runs
-    spend: Runs
+    reward_per_action: Runs  # outside the tuple, so that it still unpacks into four
 
 
 @dataclass(frozen=True, repr=False)
@@ -59,12 +65,14 @@ class Comparison:
         seeds: those that were scored.
         scores: budget → rule → its `Scores`.
         settings: budget → baseline → the settings at which it did best.
+        metric: the one for which the baselines were tuned, and in which the lead is given.
     """
 
     world: World
     seeds: range
     scores: dict[float, dict[str, Scores]]
     settings: dict[float, dict[str, dict[str, float]]]
+    metric: str = "success"
 
     def summary(self) -> dict[str, Any]:
         """As plain data, with 95% intervals over the seeds. The lead is paired by seed."""
@@ -72,13 +80,18 @@ class Comparison:
         results = [
             self._result(budget, name) for budget, row in self.scores.items() for name in row
         ]
-        return {"world": world, "seeds": list(self.seeds), "results": results}
+        return {
+            "world": world,
+            "seeds": list(self.seeds),
+            "metric": self.metric,
+            "results": results,
+        }
 
     def _result(self, budget: float, name: str) -> dict[str, Any]:
         row = self.scores[budget]
-        figures = row[name]._asdict()
+        figures = row[name]._asdict() | vars(row[name])
         if "errand" in row:
-            figures["errand_leads_by"] = row["errand"].success - row[name].success
+            figures["errand_leads_by"] = getattr(row["errand"], self.metric) - figures[self.metric]
         return {
             "budget": None if budget == math.inf else budget,
             "rule": name,
@@ -91,58 +104,91 @@ class Comparison:
 def compare(
     world: World | str = "steady",
     *,
-    rules: str | Iterable[str] = "all",
+    rules: str | Iterable[str] | Mapping[str, Policy | str] = "all",
     budgets: Iterable[float] = BUDGETS,
     seed: int = FIRST_SEED,
     seeds: int = 100,
+    metric: str = "success",
     progress: Listener | None = None,
 ) -> Comparison:
     """Run ERRAND and other rules for maintaining a briefing, in a simulated world.
 
     Args:
         world: a `World`, or a schedule's name.
-        rules: names such as errand, eager or no_gate; or "all", or "ablations".
+        rules: names such as errand, eager or no_gate; or "all", or "ablations"; or a mapping from
+            the names that you choose to those names and your own `Policy`s.
         budgets: the most actions in any 100 steps; `math.inf` for no limit.
         seed: the first to score. Baselines are tuned on seeds 0 to 9.
         seeds: how many to score, from `seed` on.
+        metric: "success" or "reward_per_action". Each baseline gets its best setting for it.
         progress: called with a `Progress` after each rule and budget.
     """
     world = World(world) if isinstance(world, str) else world
-    names = expanded(rules, (*RULES, *ABLATIONS), PRESETS)
+    names = _named(rules)
+    if metric not in METRICS:
+        raise InputError(f"there is no metric {excerpt(metric)}. Give {' or '.join(METRICS)}.")
     caps = [*dict.fromkeys(map(float, budgets))]
     _check(world, caps, seed, seeds)
     result = Comparison(
-        world, range(seed, seed + seeds), {c: {} for c in caps}, {c: {} for c in caps}
+        world, range(seed, seed + seeds), {c: {} for c in caps}, {c: {} for c in caps}, metric
     )
     tuning, scored = _drawn(world, TUNING_SEEDS), _drawn(world, result.seeds)
     advance = counter(progress, "simulate", len(caps) * len(names))
     advance(0)
-    for cap, name in itertools.product(caps, names):
-        policy: Policy = ABLATIONS.get(name, Scheduled())
-        if name in baselines.NAMES:
-            options = baselines.settings(name)
-            success = [_scores(one, tuning, cap, world.warm_up).success for one in options]
-            policy = options[int(np.mean(success, axis=1).argmax())]
+    for cap, (name, rule) in itertools.product(caps, names.items()):
+        policy = ABLATIONS.get(rule, Scheduled()) if isinstance(rule, str) else rule
+        setting = cap, rule == "oracle", world.warm_up
+        if rule in baselines.NAMES:
+            options = baselines.settings(str(rule))
+            tried = [getattr(_scores(one, tuning, *setting), metric) for one in options]
+            policy = options[int(np.mean(tried, axis=1).argmax())]
             result.settings[cap][name] = _varied(policy, options)
-        result.scores[cap][name] = jax.device_get(_scores(policy, scored, cap, world.warm_up))
+        result.scores[cap][name] = _scores(policy, scored, *setting)
         advance(1)
     return result
 
 
-@partial(jax.jit, static_argnames="warm_up")
-def _scores(policy: Policy, draws: Draw, cap: Float[Array, ""], warm_up: int) -> Any:
-    traces = jax.vmap(episode.run, (None, 0, None))(policy, draws, cap)
+def _named(rules: str | Iterable[str] | Mapping[str, Policy | str]) -> dict[str, Policy | str]:
+    known = (*RULES, *ABLATIONS)
+    if not isinstance(rules, Mapping):
+        return {name: name for name in expanded(rules, known, PRESETS)}
+    for name, rule in rules.items():
+        if not isinstance(rule, Policy) and rule not in known:
+            raise InputError(
+                f"the rule {excerpt(name)} is {excerpt(rule)}. Give an instance of a subclass of "
+                f"Policy, or one of {', '.join(known)}."
+            )
+    return dict(rules)
+
+
+def _scores(policy: Policy, *arguments: Any) -> Scores:
+    if jax.tree_util.all_leaves([policy]):  # no pytree, so it is compiled as a constant
+        run: Any = jax.jit(partial(_figures, policy), static_argnames="warm_up")
+    else:
+        run = partial(_figures_of_pytree, policy)
+    *shares, reward = jax.device_get(run(*arguments))
+    scores = Scores(*shares)
+    scores.reward_per_action = reward
+    return scores
+
+
+def _figures(policy: Policy, draws: Draw, cap: Float[Array, ""], oracle: bool, warm_up: int) -> Any:
+    traces = jax.vmap(lambda drawn: episode.run(policy, drawn, cap, oracle))(draws)
     needed, served, stale, success, spent = (trace[:, warm_up:] for trace in traces)
 
     def share(of: Array, among: Array) -> Any:
         return (of * among).sum(axis=1) / jnp.maximum(among.sum(axis=1), 1)
 
-    return Scores(
+    return (
         share(success, needed),
         share(success, served),
         share(stale, needed),
         WINDOW * share(spent, jnp.ones_like(needed)),
+        success.sum(axis=1) / jnp.maximum((needed + spent).sum(axis=1), 1),
     )
+
+
+_figures_of_pytree = jax.jit(_figures, static_argnames="warm_up")
 
 
 def _drawn(world: World, seeds: Sequence[int]) -> Draw:

@@ -10,8 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from sigmamem_jax import revalidation
 from sigmamem_jax.revalidation import PROXY, REPAIR, RETEST, State, scheduler
-from sigmamem_jax.revalidation.simulated.episode import TERMS, Order, Policy, View, cost_of
-from sigmamem_jax.revalidation.simulated.worlds import Draw
+from sigmamem_jax.revalidation.simulated.episode import TERMS, Order, Outcome, Policy, View, cost_of
 
 
 class Held(NamedTuple):
@@ -29,9 +28,11 @@ class Scheduled(Policy):
     foresight: ArrayLike = True  # or else run errands before the step's need is known
     proxies: ArrayLike = True
     learning: ArrayLike = True  # or else keep the first guess of the drift rates
+    rewards: ArrayLike = True  # or else a failed task says nothing of its item
+    bursts: ArrayLike = True  # or else one item's change says nothing of the others
 
-    def init(self, drawn: Draw, cap: Float[Array, ""]) -> Held:
-        return Held(revalidation.init(drawn.links, drawn.links.size, cap), jnp.bool_(False))
+    def init(self, links: Int[Array, "slots items"], cap: Float[Array, ""]) -> Held:
+        return Held(revalidation.init(links, links.size, cap), jnp.bool_(False))
 
     def order(self, state: Held, view: View) -> Order:
         terms = TERMS._replace(proxy_accuracy=jnp.where(self.proxies, TERMS.proxy_accuracy, 0.5))
@@ -61,20 +62,19 @@ class Scheduled(Policy):
             self.abeyance
         )
 
-    def tick(
-        self,
-        state: Held,
-        need: Int[Array, ""],
-        reward: Float[Array, ""],
-        receipt: Bool[Array, ""],
-        stale: Bool[Array, ""],
-    ) -> Held:
-        held = state.scheduler
+    def tick(self, state: Held, outcome: Outcome) -> Held:
+        (need, served, reward, receipt, stale), held = outcome, state.scheduler
         seen = revalidation.observe(held, need, stale, free=True, diagnoses=False)
         held = _either(receipt & self.receipts, seen, held)
         record = jax.tree.map(lambda x: x * self.learning, held.beliefs.record)
-        held = held._replace(beliefs=held.beliefs._replace(record=record))
-        return Held(scheduler.tick(held, need[None], reward, state.wanting), jnp.bool_(False))
+        signs = held.signs._replace(
+            surprise=held.signs.surprise * self.bursts,
+            burstiness=held.signs.burstiness * self.bursts,
+        )
+        held = held._replace(beliefs=held.beliefs._replace(record=record), signs=signs)
+        stakes = (TERMS.loss + TERMS.gain) * (served & self.rewards)[None]
+        held = scheduler.tick(held, need[None], reward, state.wanting, stakes=stakes)
+        return Held(held, jnp.bool_(False))
 
 
 def _either(condition: Bool[Array, ""], first: State, second: State) -> Any:
