@@ -11,7 +11,6 @@ import numpy as np
 
 from sigmamem_jax import revalidation as rv
 from sigmamem_jax.bench import timing
-from sigmamem_jax.revalidation import wages
 
 STEPS = 50  # in one timing
 f32 = np.float32
@@ -26,7 +25,9 @@ def step(state, used):
 def numpy_tick(state, used):
     """In place, in float32."""
     held, traffic = state.beliefs, state.traffic
-    (flips, exposure, *_), (pool, pace, back) = held.record, held.rates
+    (flips, exposure, *_), (pool, pace, back, _) = held.record, held.rates
+    for counts in traffic:
+        counts *= f32(0.999)
     if held.clock % 10 == 0:
         by_use = pool[1] * exposure[1]
         expected = pool[0] * exposure[0] + by_use
@@ -34,30 +35,31 @@ def numpy_tick(state, used):
         counted = say * flips
         np.add(say, counted / 2, out=pace)
         from_use = counted @ (by_use / np.maximum(expected, f32(1e-30)))
-        prior, found = f32([1, 0.3]), f32([counted.sum() - from_use, from_use])
+        prior, found = f32([1, 0.1]), f32([counted.sum() - from_use, from_use])
         pool[:] = (prior + found) / (prior / state.guess + exposure @ say)
+        flips *= f32(0.998)
+        exposure *= f32(0.998)
 
     atoms = held.links[:, used].ravel()
     atoms, flip = atoms[atoms >= 0], np.minimum(pace * pool[0], 0.5)
-    held.stale[:] += flip - (flip + back) * held.stale
     held.stale[atoms] += (1 - held.stale[atoms]) * np.minimum(pace[atoms] * pool[1], 0.5)
+    held.stale[:] += flip - (flip + back) * held.stale
     held.residual[:] += back * (1 - held.residual)
     held.worn[atoms] += 1
     held.clock[...] += 1
-    for counts in traffic:
-        counts *= f32(0.999)
     traffic.steps[:] += 1
     traffic.uses[used] += 1
     traffic.atom_uses[atoms] += f32(0.001)
 
 
-def numpy_choice(state, going_rate):
+def numpy_choice(state):
+    """It leaves out indirect signs and routine checks, which decide nothing in this run."""
     held, traffic, (loss, gain, retest, repair, proxy, right) = (
         state.beliefs,
         state.traffic,
         rv.Terms(),
     )
-    pool, pace, back = held.rates
+    pool, pace, back, _ = held.rates
     speeds = np.minimum(pace * (pool[0] + pool[1] * traffic.atom_uses), 0.5) + back
     horizon = 1 / np.append(speeds, f32(0)).take(held.links).sum(axis=0)
     stale = 1 - held.residual * np.append(1 - held.stale, f32(1)).take(held.links).prod(axis=0)
@@ -73,7 +75,7 @@ def numpy_choice(state, going_rate):
         best, (screened + found * gain) / (proxy + false_alarm * retest + found * mending)
     )
     index = uses * np.where(state.diagnosed, stale * (gain / repair), unaided * best)
-    return ((index - going_rate) * stale / (stale + 2 * unaided * valid)).argmax()
+    return (index * stale / (stale + 2 * unaided * valid)).argmax()
 
 
 def started(items):
@@ -104,10 +106,10 @@ def main():
         return chosen
 
     def theirs():
-        chosen, rate = [], float(wages.going_rate(states["jax"].budget))
+        chosen = []
         for used in uses:
             numpy_tick(states["numpy"], used)
-            chosen.append(int(numpy_choice(states["numpy"], rate)))
+            chosen.append(int(numpy_choice(states["numpy"])))
         return chosen
 
     assert ours() == theirs(), "the two steps choose different items"

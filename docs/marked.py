@@ -7,7 +7,7 @@ DOCS = Path(__file__).parent
 
 
 def table(name, header, rows, write):
-    """Print it, and perhaps put it in the manual."""
+    """Print it, and perhaps put it in the manual, if that has a place for it."""
     lines = [header, ["---"] * len(header), *rows]
     text = "".join("| " + " | ".join(map(str, line)) + " |\n" for line in lines)
     print(f"<!-- {name} -->\n{text}", flush=True)
@@ -17,5 +17,6 @@ def table(name, header, rows, write):
 
 def put(name, text):
     marked = re.compile(rf"(<!-- {name} -->\n).*?(<!-- end -->)", re.DOTALL)
-    [page] = [page for page in DOCS.glob("*.md") if marked.search(page.read_text("utf-8"))]
-    page.write_text(marked.sub(lambda m: m[1] + text + m[2], page.read_text("utf-8")), "utf-8")
+    for page in DOCS.glob("*.md"):
+        if marked.search(old := page.read_text("utf-8")):
+            page.write_text(marked.sub(lambda m: m[1] + text + m[2], old), "utf-8")

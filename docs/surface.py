@@ -55,7 +55,7 @@ INTERNAL = {
     "Steering": "maps judge max_tokens require snapshot",
     "Judge": "utilities middle",
     "Competence": "packed",
-    "State": "beliefs traffic budget diagnosed guess",
+    "State": "beliefs traffic budget diagnosed guess signs",
     "Rule": "one_at_a_time periodic reads_age outputs follows_basis memory rebase basis_maps "
     "apply_basis_maps subset over_periods over_period",
     "Default": "allowance lineages baseline new_peer_share cascade target call_charges",
@@ -69,7 +69,7 @@ INTERNAL = {
 }
 # The other classes are only ever returned, so their constructors are not promised.
 CONSTRUCTED = (
-    "SigmaMem Revalidator Client Source World HeadSettings SteeringSettings Judge Terms Decisions "
+    "SigmaMem Revalidator Focus EncoderAdapter Order Client Source World HeadSettings SteeringSettings Judge Terms Decisions "
     "BaseWorld TrustWorld Event Default Forecaster Explorer Voter Paper Beta Majority Wrapper"
 )
 CONSTANTS = {
@@ -182,7 +182,7 @@ def broken(released, now):
 
 def reference():
     """The generated part of docs/api.md."""
-    lines, seen = [], set()
+    lines, seen, now = [], set(), current()
     for module, objects in exported():
         lines += [f"## {module.__name__}", "", _first_line(module), ""]
         for name, value in objects.items():
@@ -190,13 +190,17 @@ def reference():
                 seen.add(id(value))
                 lines += _entry(f"{module.__name__}.{name}", name, value)
         lines.append("")
-    lines += ["## Commands", ""]
+    reading = re.search("--gold .* --task-after", " ".join(now["sigmamem convert"]))[0]
+    lines += ["## Commands", "", f"The [reading flags](inputs.md) are `{reading}`.", ""]
     for name, command in commands():
         if not hasattr(command, "commands"):
             arguments = [p.metavar for p in command.params if p.param_type_name == "argument"]
             flags = [p.opts + p.secondary_opts for p in command.params if p.opts[0][0] == "-"]
             usage, listed = " ".join([name, *arguments]), " ".join(map("/".join, flags))
-            lines.append(f"- **`{usage}`** {command.help.splitlines()[0]}<br>`{listed}`")
+            listed = re.sub(r"--gold .* --task-after", "[reading flags]", listed)
+            lines.append(
+                f"- **`{usage}`** {command.help.splitlines()[0]} `{listed}`".removesuffix(" ``")
+            )
     return re.sub("\n\n+", "\n\n", "\n".join(lines)) + "\n"
 
 

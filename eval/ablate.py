@@ -78,11 +78,10 @@ def voting(case, _):
 
 def main():
     args = publish.options(__doc__, orders=3)
-    changing = [f"llmrouter, {change}" for change in ("recurring", "shifted", "restless")]
     for name, run, labels in [
-        ("ablate-route", routing, ["llmrouter", "mmlu_pro", *changing]),
-        ("ablate-chosen", exploring, ["llmrouter", "mmlu_pro", "demo", *changing[::2]]),
-        ("ablate-vote", voting, ["mmlu_pro", "zeroeval", "zeroeval, copies", "crowd_reading"]),
+        ("ablate-route", routing, ["llmrouter", "llmrouter, shifted", "llmrouter, restless"]),
+        ("ablate-chosen", exploring, ["llmrouter", "demo", "llmrouter, restless"]),
+        ("ablate-vote", voting, ["mmlu_pro", "zeroeval, copies", "crowd_reading"]),
     ]:
         columns = {label: publish.over_orders(label, run, args.orders) for label in labels}
         publish.paired(name, columns, args)

@@ -5,17 +5,13 @@ import rival_rules
 import rivals
 import streams
 
-from sigmamem_jax.evaluation import evaluate
-
 STEADY = ["llmrouter", "mmlu_pro", "zeroeval"]
-CHANGING = [f"{name}, {change}" for change in ("blocked", "shifted") for name in STEADY[:2]]
 ROUTES = {name: name for name in ("route", "paper_route", "beta", "best_fixed")} | rival_rules.RULES
 
 
 def routing(case, _):
     table, directions = case.stream.table(), rivals.features(case)
     return case.credits(ROUTES) | {
-        "route, hashed encoder": evaluate(case.stream, rules="route").credit("route"),
         "paper_route, decay 1": case.credits("paper_route", decay=1, rank=32)["paper_route"],
         "100 nearest neighbours": rivals.nearest_neighbours(table, directions),
         "32 k-means clusters": rivals.k_means(table, directions),
@@ -43,10 +39,9 @@ def main():
     def columns(labels, run):
         return {label: publish.over_orders(label, run, args.orders) for label in labels}
 
-    publish.paired("routing", columns(STEADY, routing), args)
-    publish.paired("changing", columns(CHANGING, routing), args)
+    publish.paired("routing", columns([*STEADY[:2], "llmrouter, shifted"], routing), args)
     publish.paired("chosen", columns(STEADY, chosen), args)
-    votes = columns(["mmlu_pro", "zeroeval", "zeroeval, copies", "crowd_reading"], voting)
+    votes = columns(["mmlu_pro", "zeroeval, copies", "crowd_reading"], voting)
     for name in ["mmlu_pro", "crowd_reading"]:  # it needs a fixed set of answers
         votes[name]["crowd-kit Dawid-Skene, offline"] = rivals.dawid_skene(
             streams.load(name).stream

@@ -1,9 +1,8 @@
 """An item with its versions and its history, and what the `Revalidator` says of one."""
 
 from collections import deque
-from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from sigmamem_jax._base import checks
 from sigmamem_jax.errors import InputError, excerpt
@@ -14,15 +13,7 @@ GRADES: tuple[Grade, ...] = ("proxy", "retest", "repair")
 KEPT_OBSERVATIONS = 200  # an item; its versions are all kept
 
 
-class _Entry(NamedTuple):
-    step: int
-    version: int
-    event: str
-    stale: bool | None = None
-    text: str | None = None
-
-
-class Entry(_Entry):
+class Entry(NamedTuple):
     """A line of an item's history.
 
     Attributes:
@@ -35,16 +26,12 @@ class Entry(_Entry):
         sources: the names of those on whose word it was admitted, confirmed or denied.
     """
 
-    sources: tuple[str, ...] = ()  # outside the tuple, so that it still unpacks into five
-
-    def __repr__(self) -> str:
-        return super().__repr__()[:-1] + f", sources={self.sources})"
-
-
-def entry(*fields: Any, sources: Iterable[str] = ()) -> Entry:
-    made = Entry(*fields)
-    made.sources = tuple(sources)
-    return made
+    step: int
+    version: int
+    event: str
+    stale: bool | None = None
+    text: str | None = None
+    sources: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

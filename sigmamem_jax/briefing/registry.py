@@ -15,7 +15,7 @@ from jaxtyping import Bool
 from sigmamem_jax import revalidation
 from sigmamem_jax._base import checks
 from sigmamem_jax.briefing.claims import Claims
-from sigmamem_jax.briefing.items import GRADES, Check, Entry, Item, Status, entry, require_fit, why
+from sigmamem_jax.briefing.items import GRADES, Check, Entry, Item, Status, require_fit, why
 from sigmamem_jax.briefing.scheduler_arrays import SchedulerArrays
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.revalidation import Terms, scheduler, wages
@@ -218,13 +218,13 @@ class ItemRegistry:
             # Sources may still be gathering for a third text, unless this one was seen directly.
             heard.outdate(({item.text} if sources else set(heard.by_text)) - {text})
         item.atoms, version = tuple(atoms) or item.atoms, item.version + 1 if item.versions else 1
-        item.versions.append(entry(self.clock, version, event, None, text, sources=sources))
+        item.versions.append(Entry(self.clock, version, event, None, text, sources=sources))
         self._place(item, confidence)
         self.retired.discard(item.column)
         self.close(item)
 
     def confirm(self, item: Item, confidence: float, sources: tuple[str, ...]) -> None:
-        item.observations.append(entry(self.clock, item.version, "confirmed", sources=sources))
+        item.observations.append(Entry(self.clock, item.version, "confirmed", sources=sources))
         self._place(item, confidence)
 
     def _place(self, item: Item, confidence: float) -> None:
@@ -259,7 +259,7 @@ class ItemRegistry:
             changed=flipped,
         )
         item.observations.append(
-            entry(self.clock, item.version, event, bool(stale), sources=sources)
+            Entry(self.clock, item.version, event, bool(stale), sources=sources)
         )
         if stale and event != "proxy" and item.name in self.claims:
             self.claims[item.name].outdate([item.text])

@@ -7,7 +7,7 @@ from typing import Any
 
 from sigmamem_jax.briefing import scheduler_arrays
 from sigmamem_jax.briefing.claims import Claims, Source, Statement
-from sigmamem_jax.briefing.items import Check, Entry, Item, entry
+from sigmamem_jax.briefing.items import Check, Entry, Item
 from sigmamem_jax.briefing.registry import ItemRegistry, Settings
 from sigmamem_jax.briefing.scheduler_arrays import SchedulerArrays
 from sigmamem_jax.revalidation import Terms
@@ -19,7 +19,7 @@ _STEP = "clock checks used wanting shelved age aged_at telling released".split()
 
 def snapshot(registry: ItemRegistry) -> Snapshot:
     def rows(entries: Iterable[Entry]) -> list[Any]:
-        return [[*one, *one.sources] for one in entries]
+        return [[*one[:5], *one.sources] for one in entries]
 
     state = registry.arrays.state
     details: dict[str, Any] = {
@@ -79,7 +79,9 @@ def restore(stored: Snapshot) -> ItemRegistry:
 
 
 def _item(column: int, name: str, atoms: list[str], terms: list[float], *rest: Any) -> Item:
-    versions, seen = ([entry(*row[:5], sources=row[5:]) for row in rows] for rows in rest[:2])
+    versions, seen = (
+        [Entry._make([*row[:5], tuple(row[5:])]) for row in rows] for rows in rest[:2]
+    )
     item = Item(name, column, tuple(atoms), Terms(*terms), versions)
     item.observations.extend(seen)
     item.out, item.sent_at, item.drift = rest[2] and Check(*rest[2]), *rest[3:]

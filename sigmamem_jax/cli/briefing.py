@@ -152,7 +152,7 @@ def show(
         lines = [". ".join(columns.briefing(found)), *columns.waiting(found)]
     else:
         entries, lines = held.history(name), []
-        found = {"history": [one._asdict() | {"sources": one.sources} for one in entries]}
+        found = {"history": [one._asdict() for one in entries]}
         header, said = (
             ("event", "step", "version", "sources", "text"),
             {True: "stale", False: "valid"},

@@ -148,7 +148,9 @@ class ModelFiles:
         except Exception as error:  # a dropped download raises whatever its transport does
             unreachable = isinstance(error, errors.LocalEntryNotFoundError)
             if unreachable and huggingface_hub.try_to_load_from_cache(self.name, "config.json"):
-                self._offline = True  # what was downloaded beforehand is the whole model
+                # A mirror's bare 404 lands here too. Otherwise the cache is the whole model.
+                answer = getattr(error.__cause__, "response", None)
+                self._offline = answer is None or answer.status_code != 404
                 return None
             cause = (str(error).strip() or type(error).__name__).splitlines()[0]
             raise InputError(

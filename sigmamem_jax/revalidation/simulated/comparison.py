@@ -35,14 +35,7 @@ _MAX_CELLS = 1 << 29  # seeds × steps × items
 Runs = Float[np.ndarray, " seeds"]
 
 
-class _Shares(NamedTuple):
-    success: Runs
-    success_when_served: Runs
-    stale_use: Runs
-    spend: Runs
-
-
-class Scores(_Shares):
+class Scores(NamedTuple):
     """A rule's figures over the steps after the warm-up, with a value for each seed.
 
     Attributes:
@@ -53,7 +46,11 @@ class Scores(_Shares):
         reward_per_action: successes ÷ (the steps that needed an item + the actions on checks).
     """
 
-    reward_per_action: Runs  # outside the tuple, so that it still unpacks into four
+    success: Runs
+    success_when_served: Runs
+    stale_use: Runs
+    spend: Runs
+    reward_per_action: Runs
 
 
 @dataclass(frozen=True, repr=False)
@@ -89,7 +86,7 @@ class Comparison:
 
     def _result(self, budget: float, name: str) -> dict[str, Any]:
         row = self.scores[budget]
-        figures = row[name]._asdict() | vars(row[name])
+        figures = row[name]._asdict()
         if "errand" in row:
             figures["errand_leads_by"] = getattr(row["errand"], self.metric) - figures[self.metric]
         return {
@@ -166,10 +163,7 @@ def _scores(policy: Policy, *arguments: Any) -> Scores:
         run: Any = jax.jit(partial(_figures, policy), static_argnames="warm_up")
     else:
         run = partial(_figures_of_pytree, policy)
-    *shares, reward = jax.device_get(run(*arguments))
-    scores = Scores(*shares)
-    scores.reward_per_action = reward
-    return scores
+    return Scores(*jax.device_get(run(*arguments)))
 
 
 def _figures(policy: Policy, draws: Draw, cap: Float[Array, ""], oracle: bool, warm_up: int) -> Any:
