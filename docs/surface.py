@@ -69,7 +69,8 @@ INTERNAL = {
 }
 # The other classes are only ever returned, so their constructors are not promised.
 CONSTRUCTED = (
-    "SigmaMem Revalidator Focus EncoderAdapter Order Client Source World HeadSettings SteeringSettings Judge Terms Decisions "
+    "SigmaMem Revalidator Focus EncoderAdapter Order Client Source World "
+    "HeadSettings SteeringSettings Judge Terms Decisions "
     "BaseWorld TrustWorld Event Default Forecaster Explorer Voter Paper Beta Majority Wrapper"
 )
 CONSTANTS = {

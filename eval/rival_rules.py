@@ -135,7 +135,9 @@ class BaReMem(Rule):
         )
 
     def components(self, event):
-        coordinates, variances = (x[: self.rank] for x in event.tasks)
+        coordinates, variances = (
+            x[: self.rank] for x in (event.tasks.coordinates, event.tasks.variances)
+        )
         q = jnp.where(variances > 0, coordinates * jax.lax.rsqrt(variances), 0)
         return q.at[-1].set(1) if self.level else q
 

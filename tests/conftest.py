@@ -1,4 +1,5 @@
 import functools
+import gc
 import os
 import sys
 import tempfile
@@ -26,6 +27,16 @@ def pytest_configure():
     # jaxtyping's plugin may have imported jax before the variables above were set.
     jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def room_to_compile():
+    """Each compiled program maps memory, and Linux aborts a process at 65,530 maps."""
+    import jax
+
+    if (maps := Path("/proc/self/maps")).exists() and maps.read_bytes().count(b"\n") > 35_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture(scope="session")

@@ -94,8 +94,10 @@ def test_bad_input_gives_one_message_and_status_2(sigmamem, tmp_path, arguments,
 def test_the_demo_beats_its_best_model_and_exports_what_it_replays(sigmamem):
     found = json.loads(sigmamem("demo --json --out demo.jsonl")[1])
     assert found["accuracy"]["route"] > found["accuracy"]["best_fixed"] + 0.15
-    assert json.loads(sigmamem("evaluate demo.jsonl --json")[1]) == found | {"input": ANY}
-    assert "route mostly asked" in sigmamem("demo")[1]
+    assert json.loads(sigmamem("evaluate demo.jsonl --json --rules all,cascade")[1]) == found | {
+        "input": ANY
+    }
+    assert "of the vote's cost" in sigmamem("demo")[1].replace("\n", " ").replace("  ", " ")
 
 
 @pytest.mark.slow

@@ -367,7 +367,7 @@ def test_a_profile_shows_the_domain_and_the_twin(keep_text, tmp_path):
         (lambda m: m.route(np.ones(5)), "has 5 numbers"),
         (lambda m: m.route(np.full(32, np.nan)), "is nan"),
         (lambda m: m.route("text"), "no encoder for text"),
-        (lambda m: m.route(None), "Give text, or a vector"),
+        (lambda m: m.route(None), "Give text, chat messages or a vector"),
         (lambda m: m.route(np.ones(32), available="a"), "list of names"),
         (lambda m: m.add_peer("a"), "already a peer 'a'"),
         (lambda m: m.select(np.ones(32), scores={"a": math.nan}), "finite number"),
