@@ -72,3 +72,8 @@ def expanded(
 def rounded(value: float) -> str:
     """To three figures, and never with an exponent above 1."""
     return f"{float(f'{value:.3g}'):,.0f}" if value >= 999.5 else f"{value:.3g}"
+
+
+def joined(names: Sequence[str]) -> str:
+    """As in "a, b and c"."""
+    return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))

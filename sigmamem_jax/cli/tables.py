@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Table
 
 from sigmamem_jax._base import columns
-from sigmamem_jax._base.texts import money, printable
+from sigmamem_jax._base.texts import joined, money, printable
 
 if TYPE_CHECKING:
     from sigmamem_jax.policies.registry import Entries
@@ -20,13 +20,13 @@ _ORDER = ("route", "vote", "judge", "hindsight")
 def print_summary(out: Console, summary: dict[str, Any], rules: "Entries") -> None:
     from sigmamem_jax.policies import registry
 
-    size = f"{summary['events']:,} events, {summary['peers']:,} peers"
+    size = f"{summary['events']:,} events, {summary['peers']:,} peer" + "s" * (summary["peers"] != 1)
     out.print(printable(summary["headline"]), style="bold", soft_wrap=True)
     reasons = defaultdict(list)
     for title, name in registry.titles(rules).items():
         reasons[summary["comparison"][name]["reason"]].append(title)
     for reason, titles in reasons.items():
-        out.print(printable(f"For {' and '.join(titles)}: {reason}"), soft_wrap=True)
+        out.print(printable(f"For {joined(titles)}: {reason}"), soft_wrap=True)
     if "cost_to_match" in summary:
         out.print(printable(summary["cost_to_match"]), soft_wrap=True)
     if gain := summary.get("gain"):

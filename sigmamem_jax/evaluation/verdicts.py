@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float
 
 from sigmamem_jax._base import statistics
 from sigmamem_jax._base.statistics import Interval
-from sigmamem_jax._base.texts import points, shortened
+from sigmamem_jax._base.texts import joined, points, shortened
 from sigmamem_jax.evaluation import scoring
 from sigmamem_jax.events import Stream
 from sigmamem_jax.events.origin import counted
@@ -63,7 +63,7 @@ def headline(verdicts: Mapping[str, str], rival: str) -> str:
 
     def having(verdict: str, one: str, several: str) -> str:
         titles = [title for title, found in verdicts.items() if found == verdict]
-        return f"{' and '.join(titles)} {several if titles[1:] else one}" if titles else ""
+        return f"{joined(titles)} {several if titles[1:] else one}" if titles else ""
 
     if won := having("better", "beats", "beat"):
         return f"Yes: {won} {rival}, by more than noise."
