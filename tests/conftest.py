@@ -13,6 +13,8 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
     _scratch = tempfile.TemporaryDirectory(prefix="sigmamem-tests-")
     os.environ["SIGMAMEM_CACHE"] = _scratch.name
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", f"{_scratch.name}/compiled")
+    # Its threads spin while they wait, which makes a refit ten times slower on a busy machine.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
     # Compiling is most of the tests' time, and this cuts it to a third. On a newer jax, or with
     # XLA_FLAGS set to nothing, they run the code that users get.

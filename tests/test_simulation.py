@@ -147,7 +147,7 @@ def test_recovery_is_the_time_until_the_loss_is_back():
         [{"route": Outcome(20 * loss[0], 20 * loss[0], [0])}],
         {"route": RULES["route"]},
     )
-    result = Simulation(World(shifts=[2000, 8000]), [{"seed": 0}], 20, rules, outcomes)
+    result = Simulation(World(shifts=[2000, 8000]), [{"seed": 0}], 20, rules, outcomes, speed=None)
     assert result.summary()["results"][0]["recovery"] == {"route": [600, None]}
 
 

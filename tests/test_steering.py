@@ -130,7 +130,7 @@ def test_a_stopped_run_resumes_to_the_same_maps_and_reads_each_prompt_once(
     trained, tmp_path, monkeypatch
 ):
     def stop(news):
-        if (news.stage, news.done) == ("steering", 15):
+        if (news.stage, news.done) == ("steering", 11):
             raise KeyboardInterrupt
 
     read, middle = [], Judge.middle

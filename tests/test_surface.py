@@ -29,8 +29,8 @@ def test_all_that_is_public_is_declared_and_in_the_reference():
 @pytest.mark.parametrize(
     ("route", "lost"),
     [
-        (lambda self, task, *, available=None, top=1, more=0: 0, None),
-        (lambda self, task="", *, available=None, top=1: 0, None),
+        (lambda self, task, *, available=None, top=1, costs=None, max_cost=None, more=0: 0, None),
+        (lambda self, task="", *, available=None, top=1, costs=None, max_cost=None: 0, None),
         (lambda self, task, *, available=None, k=1: 0, "top="),
         (lambda self, task, *, available=None, top=2: 0, "top is by default 1"),
         (lambda self, *, task, available=None, top=1: 0, "argument 0 is task"),

@@ -20,7 +20,9 @@ _ORDER = ("route", "vote", "judge", "hindsight")
 def print_summary(out: Console, summary: dict[str, Any], rules: "Entries") -> None:
     from sigmamem_jax.policies import registry
 
-    size = f"{summary['events']:,} events, {summary['peers']:,} peer" + "s" * (summary["peers"] != 1)
+    size = f"{summary['events']:,} events, {summary['peers']:,} peer" + "s" * (
+        summary["peers"] != 1
+    )
     out.print(printable(summary["headline"]), style="bold", soft_wrap=True)
     reasons = defaultdict(list)
     for title, name in registry.titles(rules).items():

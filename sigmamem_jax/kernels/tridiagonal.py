@@ -113,10 +113,15 @@ def _reflect(carry: Any, step: Int[Array, ""]) -> tuple[Any, _Reflection]:
     """A ← A − vwᵀ − wvᵀ. That is left to the next step, or XLA would compute v for each entry."""
     matrices, v, w, now = carry
     matrices, v = matrices - v[:, None] * w[None] - w[:, None] * v[None], now.reflector
-    w = times(matrices, v)
-    w -= v * _dot(v, w)[None] / 2
+    # v·v should be 2. It is not where the row is all rounding error, which XLA may compute twice.
+    squares = _dot(v, v)[None]
+    factor = jnp.where(squares > 0, 2 / squares, 0)
+    w = factor * times(matrices, v)
+    w -= v * (factor * _dot(v, w)[None] / 2)
     row = matrices[step + 1] - v[step + 1][None] * w - w[step + 1][None] * v
-    return (matrices, v, w, _reflection(row, step + 1)), now
+    return (matrices, v, w, _reflection(row, step + 1)), now._replace(
+        reflector=v * jnp.sqrt(factor)
+    )
 
 
 def _reflection(row: Float[Array, "rank peers"], step: Int[Array, ""]) -> _Reflection:

@@ -182,10 +182,13 @@ class Default(Rule):
         if self.allowance is None:
             return jnp.zeros_like(state.costs), jnp.ones_like(state.costs)
         present = event.present[0]
-        extra, usual = (
-            jnp.where(present, cost - cost.min(where=present, initial=1e30), 0)
-            for cost in (costs.expected(state, event), state.costs)
-        )
+
+        def above_cheapest(cost: Float[Array, " peers"]) -> Float[Array, " peers"]:
+            # Compared first: a fused multiply-add would leave the cheapest a rounding error to pay.
+            least = cost.min(where=present, initial=1e30)
+            return jnp.where(present & (cost > least), cost - least, 0)
+
+        extra, usual = above_cheapest(costs.expected(state, event)), above_cheapest(state.costs)
         spread = jnp.where(usual.max() > 0, usual.max(), extra.max())
         charges = jnp.minimum(extra * costs.price(state, self.allowance, spread), 1e12)
         if not isinstance(self.allowance, Budget):
