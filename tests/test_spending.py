@@ -28,7 +28,8 @@ def test_a_budget_and_a_cost_can_change_after_learning():
     log = worlds.records(worlds.steady(1024, [0.5, 0.5, 0.5, 0.9]), costs=[1, 1, 1, 10])
     memory = SigmaMem(feedback="full")
     memory.learn(log)
-    assert memory.standings()["d"].cost == 10 and memory.route("d0w1").peer == "d"
+    assert memory.standings()["d"].cost == pytest.approx(10, rel=1e-3)
+    assert memory.route("d0w1").peer == "d"
 
     def share():
         return [made.peer for made in memory.route_many(["d0w1"] * 400)].count("d") / 400
@@ -55,7 +56,7 @@ def test_a_cost_that_comes_late_counts_as_one_that_came_at_once(listed, feedback
     late.save(tmp_path)
     late = SigmaMem.load(tmp_path)
     late.feedback_many({}, costs=dict.fromkeys(ids, costs))
-    assert prompt.summary()["balance"] == 5 * (2 - 10)
+    assert prompt.summary()["balance"] == pytest.approx(5 * (2 - 10))
     assert late.summary()["balance"] == pytest.approx(-40)
     assert late.standings()["a"].cost == pytest.approx(10)
 
