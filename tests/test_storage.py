@@ -331,6 +331,8 @@ def test_version_1_still_opens(tmp_path):
     memory = SigmaMem.load(shutil.copytree(FIXTURES / "memory-v1", tmp_path / "store"))
     assert memory.pending == ["38-610840a6", "39-9ef8986c"]
     assert (memory.settings.budget, memory.standings()["b"].lineage) == (3, "x")
+    standings = [one.accuracy for one in memory.standings().values()]
+    assert standings == pytest.approx([0.421449, 0.552551, 0.526371, 0.552416], abs=1e-5)
     memory.feedback("38-610840a6", {"a": True})
     made = memory.route(np.eye(4)[0])
     assert made.id == "40-4fc19cad"
