@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 BUILD := pyproject.toml sigmamem_jax/kernels/fused.cc
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --editable
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint mutate bench
 
@@ -9,7 +11,7 @@ demo: $(VENV)/.base
 	$(BIN)/sigmamem demo
 
 test: $(VENV)/.test
-	$(BIN)/pytest -n 2 $(TESTS)
+	$(BIN)/pytest -n 2 --dist loadfile $(or $(TESTS),-m "not slow")
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -23,14 +25,15 @@ mutate: $(VENV)/.test
 bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/replay.py
 
-$(BIN)/python:
+$(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet "uv<0.14"
 
-$(VENV)/.base: $(BUILD) | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable .
+$(VENV)/.base: $(BUILD) | $(BIN)/uv
+	$(INSTALL) .
 	touch $@
 
 # A stamp for each extra, so that it is installed once. dev includes test.
-$(VENV)/.%: $(BUILD) | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+$(VENV)/.%: $(BUILD) | $(BIN)/uv
+	$(INSTALL) '.[$*]'
 	touch $@ $(VENV)/.base $(if $(filter dev,$*),$(VENV)/.test)

@@ -8,6 +8,7 @@ import dataclasses
 import importlib
 import inspect
 import json
+import os
 import re
 from pathlib import Path
 
@@ -16,6 +17,7 @@ import typer
 
 from sigmamem_jax.cli.app import app
 
+os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"  # or importing it downloads a price list
 RELEASED = Path(__file__).parents[1] / "tests" / "released.json"
 MODULES = (
     "",
@@ -23,6 +25,7 @@ MODULES = (
     ".online",
     ".briefing",
     ".service",
+    ".service.litellm",
     ".events",
     ".evaluation",
     ".report",
@@ -69,7 +72,7 @@ INTERNAL = {
 }
 # The other classes are only ever returned, so their constructors are not promised.
 CONSTRUCTED = (
-    "SigmaMem Revalidator Focus EncoderAdapter Order Client Source World "
+    "SigmaMem Revalidator Focus EncoderAdapter Order Client Plugin Source World "
     "HeadSettings SteeringSettings Judge Terms Decisions "
     "BaseWorld TrustWorld Event Default Forecaster Explorer Voter Paper Beta Majority Wrapper"
 )

@@ -16,10 +16,14 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
     # Its threads spin while they wait, which makes a refit ten times slower on a busy machine.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
+    os.environ["JAX_INCLUDE_FULL_TRACEBACKS_IN_LOCATIONS"] = "0"
     # Compiling is most of the tests' time, and this cuts it to a third. On a newer jax, or with
     # XLA_FLAGS set to nothing, they run the code that users get.
     if version("jaxlib").startswith("0.10."):
-        quick = "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
+        quick = (
+            "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false "
+            "--xla_cpu_parallel_codegen_split_count=1 --xla_llvm_disable_expensive_passes=true"
+        )
         os.environ.setdefault("XLA_FLAGS", quick)
 
 
@@ -29,6 +33,8 @@ def pytest_configure():
     # jaxtyping's plugin may have imported jax before the variables above were set.
     jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    jax.config.update("jax_include_full_tracebacks_in_locations", False)
+    gc.set_threshold(50_000, 20, 100)  # tracing makes millions of objects
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -98,6 +98,7 @@ def test_a_head_is_traceable(own):
         assert optax.tree.norm(of_weights) > 0
 
 
+@pytest.mark.slow
 def test_a_finished_run_is_extended_and_another_starts_from_it(tmp_path):
     first = train(tmp_path / "a", steps=10)
     longer = train(tmp_path / "a", steps=40)

@@ -100,6 +100,7 @@ def test_on_a_log_a_copy_of_our_rule_decides_as_ours_does(settings):
 
 
 @pytest.mark.parametrize("changes", [{}, {"feedback": "chosen"}, {"peers": 60, "present": 4}])
+@pytest.mark.slow
 def test_in_a_world_a_copy_of_our_rule_earns_what_ours_does(changes):
     found = simulate(WORLD.changed(**changes), rules=TWINS, seeds=2, keep_states=True)
     np.testing.assert_array_equal(found.traffic["mine"], found.traffic["beta"])
@@ -109,6 +110,7 @@ def test_in_a_world_a_copy_of_our_rule_earns_what_ours_does(changes):
     assert found.difference("mine", "beta") == (0, 0, 0)
 
 
+@pytest.mark.slow
 def test_the_key_names_the_rule_even_if_a_built_in_has_that_name(tmp_path):
     odd = "_my $x$ <b>/1.2"
     rules = {"beta": Always(1), "route": Always(2), odd: "route", "best": "best_fixed"}
@@ -245,6 +247,7 @@ class Branching(OwnBeta):
         return -super().choose(state, event) if self.floor > 0.5 else super().choose(state, event)
 
 
+@pytest.mark.slow
 def test_a_rules_fields_and_the_pools_size_and_the_rank_can_be_swept():
     sweep = {"mine.decay": [0.5, 0.99], "floor": [0, 1], "peers": [5, 7], "rank": [2, 4]}
     swept = simulate(WORLD, rules={"mine": Branching(), "paper_route": "paper_route"}, sweep=sweep)

@@ -76,6 +76,7 @@ def test_each_rule_has_its_own_copy_of_a_world_that_reacts(tmp_path):
 
 
 @pytest.mark.parametrize("feedback", ["full", "chosen"])
+@pytest.mark.slow
 def test_a_reaction_that_changes_nothing_changes_no_decision(feedback):
     settings = {"peers": 7, "events": 700, "feedback": feedback}
     worlds = World(**settings), TrustWorld(**settings, exploiters=0)
@@ -83,6 +84,7 @@ def test_a_reaction_that_changes_nothing_changes_no_decision(feedback):
     np.testing.assert_allclose(reacting.traffic["route"], plain.traffic["route"], atol=0.005)
 
 
+@pytest.mark.slow
 def test_peers_exploit_the_trust_that_they_have_built():
     world = TrustWorld(
         peers=4, events=2000, exploiters=1, earning_accuracy=1, exploiting_accuracy=0

@@ -194,6 +194,7 @@ def test_eager_rechecking_is_the_plain_loop():
     assert (trace.spent.tolist(), trace.success.tolist()) == (spent, success)
 
 
+@pytest.mark.slow
 def test_errand_beats_eager_rechecking_and_stops_by_itself():
     found = compare("mixed", budgets=[12, math.inf], rules=["errand", "eager", "oracle"], seeds=10)
     errand, eager, oracle = (scores.success.mean() for scores in found.scores[12].values())

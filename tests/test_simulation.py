@@ -187,6 +187,16 @@ def test_version_2_of_a_checkpoint_still_resumes(tmp_path):
     assert resumed.regret["paper_route"] == pytest.approx(whole.regret["paper_route"], rel=0.01)
 
 
+def test_version_3_of_a_checkpoint_still_resumes(tmp_path):
+    out = shutil.copytree(Path(__file__).parent / "fixtures/simulation-v3", tmp_path / "out")
+    settings = {"rules": "route,paper_route", "rank": 4}
+    resumed = simulate(SMALL, **settings, out=out)
+    assert resumed.resumed_from == 512
+    for name, regret in simulate(SMALL, **settings).regret.items():
+        assert resumed.regret[name] == pytest.approx(regret, rel=0.01)
+    assert resumed.traffic["route"].sum() == pytest.approx(1)
+
+
 def test_a_world_too_large_is_refused_with_the_estimate():
     with pytest.raises(InputError, match=r"needs about [\d,.]+ GB, and [\d,.]+ GB is free"):
         simulate(World(peers=500_000_000), rank=64)

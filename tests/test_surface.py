@@ -59,6 +59,7 @@ def key_paths(value, path=""):
     return {path}.union(*(key_paths(one, f"{path}[]") for one in inner))
 
 
+@pytest.mark.slow
 def test_no_json_key_has_gone(sigmamem):
     """The commands run in order. `SIGMAMEM_RECORD=1` adds their new keys to the list."""
     pinned, id = json.loads(JSON_KEYS.read_text("utf-8")), None

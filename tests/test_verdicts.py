@@ -57,6 +57,7 @@ KINDS = [
 ]
 
 
+@pytest.mark.slow
 def test_where_routing_cannot_gain_it_is_seldom_called_better():
     found = {kind: Counter() for kind in KINDS}
     for kind, verdicts in found.items():

@@ -51,6 +51,7 @@ def compared():
 
 
 @pytest.mark.parametrize("figures", [simulated, live, briefing, replayed, compared])
+@pytest.mark.slow
 def test_the_same_figures(figures):
     expected = figures()
     with jax.enable_x64(True):

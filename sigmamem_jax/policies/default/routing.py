@@ -184,9 +184,9 @@ class Default(Rule):
         present = event.present[0]
 
         def above_cheapest(cost: Float[Array, " peers"]) -> Float[Array, " peers"]:
-            # Compared first: a fused multiply-add would leave the cheapest a rounding error to pay.
+            # XLA may round two copies of a cost differently, and the cheapest must pay nothing.
             least = cost.min(where=present, initial=1e30)
-            return jnp.where(present & (cost > least), cost - least, 0)
+            return jnp.where(present & (cost > least * (1 + 1e-6)), cost - least, 0)
 
         extra, usual = above_cheapest(costs.expected(state, event)), above_cheapest(state.costs)
         spread = jnp.where(usual.max() > 0, usual.max(), extra.max())
