@@ -43,6 +43,7 @@ INTERNAL = {
     "Stream": "times answers meanings offsets entries event_of_entries mean_costs "
     "random_order replies table",
     "Origin": "parts",
+    "Plugin": "run async_log_success_event async_log_failure_event",
     "Record": "choice",
     "Evaluation": "abstain_below peer_calibration_error warnings vectors comparer doubts by_budget "
     "rules name_of cascade_by_budget baseline",

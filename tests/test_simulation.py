@@ -194,7 +194,7 @@ def test_version_3_of_a_checkpoint_still_resumes(tmp_path):
     assert resumed.resumed_from == 512
     for name, regret in simulate(SMALL, **settings).regret.items():
         assert resumed.regret[name] == pytest.approx(regret, rel=0.01)
-    assert resumed.traffic["route"].sum() == pytest.approx(1)
+    assert np.sum(resumed.traffic["route"]) == pytest.approx(1)
 
 
 def test_a_world_too_large_is_refused_with_the_estimate():
