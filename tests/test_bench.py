@@ -20,7 +20,7 @@ def restored_cache():
     jax.config.update("jax_enable_compilation_cache", True)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_it_reports_every_part_as_json(sigmamem):
     status, out, _ = sigmamem(f"bench {TINY} --json")
     found = json.loads(out)

@@ -100,6 +100,7 @@ def test_the_command_lists_who_was_asked(sigmamem):
             assert row["cascade"] in said
 
 
+@pytest.mark.extended
 def test_it_runs_in_a_simulation():
     found = simulate(World(peers=7, events=700), rules="cascade,route", rank=4)
     assert found.accuracy["cascade"].mean() > found.accuracy["route"].mean()

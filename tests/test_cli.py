@@ -91,6 +91,7 @@ def test_bad_input_gives_one_message_and_status_2(sigmamem, tmp_path, arguments,
     assert len(read_events("log.jsonl")) == 100
 
 
+@pytest.mark.extended
 def test_the_demo_beats_its_best_model_and_exports_what_it_replays(sigmamem):
     found = json.loads(sigmamem("demo --json --out demo.jsonl")[1])
     assert found["accuracy"]["route"] > found["accuracy"]["best_fixed"] + 0.15

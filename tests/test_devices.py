@@ -124,6 +124,7 @@ def two_processes(code, line, folder):
     return [subprocess.Popen([*command, n], stdout=-1, env=direct, cwd=folder) for n in "01"]
 
 
+@pytest.mark.extended
 def test_each_process_takes_its_own_gpu_and_writes_without_the_other(tmp_path):
     line = "simulate --peers 4 --events 64 --rules beta --report r.html --out run[1]"
     started = two_processes(OUT_OF_STEP, line, tmp_path)

@@ -54,8 +54,8 @@ def test_every_command_parses(page):
         assert command.make_context("sigmamem", words).args == []
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("page", ["README.md", "docs/live.md", "docs/heads.md"])
-@pytest.mark.slow
 def test_commands_that_need_no_download_run(page, sigmamem, tmp_path):
     shutil.copy("log.jsonl", "other.jsonl")
     rows = (f"{r['task']},{','.join(map(str, labels_of(r).values()))}\n" for r in LOG)

@@ -149,6 +149,7 @@ def test_an_encoder_of_ones_own_needs_only_encode_and_progress_is_reported():
     }
 
 
+@pytest.mark.extended
 def test_70_000_peers():
     first = {"peers": {f"p{p}": {"correct": p == 5, "answer": str(p)} for p in range(70_000)}}
     result = evaluate(from_records([first, first]), rank=2, rules="route,vote,paper_route")

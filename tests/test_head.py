@@ -184,7 +184,7 @@ def test_a_killed_command_resumes_to_the_same_head(tmp_path, trained):
     assert losses == [line.get("loss") for line in trained[1].history]
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_two_devices_give_the_head_of_one_though_the_batch_is_odd(tmp_path, trained):
     watch = (
         "from sigmamem_jax.training import parallel; from sigmamem_jax.cli.app import main;"

@@ -98,7 +98,7 @@ def test_a_head_is_traceable(own):
         assert optax.tree.norm(of_weights) > 0
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_a_finished_run_is_extended_and_another_starts_from_it(tmp_path):
     first = train(tmp_path / "a", steps=10)
     longer = train(tmp_path / "a", steps=40)
@@ -128,6 +128,7 @@ def test_no_step_waits_for_the_host(tmp_path, monkeypatch):
     assert order[order.index(1) :][:11] == [*range(1, 11), "wait"]
 
 
+@pytest.mark.extended
 def test_streams_with_other_pools_and_a_streamed_dataset_train_one_head(tmp_path, monkeypatch):
     import datasets
 

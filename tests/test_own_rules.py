@@ -86,6 +86,7 @@ PEEKING = Stepping(lambda state, batch: earlier(state, batch) + 5 * batch.outcom
 TWINS = {"mine": OwnBeta(), "beta": "beta", "my vote": OwnMajority(), "most": "majority"}
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     "settings", [{}, {"feedback": "chosen"}, {"delay": 40}, {"label_budget": 0.3}]
 )
@@ -99,8 +100,8 @@ def test_on_a_log_a_copy_of_our_rule_decides_as_ours_does(settings):
     assert found.choices("ours") == evaluate(STREAM, rules="route", **settings).choices("route")
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("changes", [{}, {"feedback": "chosen"}, {"peers": 60, "present": 4}])
-@pytest.mark.slow
 def test_in_a_world_a_copy_of_our_rule_earns_what_ours_does(changes):
     found = simulate(WORLD.changed(**changes), rules=TWINS, seeds=2, keep_states=True)
     np.testing.assert_array_equal(found.traffic["mine"], found.traffic["beta"])
@@ -110,7 +111,7 @@ def test_in_a_world_a_copy_of_our_rule_earns_what_ours_does(changes):
     assert found.difference("mine", "beta") == (0, 0, 0)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_the_key_names_the_rule_even_if_a_built_in_has_that_name(tmp_path):
     odd = "_my $x$ <b>/1.2"
     rules = {"beta": Always(1), "route": Always(2), odd: "route", "best": "best_fixed"}
@@ -131,6 +132,7 @@ class Frozen(Wrapper):
         return state
 
 
+@pytest.mark.extended
 def test_built_in_rules_can_be_given_and_wrapped():
     class Blind(Wrapper):
         def step(self, state, batch):
@@ -247,7 +249,7 @@ class Branching(OwnBeta):
         return -super().choose(state, event) if self.floor > 0.5 else super().choose(state, event)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_a_rules_fields_and_the_pools_size_and_the_rank_can_be_swept():
     sweep = {"mine.decay": [0.5, 0.99], "floor": [0, 1], "peers": [5, 7], "rank": [2, 4]}
     swept = simulate(WORLD, rules={"mine": Branching(), "paper_route": "paper_route"}, sweep=sweep)
@@ -271,6 +273,7 @@ class Edited(OwnBeta):
         return SIGN * super().choose(state, event) + self.prior
 
 
+@pytest.mark.extended
 def test_an_edited_rule_reuses_no_checkpoint_and_no_compiled_program(tmp_path, monkeypatch):
     before = simulate(WORLD, rules={"mine": Edited()}, out=tmp_path)
     assert simulate(WORLD, rules={"mine": Edited()}, out=tmp_path).resumed_from == 700
@@ -330,6 +333,7 @@ def test_a_rule_is_named_on_the_command_line(sigmamem, tmp_path):
         assert code == 2 and message in err
 
 
+@pytest.mark.extended
 def test_bare_mem_is_the_dense_model_of_its_paper():
     rule, seen = rival_rules.BaReMem(rank=3, ridge=5.0), []
 

@@ -75,8 +75,8 @@ def test_each_rule_has_its_own_copy_of_a_world_that_reacts(tmp_path):
     assert found.regret["same"] == pytest.approx([599])
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("feedback", ["full", "chosen"])
-@pytest.mark.slow
 def test_a_reaction_that_changes_nothing_changes_no_decision(feedback):
     settings = {"peers": 7, "events": 700, "feedback": feedback}
     worlds = World(**settings), TrustWorld(**settings, exploiters=0)
@@ -84,7 +84,7 @@ def test_a_reaction_that_changes_nothing_changes_no_decision(feedback):
     np.testing.assert_allclose(reacting.traffic["route"], plain.traffic["route"], atol=0.005)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_peers_exploit_the_trust_that_they_have_built():
     world = TrustWorld(
         peers=4, events=2000, exploiters=1, earning_accuracy=1, exploiting_accuracy=0
@@ -99,6 +99,7 @@ def figures(right):
     return right.mean(axis=0), pairs, right.any(axis=1).mean()
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("name", ["demo", pytest.param("llmrouter", marks=pytest.mark.slow)])
 def test_a_fitted_world_is_like_its_log_at_any_size(name, real_stream):
     stream = demo_stream() if name == "demo" else real_stream(name)
@@ -125,6 +126,7 @@ def test_nothing_beats_the_ideal_of_a_fitted_world():
     assert found.accuracy["best_fixed"] < found.accuracy["route"] < found.accuracy["ideal"] + 0.015
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("changes", [{}, {"peers": 200, "present": 200}])
 def test_the_final_state_is_that_after_the_last_event(changes):
     world = World(**{"peers": 200, "events": 555} | changes)

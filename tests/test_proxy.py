@@ -83,6 +83,7 @@ def test_a_bad_key_a_bad_request_and_a_broken_stream_are_reported(proxy):
         assert KEY not in f"{first.value}{second.value}" and len(http.models.calls) == 3
 
 
+@pytest.mark.extended
 def test_shadow_mode_serves_the_baseline_and_logs_the_other_choice(proxy):
     with proxy("small", "large", shadow=True, first=[requests.Baseline(peer="large")]) as http:
         for reply in (http.ask() for _ in range(10)):

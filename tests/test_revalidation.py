@@ -194,7 +194,7 @@ def test_eager_rechecking_is_the_plain_loop():
     assert (trace.spent.tolist(), trace.success.tolist()) == (spent, success)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_errand_beats_eager_rechecking_and_stops_by_itself():
     found = compare("mixed", budgets=[12, math.inf], rules=["errand", "eager", "oracle"], seeds=10)
     errand, eager, oracle = (scores.success.mean() for scores in found.scores[12].values())
@@ -255,6 +255,7 @@ def test_a_burst_is_learned_and_one_change_then_raises_doubt_of_the_others():
     assert raised(True) > 0.1 > 0.03 > raised(False)
 
 
+@pytest.mark.extended
 def test_a_users_policy_runs_beside_ours_and_is_not_shown_the_truth():
     class Peeking(Policy):
         def order(self, state, view):

@@ -35,7 +35,7 @@ def rewrite_weights(model, change):
     save_file(change(load_file(path)), path)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 @pytest.mark.parametrize(
     "name",
     ["all-MiniLM-L6-v2", "intfloat/e5-small-v2#query: ", "sentence-transformers/all-mpnet-base-v2"],

@@ -176,7 +176,7 @@ def test_snapshots_trim_the_journal_while_requests_go_on(http, monkeypatch):
     assert SigmaMem.load(http.store.folder).events == t + 1 > len(http.store.journal.after(0))
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_nothing_is_compiled_where_requests_wait(tmp_path, caplog):
     SigmaMem(PEERS[:3], rank=5, baseline="a").save(tmp_path)  # a rank that no other test compiles
     with servers.serving(tmp_path) as http, caplog.at_level(logging.DEBUG, "jax._src.dispatch"):

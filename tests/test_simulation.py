@@ -97,6 +97,7 @@ def test_a_simulation_is_the_float64_loop_that_decides_before_it_learns(changes)
         assert found.accuracy["best_fixed"] == pytest.approx([truth.right.mean(axis=0).max()])
 
 
+@pytest.mark.extended
 def test_a_sweep_gives_what_its_runs_give_alone():
     swept = simulate(SMALL, **PAPER, seeds=2, sweep={"decay": [0.5, 0.99], "noise": [0, 0.3]})
     assert swept.runs[5] == {"decay": 0.99, "noise": 0, "seed": 1}

@@ -143,6 +143,7 @@ def test_a_stopped_run_resumes_to_the_same_maps_and_reads_each_prompt_once(
     np.testing.assert_equal(stored.arrays, expected.arrays)
 
 
+@pytest.mark.extended
 def test_bfloat16_with_rematerialisation_learns_much_the_same(trained, tmp_path):
     run = train(tmp_path, dataclasses.replace(SETTINGS, dtype="bfloat16", remat=True))
     found, expected = (r.summary()["best_validation_loss"] for r in (run, trained[1]))

@@ -136,6 +136,7 @@ def test_a_gain_from_grouping_alone_is_no_gain():
     assert timed["verdict"] == {"route": "better"} and "shuffle" not in json.dumps(timed)
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("feedback", ["full", "chosen"])
 def test_late_labels_are_replayed_as_the_live_memory_takes_them(feedback):
     records = worlds.records(*worlds.specialists(200))
