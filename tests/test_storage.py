@@ -116,6 +116,7 @@ def test_a_stale_writer_is_refused(store):
 
 def test_a_write_that_fails_keeps_the_old_state(stores, store, monkeypatch):
     new, files = SigmaMem.load(stores[1]), sorted(store.rglob("*"))
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
 
     def cramped(write, *arguments):
@@ -150,7 +151,7 @@ def test_a_write_that_fails_prints_one_message(line, tmp_path):
     code = code.replace("2e4", "1500") if "init" in line else code
     code += "from sigmamem_jax.cli.app import main; main()"
     quiet = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
-    arguments = [sys.executable, "-c", code, *line.split()]
+    arguments = [sys.executable, "-Bc", code, *line.split()]  # or it would truncate a .pyc
     done = subprocess.run(arguments, cwd=tmp_path, env=quiet, capture_output=True, text=True)
     assert done.returncode == 2 and "File too large" in done.stderr
     assert len(done.stderr.splitlines()) == 1, done.stderr
