@@ -67,7 +67,7 @@ def assert_alike(found, expected):
     ("changes", "rules"),
     [
         ({}, "route,vote,paper_route"),
-        ({"feedback": "chosen"}, "route"),
+        pytest.param({"feedback": "chosen"}, "route", marks=pytest.mark.extended),
         ({"present": 3}, "paper_route"),
     ],
     ids=["full", "chosen", "sparse"],

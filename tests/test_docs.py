@@ -28,6 +28,7 @@ EXAMPLES = [
 ]
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("code", EXAMPLES)
 def test_example(code, tmp_path, monkeypatch):
     assert "assert " in code, "an example states what it expects"

@@ -57,6 +57,7 @@ def test_the_forecast_loss_is_a_float64_loop_over_earlier_events():
     assert jax.jit(forecast_loss)(directions, labels) == pytest.approx(np.mean(losses), rel=1e-4)
 
 
+@pytest.mark.extended
 def test_an_own_head_helps_and_loads_when_given_its_module(own, tmp_path):
     (out, run), (stream, vectors) = own, disguised(1)
     assert_same(run.model, head := Head.load(out, Mine()))

@@ -166,6 +166,7 @@ def test_a_rule_that_ignores_refits_of_the_basis_loses_little_by_it():
     assert np.mean(np.equal(found.choices("mine"), found.choices("exact"))) > 0.9
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     "rule",
     [

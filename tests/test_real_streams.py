@@ -33,6 +33,7 @@ def test_llmrouter_with_full_and_with_chosen_feedback(real_stream):
     assert evaluate(stream, rules="route", feedback="chosen").accuracy["route"] >= 0.643
 
 
+@pytest.mark.extended
 def test_ten_copies_of_a_weak_peer_hardly_move_the_vote(real_stream):
     stream = real_stream("zeroeval")
     weak = stream.peers[stream.table().labels.mean(axis=0).argmin()]

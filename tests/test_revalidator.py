@@ -189,6 +189,7 @@ def live_through(agent, steps, needs, truth, reward):
 REWARDS = {"true": float, "none": lambda _: None, "meaningless": lambda _: 1.0}
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     ("facts", "at_once", "budget", "reward"),
     [

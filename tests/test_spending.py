@@ -24,6 +24,7 @@ def test_a_dear_peer_is_still_tried_and_a_budget_holds():
     assert made.estimates["dear"].charge > made.estimates["cheap"].charge == 0
 
 
+@pytest.mark.extended
 def test_a_budget_and_a_cost_can_change_after_learning():
     log = worlds.records(worlds.steady(1024, [0.5, 0.5, 0.5, 0.9]), costs=[1, 1, 1, 10])
     memory = SigmaMem(feedback="full")

@@ -63,6 +63,7 @@ def test_readouts_are_the_float64_loop_over_past_events():
         counts = float(head.decay) * counts + there[:, None, None] * np.outer(phi, phi)
 
 
+@pytest.mark.extended
 def test_steering_lifts_the_judge_and_shuffled_readouts_do_not(trained, tmp_path):
     records, vectors = world(100, 1)
     events.write_events(events.from_records(records), tmp_path / "log.jsonl")
