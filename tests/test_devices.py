@@ -137,6 +137,7 @@ def test_each_process_takes_its_own_gpu_and_writes_without_the_other(tmp_path):
     assert (tmp_path / "r.html").exists() and SigmaMem.load(tmp_path / "store").peers == ("a", "b")
 
 
+@pytest.mark.extended
 def test_two_processes_fail_together_and_resume_to_one_devices_result(tmp_path):
     world = World(peers=9, events=512 * 30)
     line = f"simulate --peers 9 --events {world.events} --rules paper_route --rank 4 --json"

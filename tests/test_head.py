@@ -168,7 +168,7 @@ def command(folder):
     return [sys.executable, "-m", "sigmamem_jax", *arguments.split()]
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_a_killed_command_resumes_to_the_same_head(tmp_path, trained):
     metrics = tmp_path / "out" / "metrics.jsonl"
     with subprocess.Popen(command(tmp_path), cwd=tmp_path) as process:

@@ -188,6 +188,7 @@ class FalselySparse(rival_rules.Thompson):
     may_be_sparse = True
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     ("rule", "fault"),
     [

@@ -50,8 +50,8 @@ def compared():
     return [found.summary()["results"][0]["success"]["value"]]
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("figures", [simulated, live, briefing, replayed, compared])
-@pytest.mark.slow
 def test_the_same_figures(figures):
     expected = figures()
     with jax.enable_x64(True):
