@@ -19,7 +19,7 @@ _FIELDS = {
     "Trials": "pending squares residuals",
     "Watch": "period runs steady found clock",
     "Account": "allowed departures graded gain variance forecast_gain",
-    "CascadeState": "shared gradient curvature peers kinds history written settled",
+    "CascadeState": "shared gradient curvature peers kinds history written settled novelty",
     "VoteState": "errors shared shared_gradient shared_squares peers kinds calibration",
     "Adagrad": "weights gradient squares",
     "Basis": "mean components variances tasks",

@@ -53,6 +53,7 @@ class CascadeState(NamedTuple):
     history: Float[Array, "rows peers"]  # a ring
     written: Float[Array, ""]  # the ring's next row
     settled: Float[Array, ""]  # and what that was when the period began
+    novelty: Float[Array, "peers peers"] | None = None  # only within a step, for a small pool
 
 
 class Subset(NamedTuple):
@@ -89,6 +90,12 @@ class Cascade:
             zero,
             zero,
         )
+
+    def tabulated(self, state: CascadeState, events: int) -> CascadeState:
+        """With every pair's novelty, if that costs less than finding it on each of these events."""
+        peers = jnp.arange(state.history.shape[1])
+        pays = len(peers) ** 2 < events * MAX_ASKED**2
+        return state._replace(novelty=_novelty(state, peers, peers)) if pays else state
 
     def ask(
         self,
@@ -143,7 +150,7 @@ class Cascade:
         odds = outlook / (1 - outlook)
         best = odds[members].max(where=standing, initial=0)
         best = jnp.where(standing.any(), best, odds.max(where=free, initial=1e-3))
-        novelty = _novelty(state, state.history[:, members], state.history)
+        novelty = _novelty(state, members, slice(None))
         novelty = novelty.min(axis=0, where=(members >= 0)[:, None], initial=1)
         value = (1 - confidence) ** 2 * novelty * outlook**2 * jnp.minimum((odds / best) ** 3, 3)
         net = jnp.where(free, value - charges, -jnp.inf)
@@ -203,6 +210,7 @@ class Cascade:
             curvature=state.curvature + contract("ns,nfg->sfg", sizes, curvature),
             peers=peers,
             kinds=softmax.by_kind(state.kinds, by_kind, whole.kinds),
+            novelty=None,
         )
 
     def refresh(self, state: CascadeState) -> CascadeState:
@@ -237,7 +245,7 @@ class Cascade:
         )
         groups = jnp.where(members >= 0, groups, -1)
         own = jnp.sum(state.peers.weights[columns] * self._inputs(batch)[:, None], axis=2)
-        novelty = jax.vmap(lambda rows: _novelty(state, rows, rows), 1)(state.history[:, columns])
+        novelty = jax.vmap(lambda peers: _novelty(state, peers, peers))(columns)
         echoes = (groups[:, :, None] == groups[:, None]) & ~np.tri(MAX_ASKED, dtype=bool)
         shares = novelty.min(axis=1, where=echoes, initial=1)
         return Subset(odds, groups, kinds % KINDS, labels, own, shares)
@@ -277,13 +285,18 @@ def _chances(state: CascadeState, subset: Subset) -> Float[Array, "events asked"
 
 
 def _novelty(
-    state: CascadeState, asked: Float[Array, "rows asked"], others: Float[Array, "rows others"]
+    state: CascadeState, asked: Int[Array, " asked"], others: Int[Array, " others"] | slice
 ) -> Float[Array, "asked others"]:
     """Where one peer was wrong, how often another said something else. This period is left out."""
-    settled = (jnp.arange(_ROWS, dtype=asked.dtype) - state.settled) % _ROWS >= PERIOD
-    both = (settled[:, None] & (asked > _RIGHT))[:, :, None] & (others != _UNGRADED)[:, None]
-    differ = both & (asked[:, :, None] != others[:, None])
-    differing, shared = (x.sum(axis=0, dtype=asked.dtype) for x in (differ, both))
+    if state.novelty is not None:
+        return state.novelty[asked][:, others]
+    mine, theirs = state.history[:, asked], state.history[:, others]
+    settled = (jnp.arange(_ROWS, dtype=mine.dtype) - state.settled) % _ROWS >= PERIOD
+    wrong, graded = (x.astype(mine.dtype) for x in (mine > _RIGHT, theirs != _UNGRADED))
+    # As products, these counts take half the time that XLA's sums do on a CPU.
+    shared = contract("ra,ro->ao", jnp.where(settled[:, None], wrong, 0), graded)
+    repeats = jnp.where(mine[:, :, None] == theirs[:, None], wrong[:, :, None], 0)
+    differing = shared - contract("r,rao->ao", settled.astype(mine.dtype), repeats)
     return (differing + _PRIOR_ROWS * _PRIOR_NOVELTY) / (shared + _PRIOR_ROWS)
 
 

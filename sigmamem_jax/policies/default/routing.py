@@ -100,6 +100,8 @@ class Default(Rule):
 
     def step(self, state: DefaultState, batch: Batch) -> tuple[DefaultState, Decided]:
         memory, forecast = self.forecaster.step(state.forecast, batch)
+        if self.cascade and state.cascade:
+            state = state._replace(cascade=self.cascade.tabulated(state.cascade, len(batch.clock)))
         state, made = self._decide(state._replace(forecast=memory), forecast, batch)
         decided = {"route" if self.target is None else "cascade": made}
         if self.voter and state.vote:
