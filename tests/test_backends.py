@@ -28,9 +28,12 @@ from sigmamem_jax.kernels import (
 )
 from sigmamem_jax.kernels.agreement import TOLERANCE, Case
 from sigmamem_jax.policies import choice
+from tests.marks import extended
 from tests.test_kernels import events
 
-every_instruction_set = pytest.mark.parametrize("instructions", fused.instruction_sets())
+SETS = fused.instruction_sets()  # the widest first
+every_instruction_set = pytest.mark.parametrize("instructions", SETS)
+widest_unless_extended = pytest.mark.parametrize("instructions", [*SETS[:1], *extended(*SETS[1:])])
 
 BACKEND = """
 import numpy as np
@@ -82,7 +85,7 @@ def test_the_cpu_kernel_matches_the_float64_loop(instructions, shape):
         assert all(error < TOLERANCE for error in errors.values()), errors
 
 
-@every_instruction_set
+@widest_unless_extended
 @pytest.mark.parametrize(
     ("count", "peers", "rank"), [(70, 3, 6), (70, 37, 6), (5, 4100, 1), (600, 17, 64)]
 )
@@ -132,14 +135,14 @@ def test_no_score_sees_its_own_label_or_a_later_one(form, size, peers):
     assert np.all(first[212] != second[212])
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_every_back_end_gives_the_same_on_two_devices():
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": "2"}
     root = Path(__file__).parents[1]
     subprocess.run([sys.executable, "-c", SHARDED], env=environment, cwd=root, check=True)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_xla_runs_when_the_kernel_is_off_absent_or_does_not_load(tmp_path):
     assert backend_of(SIGMAMEM_KERNEL="xla") == "xla 1.5"
     if fused.instruction_sets():

@@ -70,13 +70,14 @@ def test_bad_flags_are_refused(sigmamem, flags, message):
     assert status == 2 and message in error
 
 
+@pytest.mark.extended
 def test_simulate_says_its_rate_and_device(sigmamem):
     line = "simulate --peers 5 --events 64 --rules beta --out run"
     assert "events a second on cpu" in sigmamem(line)[1]
     assert "No events were left" in sigmamem(f"{line} --json")[2]
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_the_accelerators_script_needs_none_of_the_readers_packages():
     absent = (
         "platformdirs chardet clevercsv xopen ijson datasets pyarrow openpyxl backports".split()

@@ -45,7 +45,7 @@ def test_logits_match_transformers_with_and_without_a_hook(name, strict):
     assert_matches(str(FIXTURES / name), STORED[name])
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_the_real_smollm2_matches_transformers():
     try:
         ModelFiles(SMOLLM).require("model.safetensors")

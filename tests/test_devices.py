@@ -68,7 +68,7 @@ def assert_alike(found, expected):
     [
         ({}, "route,vote,paper_route"),
         pytest.param({"feedback": "chosen"}, "route", marks=pytest.mark.extended),
-        ({"present": 3}, "paper_route"),
+        pytest.param({"present": 3}, "paper_route", marks=pytest.mark.extended),
     ],
     ids=["full", "chosen", "sparse"],
 )

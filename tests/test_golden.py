@@ -14,6 +14,7 @@ from sigmamem_jax import SigmaMem
 from sigmamem_jax.evaluation import evaluate
 from sigmamem_jax.simulation import World, simulate
 from tests import worlds
+from tests.marks import slow
 
 GOLDEN = Path(__file__).parent / "fixtures/golden.json"
 CHANCES, DOMAINS = worlds.specialists(200)
@@ -66,9 +67,10 @@ RUNS = {
     "live, full": partial(live, "full"),
     "live, chosen": partial(live, "chosen"),
 }
+SLOW = "replay, late", "simulation, chosen", "simulation, sparse", "live, full", "live, chosen"
 
 
-@pytest.mark.parametrize("run", RUNS)
+@pytest.mark.parametrize("run", [*(run for run in RUNS if run not in SLOW), *slow(*SLOW)])
 def test_decisions(run):
     expected, found = json.loads(GOLDEN.read_text("utf-8"))[run], RUNS[run]()
     assert list(found) == list(expected)

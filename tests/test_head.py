@@ -137,6 +137,7 @@ def test_a_repeated_task_falls_on_one_side():
     assert 120 < len(split.validation) < 200
 
 
+@pytest.mark.extended
 def test_a_loss_that_is_not_finite_leaves_the_last_checkpoint(tmp_path, monkeypatch, trained):
     stack, draw, drawn = HeadProblem.stack, HeadProblem.draw, []
     with monkeypatch.context() as patch:

@@ -50,6 +50,7 @@ def test_a_horizon_spends_the_same_budget_earlier(sigmamem):
     assert sigmamem("evaluate log.jsonl --label-budget 0.1 --feedback 0.5")[0] == 2
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("feedback", ["full", "chosen"])
 def test_the_live_memory_buys_what_a_replay_buys_across_a_restart(feedback, tmp_path):
     settings = {"feedback": feedback, "label_budget": 0.3, "seed": 4}

@@ -26,6 +26,7 @@ def logged(seed=0, explores=0.3):
     return records
 
 
+@pytest.mark.slow
 def test_intervals_cover_the_truth():
     covered = []
     for seed in range(8):
@@ -62,6 +63,7 @@ def test_choices_that_the_log_never_makes_are_unknown(sigmamem):
     assert "could not have made" in Path("r.html").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_standings_learned_from_a_log_allow_for_who_got_the_hard_tasks():
     memory = SigmaMem()
     memory.learn(logged())

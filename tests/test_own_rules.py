@@ -151,6 +151,7 @@ def test_built_in_rules_can_be_given_and_wrapped():
     assert found.choices("c") == evaluate(STREAM, rules="beta", feedback=0.0).choices("beta")
 
 
+@pytest.mark.extended
 def test_a_rule_that_ignores_refits_of_the_basis_loses_little_by_it():
     class OwnPaper(Rule):
         def init(self, peers):
@@ -221,6 +222,7 @@ def test_a_rule_that_peeks_is_not_believed():
         assert "cannot be trusted" in repr(simulate(WORLD, rules={"mine": PEEKING}))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("peer", [7, -3])
 def test_a_peer_that_does_not_exist_earns_nothing(peer):
     on_log = evaluate(STREAM, rules={"mine": Always(peer)}).summary()
@@ -230,6 +232,7 @@ def test_a_peer_that_does_not_exist_earns_nothing(peer):
     assert "does not exist, on 700 events" in simulated["notes"][0]
 
 
+@pytest.mark.extended
 def test_a_rule_gets_a_new_key_for_each_event_and_seed():
     class Random(Rule):
         def choose(self, state, event):
@@ -321,6 +324,7 @@ def test_a_wrong_argument_is_refused(rules, message):
             run(on, rules=rules)
 
 
+@pytest.mark.extended
 def test_a_rule_is_named_on_the_command_line(sigmamem, tmp_path):
     rule = "class First(Rule):\n    def choose(self, state, event):\n        return -event.outcomes"
     (tmp_path / "my_rules.py").write_text(f"from sigmamem_jax.policies import Rule\n{rule}\n")

@@ -59,6 +59,7 @@ def test_a_world_of_ones_own_has_the_figures_that_it_must(tmp_path):
     assert "A Coins" in (tmp_path / "r.html").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_each_rule_has_its_own_copy_of_a_world_that_reacts(tmp_path):
     world, rules = Tiring(peers=3, events=600), {"same": Always(0), "majority": "majority"}
 
@@ -121,6 +122,7 @@ def test_a_fitted_world_is_like_its_log_at_any_size(name, real_stream):
     )
 
 
+@pytest.mark.extended
 def test_nothing_beats_the_ideal_of_a_fitted_world():
     found = simulate(FittedWorld.fit(demo_stream(), peers=6, events=6000), rules="route,vote")
     assert found.accuracy["best_fixed"] < found.accuracy["route"] < found.accuracy["ideal"] + 0.015
@@ -137,6 +139,7 @@ def test_the_final_state_is_that_after_the_last_event(changes):
     np.testing.assert_allclose(competence.matrices(state), competence.matrices(expected), atol=1e-4)
 
 
+@pytest.mark.extended
 def test_the_noise_floor_is_the_deviation_of_a_guessing_peer():
     alike = {"domains": 1, "task_noise": 0, "spread": 0, "specialty": 0, "task_correlation": 0}
     world = World(peers=2000, events=300, family_correlation=0, **alike)
@@ -191,6 +194,7 @@ def test_an_edited_world_resumes_no_checkpoint(tmp_path, monkeypatch):
         simulate(Coins(events=64), rules="beta", out=tmp_path)
 
 
+@pytest.mark.extended
 def test_the_commands_take_a_fitted_world_a_spectrum_and_cf_at_r(sigmamem):
     code, out, _ = sigmamem(
         "simulate --fit log.jsonl --peers 9 --events 512 --rules paper --spectrum"

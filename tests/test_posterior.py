@@ -42,6 +42,7 @@ def test_the_posterior_is_one_joint_ridge_regression():
     np.testing.assert_allclose(found, inputs[:9] @ (pool + np.array(own)).T, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_mixture_ends_near_the_batch_logistic_regression():
     rng = np.random.default_rng(0)
     signals = rng.standard_normal((2, 1600, 5)).astype(np.float32)

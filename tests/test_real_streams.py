@@ -8,6 +8,7 @@ from sigmamem_jax.events import from_records, to_records
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.extended
 def test_mmlu_pro(real_stream):
     summary = evaluate(real_stream("mmlu_pro")).summary()
     found = summary["accuracy"]

@@ -104,6 +104,7 @@ def test_limits_are_named():
         relations.select(relations.init(30), np.ones(30), exact=True)
 
 
+@pytest.mark.slow
 def test_a_replayed_selection_sees_earlier_labels_and_never_its_own():
     rng = np.random.default_rng(0)
     utilities = jnp.float32(rng.standard_normal((200, 4)))

@@ -104,6 +104,7 @@ def test_the_page_stays_small_at_any_size(events, peers, tmp_path):
     assert ("best 25 and the worst 5 of 5,000" in Parsed(tmp_path / "r.html").text) == (peers > 1)
 
 
+@pytest.mark.extended
 def test_a_simulation_has_the_same_page(sigmamem, tmp_path):
     line = "simulate shift --peers 7 --events 700 --rules paper_route --rank 4 --report r.html"
     assert sigmamem(line)[0] == 0

@@ -166,6 +166,7 @@ def test_a_vote_supports_a_claim():
     assert agent.status("k").stale == pytest.approx(1 - vote.confidence, abs=1e-5)
 
 
+@pytest.mark.extended
 def test_the_example_keeps_its_briefing_mostly_true(tmp_path):
     example = runpy.run_path(ROOT / "docs/examples/keep_briefing.py")
     kept, neglected = (example["run"](tmp_path / str(budget), budget) for budget in (12, 0))

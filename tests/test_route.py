@@ -56,6 +56,7 @@ def test_a_rarely_chosen_peer_that_becomes_the_best_is_found(seed):
     assert share(result, "c", 5000) > 0.8
 
 
+@pytest.mark.extended
 def test_a_domain_that_first_appears_late_is_learned():
     # More early domains than components, so the late one has to displace one of them.
     rng = np.random.default_rng(0)
@@ -81,6 +82,7 @@ def test_a_domain_that_returns_is_remembered_though_the_mean_has_moved():
     assert min(shares) > 0.8 and np.mean(shares) > 0.9
 
 
+@pytest.mark.extended
 @pytest.mark.xfail(strict=True, reason="a domain with no component yet is written over another")
 def test_a_domain_that_returns_is_remembered_though_a_new_one_has_come_in_a_burst():
     assert np.mean([returning([500, 1500, 1000], seed) for seed in range(3)]) > 0.8

@@ -53,6 +53,7 @@ def test_a_baseline_follows_a_renaming_and_cannot_be_removed():
         memory.set_baseline("b")
 
 
+@pytest.mark.extended
 def test_a_baseline_holds_in_a_simulation():
     world = World(peers=7, events=96, feedback="chosen")
     found = simulate(world, rules="route", rank=4, baseline=3, max_loss=0)

@@ -14,6 +14,7 @@ from sigmamem_jax.policies.registry import RULES, Options
 from sigmamem_jax.policies.rule import Decisions, Rule
 from sigmamem_jax.simulation import Simulation, World, draw, drawing, run, simulate, sizing, sweeps
 from sigmamem_jax.simulation.loop import Outcome
+from tests.marks import slow
 
 SMALL = World(peers=7, events=700, domains=3, shifts=[400], churn=0.3, graded=0.8, noise=0.05)
 PAPER = {"rules": "paper_route,beta", "rank": 4}
@@ -74,7 +75,9 @@ def test_colluders_turncoats_and_noisy_labels():
     assert (batch.labels != truth.right)[seen].mean() == pytest.approx(0.1, abs=0.01)
 
 
-@pytest.mark.parametrize("changes", [{}, {"feedback": "chosen"}, {"peers": 50, "present": 6}])
+@pytest.mark.parametrize(
+    "changes", [{}, {"feedback": "chosen"}, *slow({"peers": 50, "present": 6})]
+)
 def test_a_simulation_is_the_float64_loop_that_decides_before_it_learns(changes):
     world = SMALL.changed(**changes)
     (batch, truth), matrices = drawn(world, seed=2), np.zeros((world.peers, 4, 4))
@@ -118,6 +121,7 @@ def test_a_sweep_gives_what_its_runs_give_alone():
     np.testing.assert_allclose([line.get_ydata() for line in paper.lines], expected.T)
 
 
+@pytest.mark.extended
 def test_drawn_events_are_those_that_are_simulated():
     drawn = draw(SMALL, rank=4, seed=1)
     _, scores = competence.replay(competence.init(7, 4), drawn.directions, drawn.outcomes, 0.877)
@@ -203,7 +207,7 @@ def test_a_world_too_large_is_refused_with_the_estimate():
         simulate(World(peers=500_000_000), rank=64)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 @pytest.mark.parametrize("changes", [{}, {"feedback": "chosen"}, {"present": 10}])
 def test_the_estimate_covers_what_the_program_takes(changes):
     world = World(peers=100_000, events=10_000_000, **changes)

@@ -31,6 +31,7 @@ def crowd(count, peers, seed=0):
     return events.from_records(records)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [
@@ -53,6 +54,7 @@ def test_it_decides_as_the_dense_rules_do(settings, monkeypatch):
                 np.testing.assert_allclose(field[0][same], field[1][same], atol=2e-4, err_msg=name)
 
 
+@pytest.mark.extended
 def test_a_sparse_file_is_replayed_in_slots_and_in_place():
     stream, rule = crowd(600, 5000), Default(voter=Voter())
     blocks = stream_blocks(stream).for_rules([rule])

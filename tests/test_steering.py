@@ -105,6 +105,7 @@ def test_decisions_are_the_plain_loop_and_see_no_later_label(trained):
         assert cut > 3 or flipped.choices("steered") != result.choices("steered")
 
 
+@pytest.mark.slow
 def test_a_live_memory_selects_as_evaluate_does_across_a_restart(trained, tmp_path):
     class ByDomain:
         def encode(self, texts, advance=None):
@@ -127,6 +128,7 @@ def test_a_live_memory_selects_as_evaluate_does_across_a_restart(trained, tmp_pa
     assert chosen == expected.choices("steered_with_g")
 
 
+@pytest.mark.extended
 def test_a_stopped_run_resumes_to_the_same_maps_and_reads_each_prompt_once(
     trained, tmp_path, monkeypatch
 ):

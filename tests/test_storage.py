@@ -22,6 +22,7 @@ from sigmamem_jax.online import saving
 from sigmamem_jax.simulation import World, simulate
 from sigmamem_jax.storage import arrays, formats, snapshots
 from tests import worlds
+from tests.marks import extended
 from tests.worlds import PEERS, answers_of, labels_of
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -61,7 +62,7 @@ def store(stores, tmp_path):
     return shutil.copytree(stores[0], tmp_path / "store")
 
 
-@pytest.mark.parametrize("cut", [0, 1, 64, 77])
+@pytest.mark.parametrize("cut", [0, 77, *extended(1, 64)])
 def test_a_restart_changes_no_decision(cut, tmp_path):
     memory = SigmaMem(PEERS, seed=5)
     before = play(memory, RECORDS[:cut])
@@ -144,7 +145,7 @@ def test_a_write_that_fails_keeps_the_old_state(stores, store, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "line", ["init out a b", "simulate --events 64 --rules paper_route --out out"]
+    "line", ["init out a b", *extended("simulate --events 64 --rules paper_route --out out")]
 )
 def test_a_write_that_fails_prints_one_message(line, tmp_path):
     code = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (int(2e4), -1))\n"
@@ -316,7 +317,7 @@ def test_a_kill_during_a_save_leaves_the_old_state_or_the_new(stores, store):
     assert len(list(store.glob("sigmamem-*"))) == 1
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_a_store_opens_on_another_number_of_devices(store):
     code = (
         "import jax, sys; from sigmamem_jax import SigmaMem; m = SigmaMem.load(sys.argv[1]);"

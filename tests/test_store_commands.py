@@ -70,7 +70,7 @@ def test_a_bad_command_changes_nothing(sigmamem, tmp_path, line, message):
     assert (tmp_path / "store" / "sigmamem.json").read_text() == before
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_two_writers_that_are_killed_lose_no_acknowledged_feedback(tmp_path):
     memory = SigmaMem(PEERS, feedback="full")
     ids = [made.id for made in memory.route_many([f"task {t}" for t in range(6)])]
@@ -93,7 +93,7 @@ def test_two_writers_that_are_killed_lose_no_acknowledged_feedback(tmp_path):
     assert labels == pytest.approx([6, 6, 0, 0], abs=0.01)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_lines_before_a_bad_one_are_answered_and_kept(tmp_path):
     SigmaMem(PEERS).save(tmp_path)
     lines = '\ufeff{"task": "a"}\r\n\r\n{"task": "b", "top": 2}\n{"task": \n{"task": "c"}\n'
@@ -103,7 +103,7 @@ def test_lines_before_a_bad_one_are_answered_and_kept(tmp_path):
     assert len(ids) == 2 and SigmaMem.load(tmp_path).pending == ids
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_keep_going_answers_every_line(tmp_path):
     SigmaMem(PEERS).save(tmp_path)
     lines = b'{"task": "a", "available": []}\n{"task": \n{"task": "b", "k": 2}\n{"task": "c"}\n'
