@@ -131,6 +131,10 @@ def replay(
 
     Returns:
         The final state, and the scores. Row t is read before event t is written.
+
+    Example:
+        directions, outcomes = np.eye(4), np.ones((4, 3))  # four events, with three peers right
+        state, scores = replay(init(peers=3, rank=4), directions, outcomes, decay=0.9)
     """
     if form not in (None, *dispatch.FORMS):
         raise InputError(f"form is {excerpt(form)}. Choose from {', '.join(dispatch.FORMS)}.")

@@ -120,6 +120,10 @@ def select(
         scale: b is this times the z-scores of the utilities.
         weight: w.
         exact: enumerate every y, or use mean field. By default, up to 12 peers are enumerated.
+
+    Example:
+        state = replay(init(3), np.tile([1, 1, -1], (20, 1)))
+        print(select(state, utilities=np.array([0.9, 0.8, 1.0])).peer)
     """
     peers = len(state.matrix)
     utilities = jnp.asarray(utilities, state.matrix.dtype)

@@ -104,6 +104,10 @@ def evaluate(
         cost_curve: also run `route` at these budgets, or with True at seven that span the peers'.
         keep_estimates: keep each peer's probability and evidence on each task.
         progress: called with a `Progress` now and then.
+
+    Example:
+        result = evaluate(demo_stream(), rules="route,best_fixed", feedback="chosen")
+        print(result.accuracy, result.verdict)
     """
     given, chosen = as_stream(events), feedback == "chosen"
     stream, order = times.in_order(given)
@@ -343,7 +347,7 @@ def cost_curve(
 
     Args:
         events: as in `evaluate`, with costs.
-        budgets: by default seven, from the cheapest peer's mean cost to the dearest's.
+        budgets: by default seven, from the cheapest peer's mean cost to the highest.
         encoder: as in `evaluate`.
         vectors: as in `evaluate`.
         head: as in `evaluate`.

@@ -20,7 +20,7 @@ def after(reads: PyTree, indices: Int[Array, "*shape"]) -> Int[Array, "*shape"]:
 def apart(function: Callable[[Any], Any], argument: Any, clocks: Int[Array, " events"]) -> Any:
     """`function(argument)`, fused with nothing before or after it.
 
-    On a CPU, XLA would repeat dear work within each of its readers, or fuse in a slice that keeps
+    On a CPU, XLA would repeat slow work within each of its readers, or fuse in a slice that keeps
     it from being vectorised. It does neither across a branch, and a clock is never negative.
     """
     function = jax.jit(function)  # so that asking for its shapes does not trace it twice

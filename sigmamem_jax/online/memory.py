@@ -212,6 +212,10 @@ class SigmaMem:
             costs: peer → what this request is expected to cost. Without it, a peer's usual cost
                 is scaled by the task's length.
             max_cost: choose only a peer that is expected to cost no more than this.
+
+        Example:
+            decision = memory.route("What is 17 * 23?", top=2)
+            print(decision.peer, decision.confidence, decision.peers)
         """
         if top != 1:
             checks.count("top", top)
@@ -284,6 +288,9 @@ class SigmaMem:
             task: text, chat messages, or your own vector.
             answers: peer → its final answer, or None if it gave none.
             join: the id of an ungraded decision on this task, so that both count as one event.
+
+        Example:
+            print(memory.vote("What is 17 * 23?", {"small": "381", "large": "391"}).answer)
         """
         embedded = self._state.embedder.one(task)
         with self._lock:
@@ -399,6 +406,10 @@ class SigmaMem:
             release: those of the route's peers that were never called. They are not paid for, and
                 their expected costs do not change.
             revise: let a label replace a different one, or None take one back. Each counts as new.
+
+        Example:
+            memory.feedback(decision.id, True)  # the peer that was routed to
+            memory.feedback(decision.id, {"coder": 0.5}, costs={"coder": 0.002})
         """
         with self._lock:
             changed, labels = (

@@ -68,7 +68,7 @@ class Estimates(Mapping[str, Estimate]):
     def __repr__(self) -> str:
         return repr(dict(self))
 
-    def dearest(self) -> float:
+    def highest_cost(self) -> float:
         """The largest expected cost of any peer."""
         return float(np.nan_to_num(self._terms[Estimate._fields.index("cost")]).max())
 

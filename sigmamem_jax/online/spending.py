@@ -24,7 +24,7 @@ def first_charges(
     def charge(name: str) -> float:
         cost = event.quotes.get(roster[name].serial, roster[name].cost)
         cost = estimates[name].cost if cost is None else cost
-        return pricing.unpriced_cost(estimates.dearest(), budget) if cost is None else cost
+        return pricing.unpriced_cost(estimates.highest_cost(), budget) if cost is None else cost
 
     return {roster[name].serial: charge(name) for name in names}
 
@@ -86,7 +86,7 @@ def warn_of_unpriced(names: Sequence[str]) -> None:
     if names:
         warnings.warn(
             f"no cost is known for {excerpt(list(names), 200)}. Once asked, such a peer is taken "
-            "to be the dearest, and over any budget. List its cost (0 is free) with costs= or "
+            "to cost the most, and more than any budget. List its cost (0 is free) with costs= or "
             "update_peer, or report costs with feedback.",
             stacklevel=4,
         )

@@ -35,6 +35,9 @@ def check_rule(rule: Rule, *, peers: int = _PEERS, seed: int = 0) -> None:
         rule: any `Rule`.
         peers: the size of the made-up pool, at least 2.
         seed: draws the events.
+
+    Example:
+        check_rule(Beta(decay=0.99))
     """
     require_rule(rule, "the rule")
     checks.count("peers", peers, low=2)

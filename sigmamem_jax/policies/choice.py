@@ -26,7 +26,7 @@ def best(
         in_turn = jnp.argmax(jnp.cumsum(eligible, axis=1) > turn[:, None], axis=1)
         return jnp.where(all_tie, in_turn, top)
 
-    # Ties are rare, and a running sum over a large or a sharded pool is dear.
+    # Ties are rare, and a running sum over a large or a sharded pool is slow.
     peer = jax.lax.cond(all_tie.any(), taking_turns, lambda: top)
     return jnp.where(eligible.any(axis=1), peer, -1)
 
@@ -46,7 +46,7 @@ def draw(
     events, peers = propensities.shape
     if peers <= _LONG:
         return _reached(propensities, chance * propensities.sum(axis=1))[0]
-    # A running sum over a large pool is dear, so first a block is drawn, and then a peer in it.
+    # A running sum over a large pool is slow, so first a block is drawn, and then a peer in it.
     blocks = jnp.pad(propensities, ((0, 0), (0, -peers % _BLOCK))).reshape(events, -1, _BLOCK)
     sums = blocks.sum(axis=2)
     block, rest = _reached(sums, chance * sums.sum(axis=1))

@@ -275,7 +275,7 @@ class Rule:
         return state, made._replace(peer=jnp.where(undefined, INVALID, peer))
 
     def refresh(self, state: Any) -> Any:
-        """The state after work that is too dear for every event. It is called after each 32.
+        """The state after work that is too slow for every event. It is called after each 32.
 
         Args:
             state: at the end of such a period.

@@ -22,6 +22,9 @@ def write_report(
         result: what `evaluate` or `simulate` returned.
         path: the HTML file.
         cost_curve: one to draw, in place of any that the evaluation has.
+
+    Example:
+        write_report(evaluate(demo_stream()), "report.html")
     """
     if isinstance(result, Simulation):
         made = of_simulation.page(result)

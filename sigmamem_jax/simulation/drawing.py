@@ -236,6 +236,10 @@ def draw(
         seed: as in `simulate`.
         start: the first event.
         stop: the one after the last; by default the world's end.
+
+    Example:
+        events = draw(World(peers=7, events=700), rank=4)
+        competence.replay(competence.init(7, 4), events.directions, events.outcomes)
     """
     world = as_world(world)
     stop = world.events if stop is None else stop

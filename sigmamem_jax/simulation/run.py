@@ -85,6 +85,10 @@ def simulate(
         out: a folder for checkpoints. The same call resumes from it, on any devices.
         checkpoint_every: so many events; by default a tenth of them.
         progress: called with a `Progress` now and then.
+
+    Example:
+        world = World(peers=1000, events=2000, drift=0.2)
+        print(simulate(world, rules="paper_route", sweep={"decay": [0.9, 0.999]}))
     """
     world = drawing.as_world(world)
     running, notes = entries(rules, world)

@@ -69,6 +69,10 @@ def read_events(
         delimiter: between cells. A comma, a tab, a semicolon and a bar are detected.
         task_after: the end of a preamble, or several. Only what follows it is kept of a task.
         keep_responses: only a judge reads them, and they may be most of a log.
+
+    Example:
+        stream = read_events("results.csv", columns={"task": "Frage"}, scale=(0, 10))
+        print(stream.peers, stream.origin.doubts)
     """
     only, out, kept = ([n] if isinstance(n, str) else [*n] for n in (peer_columns, ignore, keep))
     rest = scale, cells, blank, rows, metric, part, peer_from, encoding, delimiter

@@ -90,9 +90,9 @@ def settle(
 ) -> CostState:
     """After one event, on which these peers were asked."""
     # A peer that has been asked and has never given a cost must not go on looking free.
-    dearest = state.costs.max(where=state.counts > 0, initial=0)
+    highest = state.costs.max(where=state.counts > 0, initial=0)
     unpriced = unpriced_cost(
-        dearest, allowance.amount if isinstance(allowance, Budget) else dearest
+        highest, allowance.amount if isinstance(allowance, Budget) else highest
     )
     usual = jnp.where(asked & (state.counts == 0), unpriced, state.costs)
     state = observe(state._replace(costs=usual), event)
@@ -155,9 +155,9 @@ def repriced(state: CostState, peer: Int[Array, ""], cost: Float[Array, ""]) -> 
     return state._replace(costs=costs, counts=state.counts.at[peer].set(seen))
 
 
-def unpriced_cost(dearest: Any, budget: Any) -> Any:
+def unpriced_cost(highest: Any, budget: Any) -> Any:
     """What a peer that has given no cost is taken to cost: more than can be spent for long."""
-    return dearest + 2 * budget
+    return highest + 2 * budget
 
 
 def _paid(state: CostState, allowance: Allowance, amount: Float[Array, ""]) -> CostState:
@@ -191,11 +191,11 @@ def _follow(
 
     telling = ~jnp.isnan(costs) & (state.counts > 0) & (state.costs > 0)
     excess = jnp.where(telling.any(), _excess(state.lengths, length), 0)
-    dearer = (costs / state.costs - 1).sum(where=telling) / jnp.maximum(telling.sum(), 1)
+    markup = (costs / state.costs - 1).sum(where=telling) / jnp.maximum(telling.sum(), 1)
     fade, (*_, squares, products) = jnp.where(telling.any(), 1 - 1 / _MEMORY, 1), state.lengths
     weight = excess / jnp.maximum(excess / _LONG, 1) ** 2
     lengths = state.lengths._replace(
-        squares=fade * squares + weight * excess, products=fade * products + weight * dearer
+        squares=fade * squares + weight * excess, products=fade * products + weight * markup
     )
 
     costs = costs / factor if listed is None else _or_else((costs / factor)[None], listed[0])

@@ -119,6 +119,9 @@ def compare(
         seeds: how many to score, from `seed` on.
         metric: "success" or "reward_per_action". Each baseline gets its best setting for it.
         progress: called with a `Progress` after each rule and budget.
+
+    Example:
+        print(compare("mixed", rules="errand,eager", budgets=[12], seeds=10).summary())
     """
     world = World(world) if isinstance(world, str) else world
     names = _named(rules)
