@@ -1,9 +1,12 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import os
 import re
 import runpy
 import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -64,6 +67,14 @@ def test_commands_that_need_no_download_run(page, sigmamem, tmp_path):
     for words in command_lines(ROOT / page):
         code, _, err = sigmamem(words)
         assert code == 0, (words, err)
+
+
+@pytest.mark.extended
+def test_the_shared_briefing_is_mended_as_its_page_shows(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    script = re.search(r"```sh\n(.*?)```", (ROOT / "docs/errand.md").read_text("utf-8"), re.DOTALL)
+    printed = subprocess.check_output(["sh", "-ec", script[1]], cwd=tmp_path, text=True)
+    assert re.search(r"in service .* 2 The API listens on 9090", printed)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
