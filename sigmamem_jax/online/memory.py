@@ -409,7 +409,7 @@ class SigmaMem:
 
         Example:
             memory.feedback(decision.id, True)  # the peer that was routed to
-            memory.feedback(decision.id, {"coder": 0.5}, costs={"coder": 0.002})
+            memory.feedback(decision.id, {"coder": 0.5}, costs={"coder": 0.002}, revise=True)
         """
         with self._lock:
             changed, labels = (
