@@ -11,7 +11,7 @@ demo: $(VENV)/.base
 	$(BIN)/sigmamem demo
 
 test: $(VENV)/.test
-	$(BIN)/pytest -n 2 --dist loadfile $(or $(TESTS),-m "not slow and not extended")
+	$(BIN)/pytest -n 2 --dist loadfile $(or $(TESTS),-m "not slow")
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -5,7 +5,3 @@ import pytest
 
 def slow(*cases):
     return [pytest.param(case, marks=pytest.mark.slow) for case in cases]
-
-
-def extended(*cases):
-    return [pytest.param(case, marks=pytest.mark.extended) for case in cases]

@@ -2,9 +2,9 @@
 
 import json
 import shutil
-from pathlib import Path
 
-FIXTURES = Path(__file__).parent / "fixtures"
+from tests.paths import FIXTURES
+
 PROMPTS = {"prompts": {"query": "find it ", "document": ""}, "default_prompt_name": "query"}
 EVERY_POOLING = ["lasttoken", "max", "weightedmean", "mean_sqrt_len_tokens"]
 SPECIAL = {"pad_token": "[PAD]", "cls_token": "[CLS]", "sep_token": "[SEP]"}

@@ -13,9 +13,9 @@ import pytest
 import typer
 
 from sigmamem_jax.cli.app import app
+from tests.paths import ROOT
 from tests.worlds import LOG, labels_of
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("[kt]*/README.md"))]
 
 
@@ -31,7 +31,7 @@ EXAMPLES = [
 ]
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 @pytest.mark.parametrize("code", EXAMPLES)
 def test_example(code, tmp_path, monkeypatch):
     assert "assert " in code, "an example states what it expects"
@@ -58,7 +58,7 @@ def test_every_command_parses(page):
         assert command.make_context("sigmamem", words).args == []
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 @pytest.mark.parametrize("page", ["README.md", "docs/live.md", "docs/heads.md"])
 def test_commands_that_need_no_download_run(page, sigmamem, tmp_path):
     shutil.copy("log.jsonl", "other.jsonl")
@@ -69,7 +69,7 @@ def test_commands_that_need_no_download_run(page, sigmamem, tmp_path):
         assert code == 0, (words, err)
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_the_shared_briefing_is_mended_as_its_page_shows(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     script = re.search(r"```sh\n(.*?)```", (ROOT / "docs/errand.md").read_text("utf-8"), re.DOTALL)

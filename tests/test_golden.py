@@ -5,7 +5,6 @@ After a change that is meant to alter them, record them again with `python -m te
 
 import json
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,8 +14,9 @@ from sigmamem_jax.evaluation import evaluate
 from sigmamem_jax.simulation import World, simulate
 from tests import worlds
 from tests.marks import slow
+from tests.paths import FIXTURES
 
-GOLDEN = Path(__file__).parent / "fixtures/golden.json"
+GOLDEN = FIXTURES / "golden.json"
 CHANCES, DOMAINS = worlds.specialists(200)
 CHANCES[np.random.default_rng(0).random(200) < 0.2, 0] = np.nan
 RECORDS = worlds.records(CHANCES, DOMAINS, costs=[1, 2, 3, 4])

@@ -50,7 +50,7 @@ def compared():
     return [found.summary()["results"][0]["success"]["value"]]
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 @pytest.mark.parametrize("figures", [simulated, live, briefing, replayed, compared])
 def test_the_same_figures(figures):
     expected = figures()
