@@ -1,11 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-BUILD := pyproject.toml sigmamem_jax/kernels/fused.cc
-INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --editable
+BUILD := pyproject.toml constraints.txt sigmamem_jax/kernels/fused.cc
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint mutate bench
+.PHONY: demo test lint mutate bench constraints
 
 demo: $(VENV)/.base
 	$(BIN)/sigmamem demo
@@ -24,6 +24,11 @@ mutate: $(VENV)/.test
 
 bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/replay.py
+
+# Moves every dependency to its newest allowed version. Commit the result once .ci/run passes.
+constraints: | $(BIN)/uv
+	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 --upgrade \
+		--no-annotate --custom-compile-command "make constraints" --quiet --output-file constraints.txt
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
