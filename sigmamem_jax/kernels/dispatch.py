@@ -1,7 +1,8 @@
 """The one way to read or write a competence state: it picks the kernel from the shapes."""
 
 import math
-from functools import partial
+import warnings
+from functools import cache, partial
 from typing import Any, Literal, get_args
 
 import jax
@@ -113,9 +114,23 @@ def replay_horizons(
 
 
 def _fused() -> str | None:
-    """XLA cannot split a custom call among devices, and would gather the state for it."""
+    """The instructions with which the CPU kernel runs, or None if XLA does the work."""
     found = fused.instruction_sets()
-    return found[0] if found and len(jax.devices("cpu")) == 1 else None
+    obstacle = fused.obstacle()
+    if found and len(jax.devices("cpu")) > 1:  # XLA would gather the state for a custom call
+        obstacle = "JAX has several CPU devices, and the kernel cannot be split. Use one device"
+    if obstacle and jax.default_backend() == "cpu":
+        _warn_once(obstacle)
+    return found[0] if found and not obstacle else None
+
+
+@cache
+def _warn_once(obstacle: str) -> None:
+    warnings.warn(
+        f"The CPU kernel is not used, so replays are slower: {obstacle}. To go without it and "
+        "without this warning, set SIGMAMEM_KERNEL=xla.",
+        stacklevel=1,
+    )
 
 
 def _replay(*arguments: Any) -> tuple[Array, Array]:

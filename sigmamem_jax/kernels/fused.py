@@ -17,23 +17,39 @@ LANES = {"avx512": 16, "avx2": 8, "portable": 4}
 _TARGET = "sigmamem_replay"
 
 
-@functools.cache
 def instruction_sets() -> tuple[str, ...]:
     """Those that can be used here, the fastest first. None if it is off, absent or does not fit."""
-    if (setting := os.environ.get("SIGMAMEM_KERNEL") or "avx512") not in (*LANES, "xla"):
+    return _loaded()[0]
+
+
+def obstacle() -> str | None:
+    """Why the kernel cannot be used, and the remedy. None if it can, or if it was turned off."""
+    return _loaded()[1]
+
+
+@functools.cache
+def _loaded() -> tuple[tuple[str, ...], str | None]:
+    setting = os.environ.get("SIGMAMEM_KERNEL") or "avx512"
+    if setting not in (*LANES, "xla"):
         raise InputError(
             f"SIGMAMEM_KERNEL is {excerpt(setting)}. Unset it, or give xla or {', '.join(LANES)}."
         )
-    if setting == "xla" or not (built := find_spec("sigmamem_jax.kernels._fused")):
-        return ()
+    if setting == "xla":
+        return (), None
+    built = find_spec("sigmamem_jax.kernels._fused")
+    if not built:
+        return (), "it was not built. Install a C++17 compiler, and then install sigmamem-jax again"
     try:
         library = ctypes.CDLL(built.origin)
         jax.devices("cpu")  # so that a handler that does not fit is refused now, and not later
         jax.ffi.register_ffi_target(_TARGET, jax.ffi.pycapsule(library[_TARGET]), "cpu")  # type: ignore[no-untyped-call]
-    except (OSError, RuntimeError):
-        return ()
+    except (OSError, RuntimeError) as error:
+        return (), (
+            f"it does not load ({excerpt(str(error), 300)}). Build it for this jaxlib, by "
+            "installing setuptools and then sigmamem-jax again with --no-build-isolation"
+        )
     widest = min(library.sigmamem_widest_lanes(), LANES[setting])
-    return tuple(name for name, lanes in LANES.items() if lanes <= widest)
+    return tuple(name for name, lanes in LANES.items() if lanes <= widest), None
 
 
 def replay(

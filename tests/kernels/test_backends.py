@@ -1,6 +1,7 @@
 """The CPU kernel, the window form and the other fast paths, each against a plainer one."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -71,9 +72,12 @@ def assert_close(found, expected):
 
 
 def backend_of(folder=None, **environment):
-    command = [sys.executable, "-c", BACKEND]
+    """What a new process runs, and each reason that it gives for going without the kernel."""
+    command = [sys.executable, "-W", "always", "-c", BACKEND]
     environment = os.environ | {"SIGMAMEM_KERNEL": ""} | environment
-    return subprocess.check_output(command, env=environment, cwd=folder, text=True).strip()
+    done = subprocess.run(command, env=environment, cwd=folder, capture_output=True, text=True)
+    reasons = re.findall(r"The CPU kernel is not used.*?: it (\w+ not \w+)", done.stderr)
+    return ", ".join([done.stdout.strip(), *reasons])
 
 
 @every_instruction_set
@@ -150,15 +154,15 @@ def test_xla_runs_when_the_kernel_is_off_absent_or_does_not_load(tmp_path):
         assert backend_of(SIGMAMEM_KERNEL="portable") == "fused, portable 1.5"
     copy = shutil.copytree(Path(sigmamem_jax.__file__).parent, tmp_path / "sigmamem_jax")
     (copy / "kernels" / "_fused.abi3.so").write_bytes(b"built for something else")
-    assert backend_of(tmp_path) == "xla 1.5"
+    assert backend_of(tmp_path) == "xla 1.5, does not load"
     (copy / "kernels" / "_fused.abi3.so").unlink()
-    assert backend_of(tmp_path) == "xla 1.5"
+    assert backend_of(tmp_path) == "xla 1.5, was not built"
 
 
 def test_an_unknown_setting_is_named(monkeypatch):
     monkeypatch.setenv("SIGMAMEM_KERNEL", "fast")
     with pytest.raises(InputError, match="give xla or avx512"):
-        fused.instruction_sets.__wrapped__()
+        fused._loaded.__wrapped__()
 
 
 @pytest.mark.parametrize("decay", [0.0, 0.5, 0.877])
