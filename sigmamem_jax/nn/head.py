@@ -1,6 +1,7 @@
 """Projection heads: a learned direction φ(x), decay and rate. They know nothing of any peer."""
 
 import math
+import warnings
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -22,6 +23,8 @@ MAX_HORIZON = 20_000  # in float32, a count that never decays stops growing
 # Adam moves every parameter at one pace, and a logarithm has much further to go than a weight.
 _PACE = 10.0
 _TEMPERATURE = 0.1
+_PROBES = 16
+_PROBE_TOLERANCE = 1e-3  # in a coordinate of a unit direction
 
 
 class Fitted(nnx.Variable[Array]):
@@ -131,8 +134,8 @@ class Head(nnx.Module):
 
         Args:
             path: the folder.
-            module: if it was trained from a module of your own, one of the same shape. A copy of
-                that is given the stored weights.
+            module: if it was trained from a module of your own, the same network. A copy of
+                that is given the stored weights, and is refused if it then computes something else.
         """
         return from_snapshot(snapshots.load(path, formats.HEAD), module)
 
@@ -205,6 +208,37 @@ class OwnHead(Head):
     def project(self, standard: Float[Array, "tasks width"]) -> Float[Array, "tasks rank"]:
         return self.module(standard).astype(jnp.float32)  # type: ignore[no-any-return]
 
+    def snapshot(self) -> Snapshot:
+        """The module's code is not stored, so what it gives for a few vectors stands for that."""
+        details, weights = super().snapshot()
+        vectors = np.random.default_rng(0).standard_normal((_PROBES, self.width), np.float32)
+        vectors[::2] /= math.sqrt(self.width)  # an encoder's vectors may have unit length
+        probe = {"probe.vectors": vectors, "probe.directions": self._probed(vectors)}
+        return Snapshot(details, weights | probe)
+
+    def require_same_network(self, stored: arrays.Arrays) -> None:
+        """With the stored weights, it must give what the module that was trained gave."""
+        if "probe.vectors" not in stored:
+            warnings.warn(
+                "This head was saved before its module's outputs were recorded, so only the shapes "
+                "of the module that you gave could be checked. Saving it again records them.",
+                stacklevel=1,
+            )
+            return
+        vectors = stored["probe.vectors"]
+        dtype = jax.eval_shape(lambda x: nnx.clone(self.module)(x), vectors).dtype
+        tolerance = max(_PROBE_TOLERANCE, 8 * float(jnp.finfo(dtype).eps))
+        found = self._probed(vectors)
+        if not np.allclose(found, stored["probe.directions"], 0, tolerance, equal_nan=True):
+            raise InputError(
+                "the module differs from the one that was trained: with the same weights, it gives "
+                "other directions, as another activation would. Give the same module."
+            )
+
+    def _probed(self, vectors: Float[np.ndarray, "tasks width"]) -> Float[np.ndarray, "tasks rank"]:
+        with jax.default_matmul_precision("highest"):  # so that every device agrees
+            return self.directions(vectors)
+
 
 def in_mode(module: Any, seed: Int[Array, ""] | None) -> Any:
     """A copy, with dropout off or else drawn from this seed. Batch statistics stay as they are."""
@@ -244,6 +278,8 @@ def from_snapshot(snapshot: Snapshot, module: nnx.Module | None = None) -> Head:
                 f"{given.get(odd[0])}, and was stored with {stored.get(odd[0])}. Give the same."
             )
     set_weights(head, snapshot.arrays, "head")
+    if isinstance(head, OwnHead):
+        head.require_same_network(snapshot.arrays)
     if known := snapshot.details.get("provenance"):
         head.provenance = Provenance(**known)
     return head

@@ -2,11 +2,12 @@
 
 from sigmamem_jax.storage.snapshots import Format
 
-MEMORY = Format("memory", 2, "next_serial")
-BRIEFING = Format("briefing", 2, "atoms")
-HEAD = Format("head", 2, "form")
+MEMORY = Format("memory", 3, "next_serial")
+BRIEFING = Format("briefing", 3, "atoms")
+HEAD = Format("head", 3, "form")
 STEERING = Format("steering", 1, "head")
 TRAINING = Format("training checkpoint", 1, "history")
 SIMULATION = Format("simulation checkpoint", 3, "identity")
 
+JOURNALED = (MEMORY, BRIEFING)
 SNAPSHOTS = (MEMORY, BRIEFING, HEAD, STEERING, TRAINING)

@@ -26,7 +26,7 @@ from sigmamem_jax.nn.encoders import loading as encoders
 from sigmamem_jax.nn.encoders.loading import Encoder, Identity
 from sigmamem_jax.nn.head import MAX_HORIZON, Head, OwnHead, Provenance, in_mode, unit, weights_of
 from sigmamem_jax.policies import readout, tally
-from sigmamem_jax.training import data, gain, head_start, loop, shards
+from sigmamem_jax.training import data, gain, head_start, loop, own_code, shards
 from sigmamem_jax.training.data import Events
 from sigmamem_jax.training.loop import Run
 from sigmamem_jax.training.losses import choice_loss, forecast_loss
@@ -59,7 +59,8 @@ def train_head(
 ) -> Run[Head]:
     """Learn each task's direction, save the head in `out`, and measure what it gains.
 
-    Call it again to resume, or with more steps to extend a run that has finished.
+    Call it again to resume, or with more steps to extend a run that has finished. Other data,
+    settings, module, loss or optimizer are then refused.
 
     Args:
         events: a `Stream`, anything that `read_events` takes, or a list of streams and datasets,
@@ -110,6 +111,11 @@ def train_head(
         problem = HeadProblem.of(
             corpus.shards, identity, settings, first, loss, tunes=start is None
         )
+        window = settings.window, max(shard.peers for shard in corpus.shards)
+        # The tuned decay and rate depend on rounding, so they stay out of the digests.
+        untuned = nnx.clone(problem.model)
+        untuned.start_at(1, 1)
+        folder.require_same_code(own_code.digests(untuned, loss, optimizer, window))
 
         def finish(head: Head, losses: dict[str, float]) -> Head:
             count, domains = (

@@ -72,6 +72,9 @@ def fit(
     if folder.extends:
         history[-1]["extended"] = True  # from where its patience counts afresh
     state, resumed_from = objective.replicate(state), max(len(history) - 1, 0)
+    if folder.unchecked:
+        found = objective.value(state.best, problem.validation)
+        folder.require_same_loss(found, _best(history)["validation_loss"])
     tell(progress, Progress(stage, resumed_from, settings.steps))
 
     def run() -> Run[Model]:

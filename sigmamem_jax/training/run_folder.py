@@ -1,6 +1,8 @@
 """What a run keeps beside its result: checkpoint/, metrics.jsonl and loss.png."""
 
 import json
+import math
+import warnings
 from dataclasses import asdict
 from typing import Any
 
@@ -9,6 +11,7 @@ from sigmamem_jax.errors import InputError
 from sigmamem_jax.storage import arrays, formats, snapshots
 from sigmamem_jax.storage.arrays import Tree
 from sigmamem_jax.storage.snapshots import Snapshot
+from sigmamem_jax.training.own_code import TRACER
 from sigmamem_jax.training.plot import plot_losses
 from sigmamem_jax.training.settings import Settings
 
@@ -23,6 +26,7 @@ class RunFolder:
         self._checkpoint = self.path / "checkpoint"
         self._metrics, self._plot = self.path / "metrics.jsonl", self.path / "loss.png"
         self._identity: dict[str, Any] = {}
+        self.unchecked: list[str] = []  # the user's parts that may differ from the checkpoint's
         if not snapshots.exists(self._checkpoint):
             for taken in (self._metrics, self._plot, self.path / snapshots.MANIFEST):
                 if taken.exists() or (taken.name == snapshots.MANIFEST and snapshots.exists(path)):
@@ -57,6 +61,34 @@ class RunFolder:
                     f"{self.path}: it holds a run with {how}. Give the same data and settings to "
                     "resume that run, more steps to extend it, or another folder."
                 )
+
+    def require_same_code(self, digests: dict[str, str]) -> None:
+        """As `require_same`, for `own_code.digests`. Those that cannot be compared are noted."""
+        self._identity["code"] = digests
+        stored = self.stored_identity(self.path)
+        old = stored.get("code", {})
+        changed = [part for part in digests if stored and old.get(part) != digests[part]]
+        if TRACER in changed:
+            self.unchecked = [part for part in changed if part != TRACER]
+        elif changed:
+            raise self._other_code(changed[0])
+
+    def require_same_loss(self, found: float, recorded: float) -> None:
+        """For `unchecked` code: the best weights must still validate as they did."""
+        if not math.isclose(found, recorded, rel_tol=1e-3):
+            raise self._other_code("module or loss")
+        warnings.warn(
+            f"{self.path} was written with other versions of the libraries, so its "
+            f"{' and '.join(self.unchecked)} cannot be compared exactly. The best weights validate "
+            "as they did. If you have changed any code, train into another folder.",
+            stacklevel=1,
+        )
+
+    def _other_code(self, part: str) -> InputError:
+        return InputError(
+            f"{self.path}: it holds a run with another {part}. Give the same to resume or extend "
+            "that run, or train into another folder."
+        )
 
     def resume(self, start: Tree) -> tuple[Tree, list[Metrics]]:
         if not snapshots.exists(self._checkpoint):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import shutil
+from contextlib import nullcontext
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +15,7 @@ from scipy.special import expit, logit
 from sigmamem_jax import InputError, SigmaMem, events
 from sigmamem_jax.evaluation import evaluate
 from sigmamem_jax.nn import Head
+from sigmamem_jax.storage import formats, snapshots
 from sigmamem_jax.training import forecast_loss, shards, train_head
 from sigmamem_jax.training.head import HeadProblem
 from tests import worlds
@@ -30,15 +32,20 @@ class Mine(nnx.Module):
         return self.layer(self.drop(vectors))
 
 
+def regularised(head, vectors, labels):
+    size = jnp.sum(head.module.layer.kernel[...] ** 2)
+    return forecast_loss(head(vectors), labels) + 1e-4 * size
+
+
+def train_own(out, **changes):
+    parts = {"module": Mine(), "loss": regularised, "optimizer": optax.adam(0.03)}
+    return train_head(STREAM, out, SMALL, vectors=VECTORS, **parts | changes)
+
+
 @pytest.fixture(scope="module")
 def own(tmp_path_factory):
-    def loss(head, vectors, labels):
-        return forecast_loss(head(vectors), labels) + 1e-4 * jnp.sum(
-            head.module.layer.kernel[...] ** 2
-        )
-
-    out, parts = tmp_path_factory.mktemp("own"), {"loss": loss, "optimizer": optax.adam(0.03)}
-    return out, train_head(STREAM, out, SMALL, vectors=VECTORS, module=Mine(), **parts)
+    out = tmp_path_factory.mktemp("own")
+    return out, train_own(out)
 
 
 def test_the_forecast_loss_is_a_float64_loop_over_earlier_events():
@@ -79,8 +86,55 @@ def test_an_own_head_helps_and_loads_when_given_its_module(own, tmp_path):
             Head.load(out, module)
 
 
-def test_version_2_of_a_head_still_opens():
-    head = Head.load(FIXTURES / "head-v2", Mine())
+class Rectified(Mine):
+    def __init__(self, slope=0.9):
+        super().__init__()
+        self.slope = slope
+
+    def __call__(self, vectors):
+        return jax.nn.leaky_relu(super().__call__(vectors), self.slope)
+
+
+def test_weights_never_load_into_another_network():
+    with pytest.raises(InputError, match="gives other directions"):
+        Head.load(FIXTURES / "head-v3", Rectified())
+
+
+@pytest.mark.parametrize(
+    ("change", "part"),
+    [
+        ({"module": Rectified()}, "module"),
+        ({"loss": lambda head, vectors, labels: forecast_loss(head(vectors), labels)}, "loss"),
+        ({"optimizer": optax.sgd(0.03)}, "optimizer"),
+        ({"optimizer": optax.adam(0.02)}, "optimizer"),
+    ],
+)
+def test_a_finished_run_refuses_other_code(change, part, own):
+    with pytest.raises(InputError, match=f"a run with another {part}"):
+        train_own(own[0], **change)
+
+
+def test_a_finished_run_takes_the_same_code_made_anew(own):
+    again = train_own(own[0])
+    assert again.resumed_from and again.gain == own[1].gain
+
+
+@pytest.mark.slow
+def test_code_that_has_no_digest_is_judged_by_its_validation_loss(own, tmp_path):
+    out = shutil.copytree(own[0], tmp_path / "out")
+    stored = snapshots.load(out / "checkpoint", formats.TRAINING)
+    del stored.details["identity"]["code"]  # as in a checkpoint of an earlier release
+    snapshots.save(out / "checkpoint", formats.TRAINING, stored, overwrite=True)
+    with pytest.raises(InputError, match="another module or loss"):
+        train_own(out, module=Rectified(0.0))
+    with pytest.warns(match="optimizer cannot be compared"):
+        assert train_own(out).gain == own[1].gain
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_each_version_of_an_own_head_still_opens(version):
+    with pytest.warns(match="only the shapes") if version == 2 else nullcontext():
+        head = Head.load(FIXTURES / f"head-v{version}", Mine())
     np.testing.assert_allclose(
         head.directions(VECTORS[:1])[0], [-0.1195, 0.1708, 0.5935, 0.7773], atol=1e-4
     )
