@@ -7,11 +7,13 @@ import pytest
 from scipy import optimize, special
 from scipy.special import logit
 
-from sigmamem_jax.policies import tally
+from sigmamem_jax import InputError
+from sigmamem_jax.policies import Default, Explorer, tally
 from sigmamem_jax.policies.default import exploring, mixture
 from sigmamem_jax.policies.default.forecast import Forecaster
 from sigmamem_jax.policies.directions import Tasks, anchored
 from sigmamem_jax.policies.rule import Batch
+from sigmamem_jax.runtime import periods
 from tests.worlds import unit_rows
 
 
@@ -23,16 +25,18 @@ def batch_of(labels):
     )
 
 
-def test_the_posterior_is_one_joint_ridge_regression():
+@pytest.mark.parametrize("anchor", [1.0, 0.3])
+def test_the_posterior_is_one_joint_ridge_regression(anchor):
     rng = np.random.default_rng(0)
     directions, asked = unit_rows(rng, 300, 4), rng.integers(3, size=300)
     y = rng.random(300) < 0.5 + 0.1 * asked + 0.3 * directions[:, 0]
     batch = batch_of(np.where(asked[:, None] == np.arange(4), y[:, None], np.nan))
-    written = anchored(jnp.asarray(directions), exploring.ANCHOR)
+    written = anchored(jnp.asarray(directions), anchor)
     sums, _ = tally.replay(tally.init(1, 4, 5), written, batch.labels, jnp.ones(1))
     first = exploring.init_posterior(4, 4, exploring.RIDGES)
-    solved = exploring.solve(first, sums, jnp.float32(1), exploring.RIDGES)
-    level, _ = exploring.levels(solved, exploring.level_sums(solved, sums))
+    solved = exploring.solve(first, sums, jnp.float32(1), exploring.RIDGES, anchor)
+    level, labels = exploring.levels(solved, exploring.level_sums(solved, sums, anchor))
+    np.testing.assert_allclose(labels, 7 + np.bincount(asked, minlength=4), rtol=1e-5)
     found = level + exploring.along(solved, jnp.asarray(directions[:9])).slope
 
     inputs = np.hstack([np.ones((300, 1)), directions])
@@ -113,3 +117,20 @@ def test_an_ungraded_event_adds_nothing_to_the_mixture():
     state, signals = mixture.init(jnp.ones(1)), jnp.arange(8.0).reshape(1, 2, 4)
     after, _ = mixture.step(state, [*signals], batch_of(jnp.full((2, 4), jnp.nan)))
     jax.tree.map(np.testing.assert_array_equal, after, state)
+
+
+def test_an_explorer_forgets_at_the_decay_that_it_is_given():
+    rule = Default(Explorer(rank=2, task_decays=(0.5,), anchor=2.0))
+    labels = np.where(np.arange(2) == 0, 1.0, np.full((40, 1), np.nan))
+    batch = batch_of(labels)._replace(tasks=Tasks(jnp.ones((40, 2)), jnp.ones((40, 2))))
+    state, _ = jax.jit(periods.run, static_argnums=3)(rule, rule.init(2), batch, False)
+    _, counts, _ = exploring.level_sums(state.forecast.posterior, state.forecast.tasks, 2.0)
+    np.testing.assert_allclose(counts, [2, 0], atol=1e-4)  # 1 + ½ + ¼ + …
+
+
+@pytest.mark.parametrize(
+    "setting", [{"task_decays": (0.9, 0.99)}, {"recent_decays": (0.01,)}, {"anchor": 0.0}]
+)
+def test_an_explorer_refuses_by_name_what_it_cannot_honour(setting):
+    with pytest.raises(InputError, match=next(iter(setting))):
+        Explorer(**setting)

@@ -8,6 +8,7 @@ held against the peer that was asked. An anchored tally already holds the regres
 evidence matrix is the Gram matrix, and the first row of its outcome matrix is the right-hand side.
 """
 
+import math
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
@@ -16,6 +17,8 @@ import jax.numpy as jnp
 from jax.scipy.special import logit
 from jaxtyping import Array, Float
 
+from sigmamem_jax._base import checks
+from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.kernels import inverse, ordering, packing
 from sigmamem_jax.kernels.precision import contract
 from sigmamem_jax.policies import tally
@@ -25,7 +28,8 @@ from sigmamem_jax.policies.rule import Batch
 from sigmamem_jax.policies.tally import Tally
 
 ANCHOR = 1.0
-_SCALE = 1 + ANCHOR**2  # undoes the scaling of anchored directions to unit length
+_BY_POOL_SIZE = 1.0  # as a task decay, it stands for one that follows the size of the pool
+_FASTEST_DECAY = 0.1  # a label is divided by a period's decay, which must fit in float32
 
 _LEVEL_RIDGE, _POOL_LEVEL_RIDGE = 7.0, 1.0
 _NOISE_VARIANCE, _NOISE_PRIOR, _NOISE_DECAY = 0.7, 8.0, 0.9995  # of an outcome, until it is learned
@@ -81,9 +85,23 @@ def along(state: Posterior, directions: Float[Array, "events rank"]) -> Along:
     return Along(slope, jnp.sqrt(jnp.maximum(variance, 0)))
 
 
-def level_sums(state: Posterior, tasks: Tally) -> list[Float[Array, " peers"]]:
+def _unanchoring(rank: int, anchor: float) -> Float[Array, " rank"]:
+    """What turns each coordinate of an anchored direction into that of the inputs [1, φ]."""
+    length = math.hypot(1, anchor)
+    return jnp.array([length / anchor] + [length] * (rank - 1), jnp.float32)
+
+
+def _first_rows(tasks: Tally, anchor: float) -> list[Float[Array, "rank peers"]]:
+    """Over each peer's labels: the sum of outcome · [1, φ], and the sum of [1, φ]."""
+    scales = _unanchoring(tasks.rank, anchor)
+    return [scales[0] * scales[:, None] * rows for rows in tally.first_rows(tasks)]
+
+
+def level_sums(
+    state: Posterior, tasks: Tally, anchor: float = ANCHOR
+) -> list[Float[Array, " peers"]]:
     """Over each peer's labels: their outcomes, their number, and the slopes' part of them."""
-    outcomes, counts = (_SCALE * rows for rows in tally.first_rows(tasks))
+    outcomes, counts = _first_rows(tasks, anchor)
     return [outcomes[0], counts[0], jnp.sum(state.slopes * counts[1:], axis=0)]
 
 
@@ -95,8 +113,13 @@ def levels(
     return (sums[0] - sums[2] + _LEVEL_RIDGE * state.pool_level) / labels, labels
 
 
-def solve(state: Posterior, tasks: Tally, noise: Float[Array, ""], ridges: Ridges) -> Posterior:
-    moment, gram = _SCALE * tally.first_rows(tasks)[0], _SCALE * tally.counts(tasks).packed
+def solve(
+    state: Posterior, tasks: Tally, noise: Float[Array, ""], ridges: Ridges, anchor: float = ANCHOR
+) -> Posterior:
+    moment, _ = _first_rows(tasks, anchor)
+    scales = _unanchoring(tasks.rank, anchor)[None]
+    entry_scales = packing.outer(scales) / packing.outer(jnp.ones_like(scales))
+    gram = entry_scales * tally.counts(tasks).packed
     is_level = jnp.arange(tasks.rank) == 0
     ridge = jnp.where(is_level, _LEVEL_RIDGE, state.slope_ridge)
     covariance = inverse.of_packed(gram + packing.pack(jnp.diag(ridge)[None]))
@@ -124,7 +147,9 @@ def solve(state: Posterior, tasks: Tally, noise: Float[Array, ""], ridges: Ridge
 class Explorer(Forecaster):
     """The part of `Default` that forecasts and explores, when only the chosen peer is graded.
 
-    It takes the arguments of `Forecaster`, and these.
+    It takes the arguments of `Forecaster`, and these. It keeps one record by task, so
+    `task_decays` has one decay, where 1 stands for a decay that follows the size of the pool. No
+    decay may be under 0.1. The `anchor` is from 0.01 to 100, and changes only the evidence.
 
     Args:
         level_bonus: the weight of a bonus for a peer that has had few trials.
@@ -134,7 +159,7 @@ class Explorer(Forecaster):
     one_at_a_time: ClassVar[bool] = True
 
     rank: int = 16
-    task_decays: tuple[float, ...] = (1.0,)  # one horizon, whose decay `_decays` sets
+    task_decays: tuple[float, ...] = (_BY_POOL_SIZE,)
     anchor: float = ANCHOR
     mixture_ridge: float = 100.0  # stiff, as each label is from a peer picked for its score
     whitening: float = 0.0
@@ -143,6 +168,17 @@ class Explorer(Forecaster):
     level_bonus: float = 0.45
     task_bonus: float = 0.3
     explores: bool = True  # False on a log of another router's choices
+
+    def __post_init__(self) -> None:
+        if len(self.task_decays) != 1:
+            raise InputError(
+                f"task_decays is {excerpt(self.task_decays)}, but an Explorer keeps one record by "
+                "task. Give one decay, as in (0.999,), and any others as recent_decays."
+            )
+        for name in ("task_decays", "recent_decays"):
+            for decay in getattr(self, name):
+                checks.number(f"one of an Explorer's {name}", decay, _FASTEST_DECAY, 1)
+        checks.number("an Explorer's anchor", self.anchor, 0.01, 100)
 
     def init(self, peers: int) -> ForecastState:
         state = super().init(peers)
@@ -156,7 +192,7 @@ class Explorer(Forecaster):
         posterior, tasks, evidence = state.posterior, state.tasks, jnp.zeros_like(batch.labels)
         weight = 1.0 if batch.weights is None else batch.weights[0]
         if batch.prepared is None:
-            sums, task = level_sums(posterior, tasks), self._along(posterior, batch)
+            sums, task = level_sums(posterior, tasks, self.anchor), self._along(posterior, batch)
             (tasks, *_), read = self.ahead(state, batch)
             evidence = self._evidence(tally.sums(read.prepared), batch)
         else:
@@ -188,7 +224,9 @@ class Explorer(Forecaster):
         self, state: ForecastState, period: Batch, chosen: bool
     ) -> tuple[ForecastState, Batch]:
         """Within a period only the levels move. So until it is closed, the large tally waits."""
-        posterior = state.posterior._replace(levels=level_sums(state.posterior, state.tasks))
+        posterior = state.posterior._replace(
+            levels=level_sums(state.posterior, state.tasks, self.anchor)
+        )
         prepared = period._replace(prepared=self._along(posterior, period))
         blind = tally.folded(state.blind, lazy=chosen)
         return state._replace(blind=blind, posterior=posterior), prepared
@@ -234,7 +272,9 @@ class Explorer(Forecaster):
     def _solved(self, state: ForecastState) -> ForecastState:
         assert state.posterior is not None
         return state._replace(
-            posterior=solve(state.posterior, state.tasks, _noise(state.trials), self.ridges)
+            posterior=solve(
+                state.posterior, state.tasks, _noise(state.trials), self.ridges, self.anchor
+            )
         )
 
     def _prior(self) -> Float[Array, " signals"]:
@@ -242,6 +282,8 @@ class Explorer(Forecaster):
 
     def _decays(self, batch: Batch) -> Float[Array, " events"]:
         """Forgetting a peer means trying it again, which a larger pool can afford less often."""
+        if self.task_decays[0] != _BY_POOL_SIZE:
+            return jnp.full(len(batch.clock), self.task_decays[0], jnp.float32)
         return 1 - 1 / jnp.minimum(300 * _pool_sizes(batch) ** 1.5, 1e6)
 
 
