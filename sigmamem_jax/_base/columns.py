@@ -26,6 +26,7 @@ def of_summary(found: Mapping[str, Any]) -> Columns:
         "cost a task": column(found.get("cost", {}), money),
         "calls a task": column(found.get("calls", {}), "{:.2f}".format),
         "regret": column(found.get("regret", {}), "{:,.0f}".format),
+        "shortfall": column(found.get("shortfall", {}), "{:,.0f}".format),
         "events to recover": column(found.get("recovery", {}), _times),
     }
     columns |= {name: column(of, "{:.4g}".format) for name, of in found.get("metrics", {}).items()}

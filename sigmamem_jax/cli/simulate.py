@@ -170,6 +170,7 @@ def _print(summary: dict[str, Any], resumed_from: int) -> None:
         out.print(tables.of_rules(found, list(found["accuracy"]), []))
         for line in columns.spectra(found):
             out.print(line, soft_wrap=True)
-    out.print("\nideal knows each peer's true chance. Regret is right answers lost against it.")
+    loss = "Shortfall" if "shortfall" in summary["results"][0] else "Regret"
+    out.print(f"\nideal knows each peer's true chance. {loss} is right answers lost against it.")
     for note in summary.get("notes", ()):
         out.print(printable(note), soft_wrap=True)

@@ -34,7 +34,7 @@ def page(result: Simulation) -> Page:
     if len(groups) > 1:
         cautions.append(f"The answers above are for {described(settings)}. The table has them all.")
     changed = {k: v for k, v in summary["world"].items() if v != getattr(type(world), k, None)}
-    text = "Regret is the right answers lost against knowing each peer's true chance."
+    text = "Regret is the right answers lost by not asking whoever had the top chance."
     sections = [
         Section("Learning", text, [charts.picture(result.plot(), "Accuracy and regret over time")]),
         _rules(result, summary),

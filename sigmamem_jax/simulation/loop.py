@@ -17,6 +17,7 @@ from sigmamem_jax.policies.peer_axes import PeerAxes
 from sigmamem_jax.policies.rule import Memory, Rule
 from sigmamem_jax.runtime.sparse import Dense, Sparse
 from sigmamem_jax.simulation import devices
+from sigmamem_jax.simulation.placing import Placing
 from sigmamem_jax.simulation.program import Carry, Program, Runs
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ class Outcome(NamedTuple):
     metrics: dict[str, Float[np.ndarray, " points"]] | None = None
     state: Any = None
     memory: Memory | None = None
+    top: Float[np.ndarray, " points"] | None = None  # the top chances in the world that it met
 
 
 class Speed(NamedTuple):
@@ -122,11 +124,13 @@ def _outcomes(program: Program, run: Runs, carry: Carry) -> dict[str, Outcome]:
             f"{(points[0] + 1) * program.spacing:,}. Clip them in its draw."
         )
     pairs = zip(run.lineup.rules, carry.states, strict=False)
-    finals = [_final(rule, state, program.plan.padded, world.peers) for rule, state in pairs]
+    finals = [_final(rule, state, program.placing) for rule, state in pairs]
     for name, place, _ in run.lineup.sources:
         metrics = {metric: curves[name] for metric, curves in sums.metrics.items()}
         figures: Any = sums.right[name], sums.regret.get(name), sums.choices[name], metrics
-        found[name] = Outcome(*figures, *(finals[place] if finals else ()))
+        found[name] = Outcome(
+            *figures, *(finals[place] if finals else (None, None)), sums.right["ideal"]
+        )
     if not (world.reacts and found):
         found["ideal"] = Outcome(np.asarray(sums.right["ideal"]))
     if not (world.reacts or world._slots()):
@@ -134,11 +138,14 @@ def _outcomes(program: Program, run: Runs, carry: Carry) -> dict[str, Outcome]:
     return found
 
 
-def _final(rule: Rule, state: Any, padded: int, peers: int) -> tuple[Any, Memory | None]:
+def _final(rule: Rule, state: Any, placing: Placing) -> tuple[Any, Memory | None]:
+    state = placing.at_work(rule, state)
+    is_padded = placing.pool_of(rule) > placing.peers
     if isinstance(rule, Sparse | Dense):
-        rule, state = rule.rule, _whole(rule, state)
-    if padded > peers:
-        state = PeerAxes(rule.init).take(state, np.arange(peers))
+        state = _whole(rule, state)
+        rule = rule.rule
+    if is_padded:
+        state = PeerAxes(rule.init).take(state, np.arange(placing.peers))
     return state, rule.memory(state)
 
 

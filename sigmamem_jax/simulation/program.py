@@ -12,12 +12,12 @@ from jaxtyping import Array, Float, Int
 from sigmamem_jax._base.captured import Captured
 from sigmamem_jax.kernels import ordering
 from sigmamem_jax.policies import choice
-from sigmamem_jax.policies.peer_axes import PeerAxes
 from sigmamem_jax.policies.registry import Lineup
 from sigmamem_jax.policies.rule import INVALID, Batch, Decided, Decisions
 from sigmamem_jax.runtime import periods
 from sigmamem_jax.simulation import devices, drawing
 from sigmamem_jax.simulation.drawing import Floats, Plan
+from sigmamem_jax.simulation.placing import Placing
 from sigmamem_jax.simulation.protocol import Event
 from sigmamem_jax.simulation.world import World
 
@@ -65,6 +65,10 @@ class Program:
         """Events to a point on a curve."""
         return -(-self.plan.world.events // POINTS)
 
+    @property
+    def placing(self) -> Placing:
+        return Placing(self.mesh, self.plan.world.peers, self.plan.padded)
+
     @partial(jax.jit, static_argnums=0)
     def start(self, runs: Runs) -> tuple[Any, Carry]:
         """The state of a world that does not react, and all else."""
@@ -86,19 +90,20 @@ class Program:
             {metric: dict.fromkeys(names, zeros) for metric in metrics},
         )
         pool = jax.tree.map(self._by_peers, drawing.start(world, run.seeds))
-        states = [rule.init(self.plan.padded) for rule in run.lineup.rules]
+        states = [rule.init(self.placing.pool_of(rule)) for rule in run.lineup.rules]
         carry = self._placed(run.lineup, Carry(states, sums, pool if world.reacts else None))
         return None if world.reacts else pool, carry
 
     def _advance(self, run: Runs, pool: Any, carry: Carry, clock: Int[Array, ""]) -> Carry:
         world = self.plan.bound(run.floats)
         chosen = world.feedback == "chosen" and not world._slots()  # where the rule sees to it
+        shown = self.placing.shown
 
         def block(carry: Carry, clocks: Int[Array, " events"]) -> Carry:
             drawn = ordering.apart(partial(drawing.events, world, pool, run.seeds), clocks, clocks)
             batch, truth = self.plan.batch(drawn, clocks)
             pairs = zip(run.lineup.rules, carry.states, strict=True)
-            ran = [periods.run(rule, state, batch, chosen) for rule, state in pairs]
+            ran = [periods.run(rule, state, shown(rule, batch), chosen) for rule, state in pairs]
             decided = run.lineup.named([made for _, made in ran])
             return Carry(
                 [s for s, _ in ran], self._counted(carry.sums, decided, batch, truth), None
@@ -110,7 +115,7 @@ class Program:
             states, decided = [], Decided()
             peer = choice.best(truth.chances, batch.present, batch.clock)
             for rule, state in zip(run.lineup.rules, carry.states, strict=True):
-                state, made = periods.one_event(rule, state, batch, chosen)
+                state, made = periods.one_event(rule, state, shown(rule, batch), chosen)
                 states, decided = [periods.refreshed(rule, state, batch)], run.lineup.named([made])
             columns = jnp.arange(self.plan.padded)
             for name, made_one in decided.items():
@@ -123,6 +128,9 @@ class Program:
 
         def step(carry: Carry, first: Int[Array, ""]) -> tuple[Carry, None]:
             clocks = first + jnp.arange(self.block)
+            carry = carry._replace(
+                states=[*map(self.placing.at_work, run.lineup.rules, carry.states)]
+            )
             carry = jax.lax.scan(event, carry, clocks)[0] if world.reacts else block(carry, clocks)
             return self._placed(run.lineup, carry), None
 
@@ -171,12 +179,8 @@ class Program:
         return jnp.where(made.peer >= 0, jnp.asarray(values, jnp.float32), 0)
 
     def _placed(self, lineup: Lineup, carry: Carry) -> Carry:
-        whole, states = partial(devices.split, self.mesh, axis=None), []
-        for rule, state in zip(lineup.rules, carry.states, strict=True):
-            leaves, structure = jax.tree.flatten(state)
-            axes = PeerAxes(rule.init).axes if self.mesh.size > 1 else [None] * len(leaves)
-            placed = map(partial(devices.split, self.mesh), leaves, axes)
-            states.append(jax.tree.unflatten(structure, placed))
+        whole = partial(devices.split, self.mesh, axis=None)
+        states = [*map(self.placing.at_rest, lineup.rules, carry.states)]
         by_peer = devices.split(self.mesh, carry.sums.by_peer, 0)
         sums = jax.tree.map(whole, carry.sums)._replace(by_peer=by_peer)
         return Carry(states, sums, jax.tree.map(self._by_peers, carry.world))

@@ -88,8 +88,22 @@ class Simulation:
 
     @property
     def regret(self) -> dict[str, Float[np.ndarray, " runs"]]:
-        """The right answers that each route is expected to have lost against `ideal`."""
+        """The right answers that each route is expected to have lost by its choices.
+
+        Each choice is set against the best one at that moment, in the world as the route found it.
+        """
         return {name: self._total(sums) for name, sums in self.regret_sums.items()}
+
+    @property
+    def shortfall(self) -> dict[str, Float[np.ndarray, " runs"]]:
+        """The right answers by which each route is expected to trail `ideal`.
+
+        It differs from `regret` only in a world that reacts, where it also counts what the route's
+        choices did to the peers. A route that plans ahead can make it negative.
+        """
+        ideal = self._total(self._stacked("right", "ideal")["ideal"])
+        tops = self._stacked("top")
+        return {name: ideal - self._total(tops[name]) + lost for name, lost in self.regret.items()}
 
     @property
     def metrics(self) -> dict[str, dict[str, Float[np.ndarray, " runs"]]]:
@@ -130,7 +144,13 @@ class Simulation:
     def notes(self) -> list[str]:
         """What to know before trusting the figures, as sentences."""
         invalid = {name: sum(int(c[0]) for c in self._choices(name)) for name in self.rules}
-        return [*self.remarks, *(registry.invalid_choices(*p) for p in invalid.items() if p[1])]
+        notes = [*self.remarks, *(registry.invalid_choices(*p) for p in invalid.items() if p[1])]
+        if self.world.reacts and self.regret_sums:
+            notes.append(
+                "This world reacts. Regret sets each choice against the best one at that moment. "
+                "Shortfall is the loss against ideal, and counts what choices did to the peers too."
+            )
+        return notes
 
     @property
     def regret_sums(self) -> Curves:
@@ -228,11 +248,16 @@ class Simulation:
 
     def rows(self) -> list[dict[str, Any]]:
         """A row for each run and rule, as `pandas.DataFrame` takes them."""
-        accuracy, regret, metrics = self.accuracy, self.regret, self.metrics
+        accuracy = self.accuracy
+        losses = self._losses()
+        metrics = self.metrics
         return [
             run
             | {"rule": name, "accuracy": float(of[i])}
-            | {"regret": float(regret[name][i]) if name in regret else None}
+            | {
+                loss: float(lost[name][i]) if name in lost else None
+                for loss, lost in losses.items()
+            }
             | {metric: float(of[name][i]) for metric, of in metrics.items() if name in of}
             for i, run in enumerate(self.runs)
             for name, of in accuracy.items()
@@ -240,7 +265,9 @@ class Simulation:
 
     def summary(self) -> dict[str, Any]:
         """As plain data, averaged over the seeds. Recovery is a median, and None for never."""
-        accuracy, regret, recovery = self.accuracy, self.regret, self.recovery
+        accuracy = self.accuracy
+        losses = self._losses()
+        recovery = self.recovery
         results, upsets = [], self.upsets
         for settings, runs in self.groups():
             found: dict[str, Any] = {"settings": settings}
@@ -249,7 +276,8 @@ class Simulation:
                 found["interval"] = {
                     n: statistics.mean(of[runs]).bounds() for n, of in accuracy.items()
                 }
-            found["regret"] = {name: float(of[runs].mean()) for name, of in regret.items()}
+            for loss, lost in losses.items():
+                found[loss] = {name: float(of[runs].mean()) for name, of in lost.items()}
             found |= self._extras(runs)
             if upsets:
                 found["recovery"] = {
@@ -272,6 +300,12 @@ class Simulation:
 
         figures = self.accuracy, self.curves, self.regret_sums
         return plot(self.groups(), self.clocks, *figures, self.upsets)
+
+    def _losses(self) -> dict[str, dict[str, Float[np.ndarray, " runs"]]]:
+        """The shortfall is shown only where it differs from the regret."""
+        return {"regret": self.regret} | (
+            {"shortfall": self.shortfall} if self.world.reacts else {}
+        )
 
     def _extras(self, runs: list[int]) -> dict[str, Any]:
         """The parts of a summary that need something to have been asked for."""

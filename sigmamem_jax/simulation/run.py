@@ -77,7 +77,8 @@ def simulate(
         seeds: how many to run, from `seed` on.
         sweep: from a setting to its values. A setting is `decay`, `rank`, a number among the
             world's fields such as `peers`, or a field of your own rule such as `mine.rate`. Every
-            combination runs with every seed.
+            combination runs with every seed. A bare name that the world or a built-in rule reads
+            is theirs alone.
         metrics: from a name to a JAX function of one `Event` and one rule's `Decisions` on it,
             which returns a number. An event on which nobody was chosen counts as 0.
         keep_states: keep each rule's final state, for `Simulation.states` and `spectrum`.
@@ -94,6 +95,7 @@ def simulate(
     running, notes = entries(rules, world)
     settings = sweeps.runs(seed, seeds, sweep or {}, world, running)
     _check_options(world, running, settings[0], decay, rank)
+    notes += sweeps.notes(world, running, settings[0])
     every = max(world.events // 10, 1) if checkpoint_every is None else checkpoint_every
     checks.count("checkpoint_every", every)
     guards = {"baseline": baseline, "new_peer_share": new_peer_share, "confidence": confidence}
@@ -189,7 +191,7 @@ def _lineup(world: BaseWorld, part: Part, options: Options) -> Lineup:
     """Every leaf has a leading axis of runs."""
     running, values = dict(part.rules), dict[str, Any]()
     for name, entry in part.rules.items():
-        read = sweeps.of_rule(world, name, entry, part.runs[0])
+        read = sweeps.of_rule(world, part.rules, name, part.runs[0])
         traced = {field: setting for setting, field in read.items() if setting in part.traced}
         values[name] = {
             f: np.array([r[s] for r in part.runs], np.float32) for f, s in traced.items()
@@ -213,7 +215,7 @@ def _in_slots(rule: Rule, plan: Plan) -> Rule:
     if rule.may_be_sparse:
         return Sparse(rule, chosen)
     if isinstance(rule, Own):
-        return Dense(rule, chosen, plan.padded)
+        return Dense(rule, chosen, plan.world.peers)
     raise InputError(
         "exploring, a baseline and a cascade depend on every peer's state, so they cannot run "
         "in a world that sets present. Use full feedback, or the rules paper_route and beta."
@@ -265,7 +267,7 @@ def _check_options(
     if decay is not None:
         checks.number("decay", decay, 0, 1, ', or several as sweep={"decay": [0.9, 0.99]}')
     registry.require_used(running, decay=decay)
-    read = {s for name, entry in running.items() for s in sweeps.of_rule(world, name, entry, run)}
+    read = {setting for name in running for setting in sweeps.of_rule(world, running, name, run)}
     for name, given in (("decay", decay), ("rank", rank)):
         if name in run and given is not None:
             raise InputError(f"{name} is both given and swept. Leave one out.")

@@ -48,7 +48,7 @@ def peak_bytes(plan: Plan, block: int, rules: list[Rule], runs: int) -> float:
     total = 2.5 * size_of(partial(drawing.start, plan.world, 0)) + _CELL_BYTES * block * columns
     for rule in rules:
         inner = rule.rule if isinstance(rule, Sparse) else rule
-        each = size_of(partial(inner.init, plan.padded)) / plan.padded
+        each = size_of(partial(inner.init, plan.world.peers)) / plan.world.peers
         touched = plan.padded if isinstance(rule, Dense) else columns
         total += touched * (copies * each + _PERIOD_CELL_BYTES * PERIOD * inner.periodic)
         total += plan.padded * each * isinstance(rule, Sparse)

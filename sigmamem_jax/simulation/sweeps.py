@@ -53,7 +53,7 @@ def parts(world: BaseWorld, rules: Entries, runs: list[Run]) -> list[Part]:
     """A rule runs once for all the values of a setting that it does not read."""
     first, shared = runs[0], dict[tuple[tuple[str, ...], str], dict[str, Entry]]()
     for name, entry in rules.items():
-        its = {*of_world(world, first), *of_rule(world, name, entry, first), "seed"}
+        its = {*of_world(world, first), *of_rule(world, rules, name, first), "seed"}
         key = tuple(setting for setting in first if setting in its), name * world.reacts
         shared.setdefault(key, {})[name] = entry
     if world.reacts:
@@ -76,12 +76,43 @@ def of_world(world: BaseWorld, run: Run) -> Run:
     return {name: value for name, value in run.items() if name in _of_world(world)}
 
 
-def of_rule(world: BaseWorld, name: str, entry: Entry, run: Run) -> dict[str, str]:
-    """From each setting that this rule reads to its field. A bare name is the world's first."""
-    own = captured.numbers(entry.rule) if entry.rule else OPTIONS.keys() & entry.reads.split()
-    names = (setting for setting in run if setting not in (*_of_world(world), "seed"))
-    fields = {setting: setting.removeprefix(f"{name}.") for setting in names}
-    return {setting: field for setting, field in fields.items() if field in own}
+def of_rule(world: BaseWorld, rules: Entries, name: str, run: Run) -> dict[str, str]:
+    """From each setting that this rule reads to its field.
+
+    A bare name is the world's if the world has it, or else the built-in rules' if one of those
+    reads it. Only otherwise is it the field of a user's rule.
+    """
+    entry = rules[name]
+    free = [setting for setting in run if setting not in (*_of_world(world), "seed")]
+    if not entry.rule:
+        return {setting: setting for setting in free if setting in _of_builtin(entry)}
+    taken = {option for other in rules.values() for option in _of_builtin(other)}
+    own = captured.numbers(entry.rule)
+    settings = {field: field for field in own if field in free and field not in taken}
+    settings |= {field: f"{name}.{field}" for field in own if f"{name}.{field}" in free}
+    return {setting: field for field, setting in settings.items()}
+
+
+def notes(world: BaseWorld, rules: Entries, run: Run) -> list[str]:
+    """For each bare name that could be the field of a user's rule or another's, which it is."""
+    found = []
+    for name, entry in rules.items():
+        read = of_rule(world, rules, name, run)
+        for field in captured.numbers(entry.rule):
+            if field == "seed" or field not in run or f"{name}.{field}" in run:
+                continue
+            if field not in read:
+                owner = "the world's" if field in _of_world(world) else "the built-in rules'"
+                found.append(
+                    f"The sweep of {field} sets {owner}, and leaves that of {name} alone. To vary "
+                    f"that too, sweep {name}.{field}."
+                )
+            elif field in OPTIONS:
+                found.append(
+                    f"No built-in rule here reads {field}, so its sweep sets that of {name}. "
+                    f"To say so, sweep {name}.{field}."
+                )
+    return found
 
 
 def described(settings: Mapping[str, float]) -> str:
@@ -96,6 +127,10 @@ def _of_world(world: BaseWorld) -> dict[str, type]:
     return {n: kind for n, kind in captured.numbers(world).items() if n not in ("events", "seed")}
 
 
+def _of_builtin(entry: Entry) -> set[str]:
+    return OPTIONS.keys() & entry.reads.split()
+
+
 def _can_be_traced(world: BaseWorld, rules: Entries, setting: str, value: float) -> bool:
     """A float that Python code branches on is compiled in, once for each value."""
     if setting == "seed" or not isinstance(value, float):
@@ -103,7 +138,7 @@ def _can_be_traced(world: BaseWorld, rules: Entries, setting: str, value: float)
     if setting in _of_world(world):
         known = setting in world._always_traced([world.changed(**{setting: value})])
         return known or _works(drawing.code_of, world, {setting: value})
-    read = ((e, of_rule(world, n, e, {setting: value})) for n, e in rules.items() if e.rule)
+    read = ((e, of_rule(world, rules, n, {setting: value})) for n, e in rules.items() if e.rule)
     return all(_works(Own.of, e.rule, world.peers, {}, {f[setting]: value}) for e, f in read)
 
 

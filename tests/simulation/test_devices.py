@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 
+import jax
 import pytest
 
 from sigmamem_jax import SigmaMem
@@ -89,6 +90,51 @@ def test_eight_devices_equal_one_and_never_gather_the_state(changes, rules, tmp_
     assert found["shards"] == 8 and found["exchanged"]
     for shape in map(set, found["exchanged"]):
         assert not (shape & {208, 416, 26, 52} and shape & {15, 21, 5, 6}), shape
+
+
+BY_INDEX = """
+import json, sys
+from dataclasses import dataclass
+import jax, jax.numpy as jnp
+from sigmamem_jax.policies import Rule
+from sigmamem_jax.simulation import BaseWorld, Event, World, simulate
+
+@dataclass(frozen=True)
+class Tiring(BaseWorld):
+    def init(self, key):
+        return jnp.zeros(self.peers, bool)
+
+    def draw(self, state, key, clock):
+        return Event(jnp.ones(1), 0.9 - 0.5 * state)
+
+    def react(self, state, event, chosen):
+        return chosen
+
+@dataclass(frozen=True)
+class Turns(Rule):
+    def init(self, peers):
+        return jnp.arange(5.0) + jnp.zeros(peers), jnp.zeros((peers, peers + 1))
+
+    def choose(self, state, event):
+        return jnp.argmax(jax.nn.one_hot(event.clock % len(event.present), 5) * (1 + state[0]))
+
+    def update(self, state, event):
+        return state[0] + event.present.mean(), state[1] + jnp.roll(event.outcomes, 1)[:, None]
+
+def figures(world, devices):
+    found = simulate(world, rules=Turns(), devices=devices, keep_states=True)
+    return found.summary()["results"], jax.tree.map(lambda x: x.tolist(), found.states)
+
+worlds = World(peers=5, events=64), World(peers=5, events=64, present=3), Tiring(peers=5, events=64)
+print(json.dumps([[figures(world, devices) for world in worlds] for devices in (1, 4)]))
+"""
+
+
+def test_a_users_rule_is_shown_the_true_pool_on_any_number_of_devices():
+    four = os.environ | {"JAX_NUM_CPU_DEVICES": "4"}
+    printed = subprocess.check_output([sys.executable, "-c", BY_INDEX], env=four)
+    on_one, on_four = map(jax.tree.leaves, json.loads(printed))
+    assert on_four == pytest.approx(on_one, rel=1e-5)
 
 
 # Process 1 alone saves a memory, and process 0 takes longer over its report than the others wait.

@@ -10,7 +10,17 @@ import pytest
 from sigmamem_jax import InputError, competence
 from sigmamem_jax.events import demo_stream
 from sigmamem_jax.report import write_report
-from sigmamem_jax.simulation import BaseWorld, Event, FittedWorld, TrustWorld, World, draw, simulate
+from sigmamem_jax.simulation import (
+    BaseWorld,
+    Event,
+    FittedWorld,
+    TrustWorld,
+    World,
+    draw,
+    run,
+    simulate,
+    sweeps,
+)
 from tests.policies.test_own_rules import Always, OwnBeta
 
 
@@ -46,6 +56,7 @@ def test_a_world_of_ones_own_has_the_figures_that_it_must(tmp_path):
     assert "vote" not in found.accuracy  # there are no answers
     assert found.accuracy["middle"] == pytest.approx([0.3, 0.5], abs=0.025)
     assert found.regret["middle"] == pytest.approx([0.2 * 4001, 0.4 * 4001], rel=1e-4)
+    assert found.shortfall["middle"] == pytest.approx(found.regret["middle"])
     assert found.metrics["cost"]["middle"] == pytest.approx([2, 2])
     assert found.metrics["cost"]["beta"] == pytest.approx(np.dot(found.traffic["beta"], range(5)))
     assert (
@@ -57,6 +68,44 @@ def test_a_world_of_ones_own_has_the_figures_that_it_must(tmp_path):
     assert gap.low < 0.4 < gap.high < gap.low + 0.05
     write_report(found, tmp_path / "r.html")
     assert "A Coins" in (tmp_path / "r.html").read_text("utf-8")
+
+
+@dataclass(frozen=True)
+class Learners(BaseWorld):
+    """Peer 0 starts ahead and is perfect once asked. Peer 1 then rises to 0.55 and stays."""
+
+    def init(self, key):
+        return jnp.array([0.5, 0.4])
+
+    def draw(self, state, key, clock):
+        return Event(jnp.ones(1), state)
+
+    def react(self, state, event, chosen):
+        return jnp.where(chosen, jnp.array([1.0, 0.55]), state)
+
+
+def test_a_world_that_reacts_reports_the_loss_against_ideal_beside_regret():
+    found = simulate(Learners(peers=2, events=64), rules={"second": Always(1)})
+    assert found.regret["second"] == pytest.approx([0.1], abs=1e-4)
+    assert found.shortfall["second"] == pytest.approx([0.1 + 63 * 0.45], abs=1e-3)
+    assert found.rows()[0]["shortfall"] == found.summary()["results"][0]["shortfall"]["second"]
+    assert "Shortfall is the loss against ideal" in repr(found)
+
+
+@pytest.mark.parametrize(
+    ("others", "settings", "read", "note"),
+    [
+        (["paper_route"], ["decay"], {}, "sets the built-in rules', and leaves that of mine"),
+        (["beta"], ["decay"], {"decay": "decay"}, "sets that of mine"),
+        (["paper_route"], ["decay", "mine.decay"], {"mine.decay": "decay"}, ""),
+    ],
+)
+def test_a_bare_name_in_a_sweep_has_one_owner_which_is_named(others, settings, read, note):
+    rules, _ = run.entries({"mine": OwnBeta()} | {name: name for name in others}, Coins())
+    first = dict.fromkeys(settings, 0.5)
+    assert sweeps.of_rule(Coins(), rules, "mine", first) == read
+    notes = sweeps.notes(Coins(), rules, first)
+    assert len(notes) == bool(note) and note in "".join(notes)
 
 
 @pytest.mark.slow
@@ -200,7 +249,8 @@ def test_the_commands_take_a_fitted_world_a_spectrum_and_cf_at_r(sigmamem):
         "simulate --fit log.jsonl --peers 9 --events 512 --rules paper --spectrum"
     )
     assert code == 0 and "9 simulated peers" in out and "The noise floor is 0.874" in out
-    line = "simulate tests.simulation.test_own_worlds:Coins --set top=0.1 --events 64 --rules beta --json"
+    line = "simulate tests.simulation.test_own_worlds:Coins --set top=0.1 --events 64"
+    line += " --rules beta --json"
     assert json.loads(sigmamem(line)[1])["results"][0]["accuracy"]["ideal"] == pytest.approx(0.1)
     plain, swapped = (
         json.loads(

@@ -1,0 +1,80 @@
+"""Where a rule's state lies among the devices, and which pool the rule is shown.
+
+The peers are split evenly, so the pool is padded with peers that are never present. The built-in
+rules pass over those. A user's rule may count its peers or go by their indices, so it is always
+shown the true pool, and its state is padded only while it rests between two blocks.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import Mesh
+from jaxtyping import Array
+
+from sigmamem_jax.policies.own import Own
+from sigmamem_jax.policies.peer_axes import PeerAxes
+from sigmamem_jax.policies.rule import Batch, Rule
+from sigmamem_jax.runtime.sparse import Dense, Sparse
+from sigmamem_jax.simulation import devices
+
+_BY_PEER = ("present", "labels", "costs", "groups", "kinds")  # the fields of a `Batch`
+
+
+@dataclass(frozen=True)
+class Placing:
+    mesh: Mesh
+    peers: int
+    padded: int
+
+    def pool_of(self, rule: Rule) -> int:
+        """How many peers this rule is shown."""
+        inner = rule.rule if isinstance(rule, Sparse | Dense) else rule
+        return self.peers if isinstance(inner, Own) else self.padded
+
+    def shown(self, rule: Rule, batch: Batch) -> Batch:
+        """The batch with a column for each peer of that pool."""
+        peers = self.pool_of(rule)
+        if peers == self.padded or batch.members is not None:
+            return batch
+        return batch._replace(**{name: getattr(batch, name)[:, :peers] for name in _BY_PEER})
+
+    def at_rest(self, rule: Rule, state: Any) -> Any:
+        """The state with each array that runs over the peers split among the devices."""
+        leaves, structure = jax.tree.flatten(state)
+        peers = self.pool_of(rule)
+        if self.mesh.size == 1:
+            axes: list[int | None] = [None] * len(leaves)
+        elif isinstance(rule, Own | Dense):
+            axes = [_likely_peer_axis(leaf.shape, peers) for leaf in leaves]
+        else:
+            axes = PeerAxes(rule.init).axes
+        placed = [self._split(leaf, axis, peers) for leaf, axis in zip(leaves, axes, strict=True)]
+        return jax.tree.unflatten(structure, placed)
+
+    def at_work(self, rule: Rule, state: Any) -> Any:
+        """The inverse of `at_rest`: the state in the shapes that the rule gave it."""
+        peers = self.pool_of(rule)
+        if peers == self.padded:
+            return state
+        shapes = jax.eval_shape(lambda: rule.init(peers))
+        return jax.tree.map(lambda leaf, like: leaf[*map(slice, like.shape)], state, shapes)
+
+    def _split(self, leaf: Array, axis: int | None, peers: int) -> Array:
+        if axis is not None and peers < self.padded:
+            widths = [(0, 0)] * leaf.ndim
+            widths[axis] = (0, leaf.shape[axis] // peers * (self.padded - peers))
+            leaf = jnp.pad(leaf, widths, mode="edge")
+        return devices.split(self.mesh, leaf, axis)
+
+
+def _likely_peer_axis(shape: tuple[int, ...], peers: int) -> int | None:
+    """A user's `init` may fit one size of pool only, so the shape alone must tell.
+
+    A wrong guess costs speed, and changes no result.
+    """
+    if peers in shape:
+        return shape.index(peers)
+    multiples = [axis for axis, size in enumerate(shape) if size and size % peers == 0]
+    return multiples[-1] if multiples else None
