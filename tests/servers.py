@@ -30,16 +30,21 @@ def serving(path, token=None, upstreams=None, shadow=False, first=()):
 
     with server.listen("127.0.0.1", 0, token) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        (thread := threading.Thread(target=run, daemon=True)).start()
+        thread = threading.Thread(target=run, daemon=True)
+        thread.start()
         if isinstance(running := started.get(), Exception):
             raise running
         try:
             with httpx.Client(base_url=url, timeout=120) as http:
-                http.url, http.store = url, store
+                http.url = url
+                http.store = store
+                http.thread = thread
                 yield http
         finally:
             running.should_exit = True
             thread.join()
+        if not started.empty():
+            raise started.get()
 
 
 def started(store, *flags, **options):

@@ -25,7 +25,8 @@ def run(
     if "sources" in given:
         given["support"] = [Source(**source) for source in given.pop("sources")]
     if "check" in given:
-        if not 0 < (number := given["check"]) <= registry.checks:
+        number = given["check"]
+        if not 0 < number <= registry.last_check:
             raise InputError(f"there is no check {number}. Give the number that came with it.")
         given["check"] = next((check for check in briefing.pending if check.number == number), None)
         if given["check"] is None:

@@ -63,12 +63,22 @@ class ItemRegistry:
     telling: list[int] = field(default_factory=list)  # served in this step, and not seen since
     released: list[int] = field(default_factory=list)  # in this step
     claims: dict[str, Claims] = field(default_factory=dict)
+    skipped: int = 0  # the numbers that no check has, because the briefing was restored
 
     def __post_init__(self) -> None:
         self.by_name = {item.name: item for item in self.items}
         self.out = {item.column for item in self.items if item.out}
         self.retired = {item.column for item in self.items if item.retired}
         self.frozen: float | None = None  # the time of a journal's command
+
+    @property
+    def last_check(self) -> int:
+        """The number of the newest check."""
+        return self.skipped + self.checks
+
+    def renew_ids(self) -> None:
+        """Skip any number that a lost check may have. Fewer than one is sent in a microsecond."""
+        self.skipped = max(self.skipped, time.time_ns() // 1000)
 
     @contextmanager
     def up_to_date(self, changing: bool) -> Iterator[None]:
@@ -148,7 +158,7 @@ class ItemRegistry:
         self.checks += 1
         item, grade = self.items[int(errand.item)], GRADES[int(errand.grade)]
         cost = getattr(item.terms, grade)
-        item.out = Check(item.name, item.version, grade, cost, why(grade, errand), self.checks)
+        item.out = Check(item.name, item.version, grade, cost, why(grade, errand), self.last_check)
         item.sent_at = self.clock
         self.out.add(item.column)
         return item.out

@@ -19,7 +19,7 @@ from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.online import Vote
 from sigmamem_jax.revalidation import Terms, admission, scheduler, wages
 from sigmamem_jax.storage import formats, snapshots
-from sigmamem_jax.storage.checkpointer import Checkpointer, warn_of_differences
+from sigmamem_jax.storage.checkpointer import Checkpointer, taking_turn, warn_of_differences
 from sigmamem_jax.storage.snapshots import Snapshot
 
 _USUAL = Terms()
@@ -405,6 +405,8 @@ class Revalidator:
         with snapshots.locked(path):
             loaded._start(saving.restore(checkpointer.load(path)), checkpointer)
             checkpointer.replay(path, functools.partial(commands.replay, loaded))
+        if checkpointer.position(path).restored:
+            loaded._registry.renew_ids()
         return loaded
 
     @classmethod
@@ -434,10 +436,12 @@ class Revalidator:
     def open(cls, path: Folder) -> Iterator[Self]:
         """Load, and save when the block ends without an error. Other writers wait their turn.
 
+        A store that is being served is refused before the block begins.
+
         Args:
             path: the folder.
         """
-        with snapshots.locked(path):
+        with taking_turn(path):
             loaded = cls.load(path)
             yield loaded
             loaded.save(path)

@@ -40,6 +40,7 @@ def snapshot(registry: ItemRegistry) -> Snapshot:
             for i in registry.items
         ],
         "step": [copy.copy(getattr(registry, name)) for name in _STEP],
+        "skipped": registry.skipped,
         "claims": {
             name: {text: list(said.values()) for text, said in heard.by_text.items()}
             for name, heard in registry.claims.items()
@@ -68,6 +69,7 @@ def restore(stored: Snapshot) -> ItemRegistry:
     made.restore_atoms(details["atoms"])
     items = [_item(column, *fields) for column, fields in enumerate(details["items"])]
     registry = ItemRegistry(Settings(**details["settings"]), made, items, *details["step"])
+    registry.skipped = details.get("skipped", 0)
     for name, texts in details["claims"].items():
         registry.claims[name] = Claims(
             {

@@ -44,6 +44,7 @@ for _command in (
     store.baseline,
     store.log,
     serve.serve,
+    store.backup,
     store.recover,
     inspect.inspect,
 ):

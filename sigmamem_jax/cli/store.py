@@ -1,6 +1,8 @@
 """The commands that change what a store folder knows: `init`, `learn`, `peers` and others."""
 
 import json
+import shlex
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -181,28 +183,58 @@ def log(store: Store) -> None:
         print(json.dumps(event))
 
 
+AnyStore = Annotated[Path, Argument(metavar="STORE", help="A memory, briefing, head or steering.")]
+
+
+def backup(
+    store: AnyStore,
+    destination: Annotated[Path, Argument(metavar="DIR", help="A new folder for the copy.")],
+    as_json: AsJson = False,
+) -> None:
+    """Copy a store as it is now, even while it is served. recover --from restores the copy."""
+    process.prepare()
+    from sigmamem_jax.service import recovery
+
+    kind = recovery.back_up(store, destination)
+    command = shlex.join(["sigmamem", "recover", str(store), "--from", str(destination)])
+    text = f"{destination} holds a copy of the {kind.name}. To restore it, run: {command}"
+    print(json.dumps({"format": kind.name}) if as_json else printable(text))
+
+
 def recover(
-    store: Annotated[Path, Argument(metavar="STORE", help="A memory, briefing, head or steering.")],
+    store: AnyStore,
     source: Annotated[
-        Path | None, Option("--from", metavar="DIR", help="A store that a save set aside.")
+        Path | None,
+        Option("--from", metavar="DIR", help="A backup, or a store set aside."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Mend a store whose sigmamem.json is lost or damaged, or bring back one that was set aside."""
+    """Mend a store whose sigmamem.json or journal is damaged, or restore it from a copy."""
     process.prepare()
-    from sigmamem_jax.storage import formats, snapshots
+    from sigmamem_jax.service import recovery
 
-    kind = snapshots.recover(source or store, formats.SNAPSHOTS)
-    if source:
-        from sigmamem_jax import Revalidator, SigmaMem
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* already held data")  # this command says so itself
+        before = set(store.glob("replaced-*"))
+        kind, lost = (recovery.restore(store, source), None) if source else recovery.mend(store)
+        aside = next((str(path) for path in set(store.glob("replaced-*")) - before), None)
+    if as_json:
+        print(json.dumps({"format": kind.name, "lost": lost, "set_aside": aside}))
+        return
+    if lost:
+        print(printable(_loss(lost)))
+    print(printable(f"{store} holds a {kind.name} that opens."))
+    if aside:
+        print(printable(f"What it held before is in {aside}."))
 
-        # These two have journals, which must come too.
-        if journaled := {formats.MEMORY: SigmaMem, formats.BRIEFING: Revalidator}.get(kind):
-            journaled.load(source).save(store)  # type: ignore[attr-defined]
-        else:
-            snapshots.save(store, kind, snapshots.load(source, kind))
-    text = printable(f"{store} holds a {kind.name} that opens.")
-    print(json.dumps({"format": kind.name}) if as_json else text)
+
+def _loss(lost: dict[str, Any]) -> str:
+    text = f"The journal could not be replayed past entry {lost['after']:,}: {lost['cause']}."
+    if not lost["commands"]:
+        return f"{text} Any later changes are lost, and nothing is left to say what they were."
+    counts = ", ".join(f"{count:,} {method}" for method, count in lost["commands"].items())
+    since = f", made since {lost['since']}" if lost["since"] else ""
+    return f"{text} Every later change is lost. The file still lists these{since}: {counts}."
 
 
 def opened(store: Path, encoder: str | None = None) -> "service.Store":
@@ -217,9 +249,9 @@ def _loaded_or_new(store: Path, **settings: Any) -> Iterator[tuple["SigmaMem", b
     """The store's memory, or else a new one with these settings; and whether it is new."""
     process.prepare()
     from sigmamem_jax import SigmaMem
-    from sigmamem_jax.storage import snapshots
+    from sigmamem_jax.storage import checkpointer, snapshots
 
-    with snapshots.locked(store, create=True):
+    with checkpointer.taking_turn(store, create=True):
         created = not snapshots.exists(store)
         encoder = settings.get("encoder")
         memory = SigmaMem(**settings) if created else SigmaMem.load(store, encoder=encoder)

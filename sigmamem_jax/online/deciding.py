@@ -25,8 +25,15 @@ from sigmamem_jax.runtime.blocks import event_draws
 
 def new_event(memory: MemoryState, task: Embedded, present: Serials) -> Event:
     text = task.text[:TEXT_CHARACTERS] if task.text and memory.settings.keep_text else None
-    clock, shared = memory.timeline.clock, present is memory.timeline.roster.everyone
-    return Event(clock, Compact.of(task.vector), text, present, shared, length=task.length)
+    return Event(
+        memory.timeline.clock,
+        Compact.of(task.vector),
+        text,
+        present,
+        shares_present=present is memory.timeline.roster.everyone,
+        length=task.length,
+        salt=memory.salt,
+    )
 
 
 def request(
@@ -59,7 +66,8 @@ def route(memory: MemoryState, event: Event, top: int) -> Decision:
         known = roster[settings.baseline].serial, theirs.propensity, theirs.probability
         event.choice = Choice(first.serial, event.choice.propensity, *known)
     if top > 1:
-        peers += (*islice((name for name in estimates if name != first.name), top - 1),)
+        others = (name for name in estimates if name != first.name)
+        peers += tuple(islice(others, min(top, len(event.present)) - 1))
         event.asked = tuple(roster[name].serial for name in peers)
     if settings.budget is not None:
         event.charged = spending.first_charges(roster, event, peers, estimates, settings.budget)

@@ -46,7 +46,7 @@ from sigmamem_jax.online.tasks import Embedded, Embedder, Task
 from sigmamem_jax.online.validation import Costs, GroupedAnswers, Label, Labels
 from sigmamem_jax.policies import registry
 from sigmamem_jax.storage import formats, snapshots
-from sigmamem_jax.storage.checkpointer import Checkpointer, warn_of_differences
+from sigmamem_jax.storage.checkpointer import Checkpointer, taking_turn, warn_of_differences
 from sigmamem_jax.storage.snapshots import Snapshot
 
 Arguments = ParamSpec("Arguments")
@@ -656,6 +656,8 @@ class SigmaMem:
                 checkpointer,
             )
             checkpointer.replay(path, functools.partial(commands.replay, memory))
+        if checkpointer.position(path).restored:
+            memory._state.renew_ids()
         return memory
 
     @classmethod
@@ -701,13 +703,15 @@ class SigmaMem:
     ) -> Iterator[Self]:
         """Load, and save when the block ends without an error. Other writers wait their turn.
 
+        A store that is being served is refused before the block begins.
+
         Args:
             path: the folder.
             encoder: as in `load`.
             judge: as in `load`.
             module: as in `load`.
         """
-        with snapshots.locked(path):
+        with taking_turn(path):
             memory = cls.load(path, encoder=encoder, judge=judge, module=module)
             yield memory
             memory.save(path)

@@ -27,6 +27,12 @@ from sigmamem_jax.storage import arrays, keys
 from sigmamem_jax.storage.arrays import Arrays
 from sigmamem_jax.storage.snapshots import Snapshot
 
+# The price follows the balance in units of pace · √(allowance · lump). In version 1 the pace was 4,
+# and a lump of accuracy was 0.25. They have been 6 and 0.1 since. These factors keep the price.
+_BALANCE = "state.default.ledger.balance"
+_BUDGET_SCALE = 6 / 4
+_GIVE_UP_SCALE = 6 * math.sqrt(0.1) / (4 * math.sqrt(0.25))
+
 
 def snapshot(memory: MemoryState) -> Snapshot:
     timeline, embedder, lazy_judge = memory.timeline, memory.embedder, memory.lazy_judge
@@ -62,6 +68,7 @@ def snapshot(memory: MemoryState) -> Snapshot:
         "late": [[w.event.id, list(w.labels), list(w.costs)] for w in timeline.late.values()],
         "owed": {id: [w.released, w.owed] for id, w in timeline.late.items()},
         "budget_since": memory.budget_since,
+        "salt": memory.salt,
     }
     stored = model.arrays | arrays.flatten(timeline.engine.state, "state")
     stored |= arrays.flatten(projector.fit, "basis") | _event_arrays(events)
@@ -89,7 +96,7 @@ def restore(
     projector = _projector(stored, settings, head)
     template = engine.template(rules, details["slots"])
     if "requests" not in details:
-        stored, details = _from_version_1(stored, template)
+        stored, details = _from_version_1(stored, template, settings)
     state = arrays.restore(template, stored.arrays, "state")
     running = Engine(rules, event_rows.layout(details["slots"], projector.rank), state)
     running.idle = details["idle"]
@@ -117,11 +124,14 @@ def restore(
     timeline = Timeline(running, projector, roster, window, settings.seed, full, newest, late)
     label_state = LabelBudgetState(*details["label_budget"])
     embedder, since = _embedder(details, encoder, holder), details.get("budget_since", since)
-    return MemoryState(settings, embedder, timeline, lazy_judge, label_state, since)
+    salt = details.get("salt", 0)
+    return MemoryState(settings, embedder, timeline, lazy_judge, label_state, since, salt)
 
 
-def _from_version_1(stored: Snapshot, template: Any) -> tuple[Snapshot, dict[str, Any]]:
-    """It did not keep propensities. NaN stands for them."""
+def _from_version_1(
+    stored: Snapshot, template: Any, settings: Settings
+) -> tuple[Snapshot, dict[str, Any]]:
+    """Version 1 kept no propensities, so NaN stands for them. Its balance had another unit."""
     shapes = zip(keys.of_leaves(template, "state"), jax.tree.leaves(template), strict=True)
     later = {key: np.zeros(leaf.shape, leaf.dtype) for key, leaf in shapes if keys.came_later(key)}
     details = stored.details | {
@@ -142,7 +152,9 @@ def _from_version_1(stored: Snapshot, template: Any) -> tuple[Snapshot, dict[str
     later |= _task_arrays(
         [Compact.of(vector) for vector in stored.arrays.get("events.vectors", ())]
     )
-    return Snapshot(details, later | stored.arrays), details
+    scale = _BUDGET_SCALE if settings.give_up is None else _GIVE_UP_SCALE
+    rescaled = {_BALANCE: stored.arrays[_BALANCE] * np.float32(scale)}
+    return Snapshot(details, later | stored.arrays | rescaled), details
 
 
 def _embedder(details: dict[str, Any], given: str | Encoder | None, holder: str) -> Embedder:
@@ -189,6 +201,7 @@ def _event_arrays(events: list[Event]) -> Arrays:
     stored: Arrays = {
         "events.pool": np.array([place[id(event.present)] for event in events], np.int32),
         "events.voted": np.array([event.answers is not None for event in events], np.int8),
+        "events.salt": np.array([event.salt for event in events], np.int64),
     }
     stored |= _task_arrays([event.task for event in events])
     stored |= _joined("pools", list(pools.values()), np.int32)
@@ -212,6 +225,7 @@ def _events(stored: Snapshot) -> list[Event]:
     pools, answers = _parted(stored.arrays, "pools"), _parted(stored.arrays, "events.answers")
     labels, costs = (_marks(stored.arrays, f"events.{name}") for name in ("labels", "costs"))
     places, values = (_parted(stored.arrays, f"events.{name}") for name in ("places", "values"))
+    salts = stored.arrays.get("events.salt", np.zeros(len(labels), np.int64)).tolist()
     return [
         Event(
             clock,
@@ -224,6 +238,7 @@ def _events(stored: Snapshot) -> list[Event]:
             labels[t],
             costs[t],
             appraisal and Appraisal(*appraisal),
+            salt=salts[t],
         )
         for t, (clock, text, asked, shares_present, appraisal) in enumerate(
             stored.details["events"]

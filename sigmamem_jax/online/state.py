@@ -1,6 +1,7 @@
 """A memory's settings, and the parts that are built from them."""
 
 import math
+import secrets
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal
 
@@ -87,6 +88,7 @@ class MemoryState:
         default_factory=label_budget.LabelBudgetState
     )
     budget_since: int = 0  # the clock at which the account was last cleared
+    salt: int = 0  # of the ids of new events
 
     @classmethod
     def empty(
@@ -104,6 +106,10 @@ class MemoryState:
         full = settings.feedback == "full"
         timeline = Timeline(engine, projector, roster, window, settings.seed, full)
         return cls(settings, embedder, timeline, lazy_judge)
+
+    def renew_ids(self) -> None:
+        """Make new ids differ from those of lost events, even at the same clock and task."""
+        self.salt = secrets.randbits(32)
 
     def regroup(
         self, roster: Roster, settings: Settings | None = None, keeps_account: bool = True

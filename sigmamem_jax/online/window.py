@@ -78,11 +78,13 @@ class Event:
     choice: Choice | None = None
     time: float = 0.0  # when it began, if decisions expire by time
     shadow: int | None = None  # the peer that would have been chosen, had the route been free
+    salt: int = 0  # of its id; a memory draws a new one when it is restored from a backup
     id: str = field(init=False)
 
     def __post_init__(self) -> None:
         # After a restart from an older save, a clock is used again, but not with the same task.
-        self.id = f"{self.clock}-{zlib.crc32(self.vector.astype('<f4', copy=False).data):08x}"
+        checksum = zlib.crc32(self.vector.astype("<f4", copy=False).data, self.salt)
+        self.id = f"{self.clock}-{checksum:08x}"
 
     @property
     def vector(self) -> Float[np.ndarray, " width"]:

@@ -151,4 +151,5 @@ async def _refusal(_: Request, cause: Exception) -> Response:
     if isinstance(cause, HTTPException):
         remedy = errors.InputError(f"{cause.detail}. /docs lists the routes.")
         return error(cause.status_code, remedy, dict(cause.headers or {}))
-    return error(_STATUSES.get(type(cause), 422), cause)  # type: ignore[arg-type]
+    codes = (code for kind, code in _STATUSES.items() if isinstance(cause, kind))
+    return error(next(codes, 422), cause)  # type: ignore[arg-type]

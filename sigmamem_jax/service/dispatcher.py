@@ -11,10 +11,11 @@ from sigmamem_jax.online.memory import SigmaMem
 from sigmamem_jax.online.warm_up import warm_up
 from sigmamem_jax.service.metrics import Metrics
 from sigmamem_jax.service.requests import OnTask, Reply, Request, Shadow
-from sigmamem_jax.service.store import Store
+from sigmamem_jax.service.store import DisplacedError, Store
 
 SNAPSHOT_ENTRIES = 20_000  # which take a few seconds to replay after a crash
 _QUICK_TEXT = 20_000  # characters that are hashed sooner than a thread is woken
+_WATCH_SECONDS = 1.0  # between looks at whether an idle store is still in place
 
 log = logging.getLogger("sigmamem")
 
@@ -39,8 +40,22 @@ class Dispatcher:
         finally:
             if self._snapshot:
                 await self._snapshot
-            if self.store.position.applied > self.store.position.saved:
+            changed = self.store.position.applied > self.store.position.saved
+            if changed and not self.displaced:
                 await self._save()
+
+    @property
+    def displaced(self) -> bool:
+        return isinstance(self.failure, DisplacedError)
+
+    async def until_displaced(self) -> None:
+        """Return once the store is no longer at its path. Every request is refused from then on."""
+        while not self.displaced:
+            await asyncio.sleep(_WATCH_SECONDS)
+            try:
+                await asyncio.to_thread(self.store.require_current)
+            except DisplacedError as error:
+                self.failure = error
 
     async def __call__(self, request: Request, key: str | None = None) -> Reply:
         reply = await self.apply(request, key)
@@ -68,6 +83,8 @@ class Dispatcher:
 
     async def durable(self) -> None:
         """Those who arrive during one commit share the next."""
+        if self.displaced:
+            raise DisplacedError(str(self.failure))
         wanted = self.store.position.applied
         while self._safe < wanted:
             self._commit = self._commit or asyncio.create_task(self._write())
@@ -77,11 +94,18 @@ class Dispatcher:
 
     async def _write(self) -> None:
         try:
-            self._safe, self.failure = await asyncio.to_thread(self.store.commit), None
+            written = await asyncio.to_thread(self.store.commit)
+            self.store.require_in_place()
+            if not self.displaced:
+                self._safe = written
+                self.failure = None
+        except DisplacedError as error:
+            self.failure = error
         except InputError as error:
             if not self.failure:
                 log.error("%s", error)
-            self.failure = error
+            if not self.displaced:
+                self.failure = error
         finally:
             self._commit = None
         if self._safe - self._tried >= SNAPSHOT_ENTRIES and not self._snapshot:

@@ -56,7 +56,10 @@ async def serve(
     first: list[requests.Request],
     ready: Callable[[uvicorn.Server], None],
 ) -> None:
-    """Until SIGTERM or SIGINT. `first` are changes of settings, applied once the store is ours."""
+    """Serve until SIGTERM or SIGINT, or until the store is moved, which is an error.
+
+    `first` are changes of settings, applied once the store is ours.
+    """
     async with AsyncExitStack() as stack:
         stack.enter_context(store.owned())
         if (first or upstreams) and not isinstance(store.held, SigmaMem):
@@ -76,15 +79,22 @@ async def serve(
             await stack.enter_async_context(proxy.client)
         config = uvicorn.Config(
             app.create(dispatcher, token, proxy),
+            log_config=None,  # its own would close every log handler of the process
             log_level="warning",
+            access_log=False,
             proxy_headers=False,
             server_header=False,
             ws="none",
             timeout_graceful_shutdown=_DRAIN_SECONDS,
         )
         server = uvicorn.Server(config)
+        watch = asyncio.create_task(dispatcher.until_displaced())
+        watch.add_done_callback(lambda _: setattr(server, "should_exit", True))
+        stack.callback(watch.cancel)
         ready(server)
         await server.serve([listener])
+        if dispatcher.failure and dispatcher.displaced:
+            raise dispatcher.failure
 
 
 def run(*arguments: object, ready: Callable[[], None]) -> None:

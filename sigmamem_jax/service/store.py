@@ -5,7 +5,7 @@ import json
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -14,13 +14,13 @@ from sigmamem_jax._base.folders import Folder, local
 from sigmamem_jax.briefing import commands as briefing_commands
 from sigmamem_jax.briefing import saving as briefing_saving
 from sigmamem_jax.briefing.revalidator import Revalidator
-from sigmamem_jax.errors import InputError
+from sigmamem_jax.errors import InputError, NotWrittenError
 from sigmamem_jax.events import records
 from sigmamem_jax.online import commands, saving
 from sigmamem_jax.online.memory import SigmaMem
 from sigmamem_jax.service.briefing_requests import OF_BRIEFING
 from sigmamem_jax.service.requests import OF_MEMORY, Reply, Request
-from sigmamem_jax.storage import snapshots
+from sigmamem_jax.storage import checkpointer, snapshots
 from sigmamem_jax.storage.checkpointer import Position
 from sigmamem_jax.storage.journal import KEPT_REPLIES, Entry, Journal
 from sigmamem_jax.storage.snapshots import Snapshot
@@ -28,18 +28,29 @@ from sigmamem_jax.storage.snapshots import Snapshot
 _COMMAND_ENTRIES = 500  # every command replays these when it starts, so a snapshot then follows
 
 
+class DisplacedError(NotWrittenError):
+    """The folder that a server owned is no longer at its path."""
+
+
 class Store:
-    """Use it within `turn`, as one of several writers, or within `owned`, as the only one."""
+    """Use it within `turn`, as one of several writers, or within `owned`, as the only one.
+
+    The object that it holds is always what the snapshot, the journal and `unwritten` replay to.
+    A command that fails part of the way through would break that, so the object is then rebuilt
+    from those three.
+    """
 
     requests: Mapping[str, type[Request]] = OF_MEMORY
     _commands: Any = commands
 
     def __init__(self, path: Folder, encoder: str | None = None) -> None:
-        self.folder, self._encoder = local(path).resolve(), encoder
+        self.folder = local(path).resolve()
+        self._encoder = encoder
         self.held: Any = self._load(path)
         self.unwritten: list[Entry] = []
         self._replies: OrderedDict[str, str] = OrderedDict()
         self._committing = threading.Lock()
+        self._spoiled = False  # the object may hold a change that no entry records
 
     def _load(self, path: Folder) -> Any:
         return SigmaMem.load(path, encoder=self._encoder)
@@ -59,14 +70,19 @@ class Store:
     @contextmanager
     def turn(self) -> Iterator[None]:
         """Catch up with other writers. What the block applies is committed unless it fails."""
-        with snapshots.locked(self.folder):
-            self.held._checkpointer.require_unserved(self.folder)
+        with checkpointer.taking_turn(self.folder):
             self._catch_up()
-            yield
-            if self.unwritten and self.position.journal is None:
-                self.unwritten.clear()
-                self.held.save(self.folder)  # as version 2, which older releases refuse
-            self.commit()
+            try:
+                yield
+                if self.unwritten and not self.position.takes_entries:
+                    self.position.applied -= len(self.unwritten)  # they never become entries
+                    self.held.save(self.folder)
+                    self.unwritten.clear()
+                self.commit()
+            finally:
+                if self.unwritten:  # the next writer will give their numbers to other entries
+                    self._spoiled = True
+                    self.unwritten.clear()
             if self.position.applied - self.position.saved >= _COMMAND_ENTRIES:
                 self.snapshot()
 
@@ -74,21 +90,60 @@ class Store:
     def owned(self) -> Iterator[None]:
         with self.held._checkpointer.serving(self.folder):
             self._catch_up()
-            if self.position.journal is None:
-                self.held.save(self.folder)
-            recent = self.journal.after(self.position.applied - KEPT_REPLIES)
-            self._replies.update((key, reply) for *_, key, reply in recent if key and reply)
+            # This begins a new journal, so a write-ahead log that a crash leaves behind cannot be
+            # taken for that of an older copy of the folder.
+            self.held.save(self.folder)
+            self._remember(self.journal.replies(self.position.applied))
             with self.journal.held_open():
                 yield
 
+    def require_in_place(self) -> None:
+        """A server's entries count only while its journal is the one at the store's path."""
+        if self.journal.has_moved():
+            raise self._displaced()
+
+    def require_current(self) -> None:
+        """As `require_in_place`, and no other snapshot has been put there. It may wait."""
+        self.require_in_place()
+        with snapshots.locked(self.folder):
+            kind = self.held._checkpointer.kind
+            if not snapshots.is_current(self.folder, kind, self.position.generation):
+                raise self._displaced()
+
+    def _displaced(self) -> DisplacedError:
+        return DisplacedError(
+            f"{self.folder}: the store was moved, deleted or replaced while it was served, so the "
+            "server has stopped. A folder that was moved whole holds all that was acknowledged. "
+            "Serve the store from where it is now."
+        )
+
     def _catch_up(self) -> None:
         with snapshots.locked(self.folder):
-            checkpointer = self.held._checkpointer
-            if snapshots.current(self.folder, checkpointer.kind).name != self.position.generation:
-                self.held = self._load(self.folder)
-                checkpointer.positions = self.held._checkpointer.positions
-                self.held._checkpointer = checkpointer  # which may hold the server's lock
-            checkpointer.replay(self.folder, partial(self._commands.replay, self.held))
+            saves = self.held._checkpointer
+            current = snapshots.current(self.folder, saves.kind).name
+            if self._spoiled or current != self.position.generation:
+                self._rebuild()
+            saves.replay(self.folder, partial(self._commands.replay, self.held))
+
+    def _rebuild(self) -> None:
+        """Replace the object by what the folder and the unwritten entries replay to."""
+        with snapshots.locked(self.folder), self._committing:
+            rebuilt = self._load(self.folder)
+            at = rebuilt._checkpointer.position(self.folder)
+            waiting = [entry for entry in self.unwritten if entry.number > at.applied]
+            replay = partial(self._commands.replay, rebuilt)
+            rebuilt._checkpointer.replay(self.folder, replay, waiting)
+            if self.position.journal and self.journal.is_held:
+                at.journal = self.journal
+            self._replies.clear()
+            self._remember([*(at.journal.replies(at.applied) if at.journal else ()), *waiting])
+            # Other threads may wait on the old lock, and the old checkpointer has the server's.
+            with self.held._lock:
+                self.held._checkpointer.positions[self.folder] = at
+                rebuilt._checkpointer = self.held._checkpointer
+                rebuilt._lock = self.held._lock
+                self.held = rebuilt
+                self._spoiled = False
 
     def prepared(self, request: Request) -> dict[str, Any]:
         """The slow part, which any thread may do beforehand."""
@@ -97,25 +152,48 @@ class Store:
     def apply(
         self, request: Request, arguments: dict[str, Any] | None = None, key: str | None = None
     ) -> Reply:
-        """Bad input changes nothing. A request whose key has been seen gets its first reply."""
-        digest = key and _digest(request)
-        if key and (key := hashlib.sha256(key.encode()).hexdigest()[:32]) in self._replies:
-            return _recalled(json.loads(self._replies[key]), digest, request)
-        arguments, now = self.prepared(request) if arguments is None else arguments, time.time()
-        with self.held._lock:
+        """A request that raises changes nothing. One whose key was seen gets its first reply."""
+        if self._spoiled:
+            self._rebuild()
+        key = key and hashlib.sha256(key.encode()).hexdigest()[:32]
+        if key in self._replies:
+            return _recalled(json.loads(self._replies[key]), request)
+        if arguments is None:
+            arguments = self.prepared(request)
+        try:
+            with self.held._lock:
+                return self._recorded(request, arguments, key)
+        except Exception:
+            # Without a journal of today's kind, the turn ends here and the next one rebuilds.
+            if self._spoiled and self.position.takes_entries:
+                self._rebuild()
+            raise
+
+    def _recorded(self, request: Request, arguments: dict[str, Any], key: str | None) -> Reply:
+        """Run the command, and make its entry. Until both are done, the object is spoiled."""
+        now = time.time()
+        self._spoiled = True
+        try:
             result, plain = self._commands.run(self.held, request.method, arguments, now)
-            reply, command = (
-                request.reply(result),
-                {"method": request.method, "arguments": plain, "time": now},
-            )
-            kept = key and json.dumps([digest, _without_answer(reply, request)])
-            self.position.applied += 1
-            self.unwritten.append(Entry(self.position.applied, json.dumps(command), key, kept))
-        if key and kept:
-            self._replies[key] = kept
-            if len(self._replies) > KEPT_REPLIES:
-                self._replies.popitem(last=False)
+        except InputError:
+            self._spoiled = False  # every command checks its input before it changes anything
+            raise
+        reply = request.reply(result)
+        command = json.dumps({"method": request.method, "arguments": plain, "time": now})
+        kept = key and json.dumps([_digest(request), _without_answer(reply, request)])
+        entry = Entry(self.position.applied + 1, command, key, kept)
+        self.unwritten.append(entry)
+        self.position.applied = entry.number
+        self._remember([entry])
+        self._spoiled = False
         return reply
+
+    def _remember(self, entries: Iterable[Entry]) -> None:
+        for entry in entries:
+            if entry.key and entry.reply:
+                self._replies[entry.key] = entry.reply
+        while len(self._replies) > KEPT_REPLIES:
+            self._replies.popitem(last=False)
 
     def call(self, path: str, /, **fields: Any) -> Reply:
         return self.apply(self.requests[path].of(fields))
@@ -124,7 +202,8 @@ class Store:
         """Write what waits, and return the last entry that is now safe. On failure it waits on."""
         with self._committing:
             with self.held._lock:
-                group, last = self.unwritten[:], self.position.applied
+                group = self.unwritten[:]
+                last = self.position.applied
             if group:
                 self.journal.append(group)
                 del self.unwritten[: len(group)]
@@ -135,11 +214,19 @@ class Store:
 
         def taken() -> Snapshot:
             with self.held._lock:
+                if self._spoiled:
+                    raise NotWrittenError(
+                        f"{self.folder}: a command has just failed. The journal holds all that "
+                        "was acknowledged, and a later snapshot will."
+                    )
                 details, arrays = self._snapshot()
                 details["applied"] = self.position.applied
             self.commit()  # so that a reply is never forgotten while its command is kept
             return Snapshot(details, arrays)
 
+        if self.journal.is_held:
+            self.require_current()  # saving would make the folder again
+        self.commit()
         self.held._checkpointer.save(self.folder, taken, False)
 
 
@@ -173,8 +260,8 @@ def _without_answer(reply: Reply, request: Request) -> Reply:
     return reply | {"answer": [*speakers, *reply["supporters"]][0]}
 
 
-def _recalled(kept: Any, digest: str | None, request: Request) -> Reply:
-    if kept[0] != digest:
+def _recalled(kept: Any, request: Request) -> Reply:
+    if kept[0] != _digest(request):
         raise InputError("this Idempotency-Key was used for another request. Give each its own.")
     reply: Reply = kept[1]
     return reply | {"answer": _answers(request)[reply["answer"]]} if reply.get("answer") else reply

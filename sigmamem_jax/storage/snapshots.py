@@ -2,7 +2,7 @@
 
     sigmamem.json           the format, its version, the current generation and its checksums
     sigmamem-<hex>/         a generation: details.json, and Orbax's arrays/
-    journal-<hex>.sqlite    the commands taken since, if there are any
+    journal-<hex>.sqlite    the commands taken since, in a memory or a briefing
     replaced-<time>/        a whole store, which a save would otherwise have destroyed
 
 A save writes a new generation, flushes it, reads it back, and then replaces sigmamem.json in one
@@ -16,9 +16,10 @@ import re
 import secrets
 import shlex
 import shutil
+import sys
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -64,17 +65,35 @@ def holds(folder: Folder, kind: Format) -> bool:
         return False
 
 
+def is_current(folder: Folder, kind: Format, generation: str) -> bool:
+    """Whether its manifest is in order, and still names this generation."""
+    try:
+        return current(folder, kind).name == generation
+    except InputError:
+        return False
+
+
+def names_journal(folder: Folder, kind: Format, name: str) -> bool:
+    """Whether the current snapshot goes on in this journal."""
+    try:
+        return name in details(folder, kind).get("journal", ())
+    except InputError:
+        return False
+
+
 def save(
     folder: Folder,
     kind: Format,
     snapshot: Snapshot,
     overwrite: bool = False,
     known: str | None = None,
+    before_switch: Callable[[], None] | None = None,
 ) -> str:
     """Make this the folder's snapshot, and return its generation. Other files are left alone.
 
     `known` is the generation that the caller last saw there. Only that one is deleted, or with
     `overwrite` any that is in order. Whatever else the folder held is set aside.
+    `before_switch` writes any other file that the snapshot names.
     """
     folder = local(folder).absolute()
     with writing(folder), locked(folder, create=True):
@@ -83,6 +102,8 @@ def save(
         try:
             _write_generation(generation, snapshot)
             aside = _set_aside(folder, generation) if keeps_old else None
+            if before_switch:
+                before_switch()
             _switch_to(generation, kind)
         except Exception:
             _delete(generation)
@@ -137,13 +158,18 @@ def current(folder: Folder, kind: Format) -> Path:
     return generation
 
 
+def format_of(folder: Folder, kinds: Sequence[Format]) -> Format:
+    """Which of these its manifest names. If it names none, loading the first will say so."""
+    name = _manifest(local(folder))["format"]
+    return next((kind for kind in kinds if kind.name == name), kinds[0])
+
+
 def recover(folder: Folder, kinds: Sequence[Format]) -> Format:
     """Which of these the folder holds. A manifest that is lost or damaged is written again."""
     folder = local(folder)
     with writing(folder), locked(folder):
         with suppress(_ManifestError):
-            name = _manifest(folder)["format"]
-            kind = next((kind for kind in kinds if kind.name == name), kinds[0])
+            kind = format_of(folder, kinds)
             details(folder, kind)
             return kind
         for generation in _finished(folder):
@@ -198,6 +224,11 @@ def flush(path: Path) -> None:
     descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
     try:
         os.fsync(descriptor)
+        if sys.platform == "darwin":  # there, fsync leaves the data in the drive's cache
+            import fcntl
+
+            with suppress(OSError):  # a network file system does not offer it
+                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
     finally:
         os.close(descriptor)
 

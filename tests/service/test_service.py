@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from sigmamem_jax import InputError, SigmaMem
+from sigmamem_jax import InputError, Revalidator, SigmaMem
 from sigmamem_jax.errors import ConflictError, UnknownDecisionError
 from sigmamem_jax.evaluation import evaluate
 from sigmamem_jax.service import Client, dispatcher, guard, server
@@ -173,7 +173,7 @@ def test_snapshots_trim_the_journal_while_requests_go_on(http, monkeypatch):
         http.post("/route", json={"task": f"task {t}"})
         if http.store.position.saved:
             break
-    assert SigmaMem.load(http.store.folder).events == t + 1 > len(http.store.journal.after(0))
+    assert SigmaMem.load(http.store.folder).events == t + 1 > len(http.store.journal.unchecked(0))
 
 
 @pytest.mark.slow
@@ -204,22 +204,24 @@ def test_schemathesis_finds_no_fault(http, tmp_path):
         [*command, *options.split()], cwd=tmp_path, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout[-6000:]
+    assert SigmaMem.load(http.store.folder).summary() == http.store.held.summary()
 
 
-@pytest.mark.slow
-def test_kills_under_load_lose_nothing_acknowledged_and_count_nothing_twice(tmp_path):
-    """`SIGMAMEM_KILLS=200` runs it at length. The last stop, by SIGTERM, takes a snapshot."""
-    SigmaMem(PEERS, feedback="full", max_pending=10**6).save(tmp_path)
-    process, url = servers.started(tmp_path, "--port", "0")
-    stop, rng, acknowledged = threading.Event(), random.Random(0), []
+def under_kills(folder, work):
+    """What eight clients were acknowledged, while their server was killed and started again.
+
+    `SIGMAMEM_KILLS=200` runs it at length. The last stop, by SIGTERM, takes a snapshot.
+    """
+    process, url = servers.started(folder, "--port", "0")
+    stop = threading.Event()
+    rng = random.Random(0)
+    acknowledged = []
 
     def load(worker):
         client = Client(url)
         client._waits = [0.05] * 2400  # to outlast a restart
         for t in range(10**5):
-            made = client.route(f"task {worker} {t}")
-            assert client.feedback(made.id, {"a": True}) == 1
-            acknowledged.append(made.id)
+            acknowledged.append(work(client, f"task {worker} {t}"))
             if stop.is_set():
                 break
 
@@ -229,8 +231,9 @@ def test_kills_under_load_lose_nothing_acknowledged_and_count_nothing_twice(tmp_
             try:
                 for _ in range(int(os.environ.get("SIGMAMEM_KILLS", 2))):
                     time.sleep(rng.uniform(0.1, 0.4))
-                    process.kill(), process.wait()
-                    process, _ = servers.started(tmp_path, "--port", url.rpartition(":")[2])
+                    process.kill()
+                    process.wait()
+                    process, _ = servers.started(folder, "--port", url.rpartition(":")[2])
             finally:
                 stop.set()
         assert [worker.result() for worker in workers] == [None] * 8
@@ -238,9 +241,35 @@ def test_kills_under_load_lose_nothing_acknowledged_and_count_nothing_twice(tmp_
         assert process.wait(60) == 0
     finally:
         process.kill()
-    store = server.open_store(tmp_path, None, {})
+    store = server.open_store(folder, None, {})
     assert store.position.saved == store.position.applied == 2 * len(acknowledged) > 0
-    assert [event["id"] for event in store.held.log()] == sorted(
-        acknowledged, key=lambda id: int(id.split("-")[0])
-    )
-    assert store.held.pending == []
+    return store.held, acknowledged
+
+
+@pytest.mark.slow
+def test_kills_of_a_memory_lose_nothing_acknowledged_and_count_nothing_twice(tmp_path):
+    def route_and_grade(client, task):
+        made = client.route(task)
+        assert client.feedback(made.id, {"a": True}) == 1
+        return made.id
+
+    SigmaMem(PEERS, feedback="full", max_pending=10**6).save(tmp_path)
+    memory, ids = under_kills(tmp_path, route_and_grade)
+    ids.sort(key=lambda id: int(id.split("-")[0]))
+    assert [event["id"] for event in memory.log()] == ids
+    assert memory.pending == []
+
+
+@pytest.mark.slow
+def test_kills_of_a_briefing_lose_nothing_acknowledged_and_count_nothing_twice(tmp_path):
+    def repair_and_step(client, text):
+        version = client.call("/repair", item="port", text=text)["version"]
+        client.call("/step", reward=1.0)
+        return version, text
+
+    facts = Revalidator(12)
+    facts.add("port", "80")
+    facts.save(tmp_path)
+    facts, versions = under_kills(tmp_path, repair_and_step)
+    written = [(one.version, one.text) for one in facts.history("port") if one.text]
+    assert written[1:] == sorted(versions) and facts.steps == len(versions)

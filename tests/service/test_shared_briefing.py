@@ -57,7 +57,7 @@ def test_a_journal_replays_to_the_same_state_whenever_it_is_opened(tmp_path, mon
     np.testing.assert_equal(contents(Revalidator.load(tmp_path)), contents(store.held))
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_each_stored_version_takes_commands(version, tmp_path):
     store = BriefingStore(shutil.copytree(FIXTURES / f"briefing-v{version}", tmp_path / "b"))
     with store.turn():
@@ -68,6 +68,8 @@ def test_each_stored_version_takes_commands(version, tmp_path):
         assert loaded.summary()["unconfirmed"] == {"host": {"x": ["b"]}}
     else:  # whose journal holds the first source's word
         assert loaded.history("host")[0].sources == ("a", "b")
+    if version == 3:  # which was restored from a backup, and then sent a check
+        assert loaded.pending[-1].number == 1798558946624615
 
 
 def test_agents_share_a_served_briefing(tmp_path):

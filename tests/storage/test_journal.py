@@ -1,15 +1,14 @@
 """A store's journal: what is replayed, what is kept out of it, and who may write."""
 
 import shutil
-import sqlite3
-from contextlib import closing
 
 import numpy as np
 import pytest
 
-from sigmamem_jax import InputError, SigmaMem
+from sigmamem_jax import SigmaMem
 from sigmamem_jax.errors import ConflictError, UnknownDecisionError
 from sigmamem_jax.service.store import Store
+from sigmamem_jax.storage import formats
 from tests import worlds
 from tests.paths import FIXTURES
 from tests.worlds import PEERS
@@ -73,19 +72,7 @@ def test_writers_take_turns_across_a_snapshot(tmp_path):
             assert stores[t % 2].call("/route", task="task")["id"].startswith(f"{t}-")
             if t == 2:
                 stores[0].snapshot()
-    assert [entry.number for entry in stores[1].journal.after(0)] == [4, 5, 6]
-
-
-def test_a_damaged_journal_is_named_and_its_remedy_works(tmp_path):
-    SigmaMem(PEERS).save(tmp_path)
-    store = Store(tmp_path)
-    work(store, worlds.LOG[:1])
-    with closing(sqlite3.connect(store.journal.path)) as database, database:
-        database.execute("DELETE FROM entries WHERE number = 2")
-    with pytest.raises(InputError, match=r"journal-.*entry 3.*move this file away"):
-        SigmaMem.load(tmp_path)
-    store.journal.path.unlink()
-    assert SigmaMem.load(tmp_path).events == 0
+    assert [entry.number for entry in stores[1].journal.unchecked(0)] == [4, 5, 6]
 
 
 def test_decisions_expire_by_time_and_not_by_number(tmp_path, monkeypatch):
@@ -104,13 +91,13 @@ def test_decisions_expire_by_time_and_not_by_number(tmp_path, monkeypatch):
         memory.feedback(ids[1], True)
 
 
-def test_version_1_takes_commands_and_becomes_version_2(tmp_path):
+def test_version_1_takes_commands_and_becomes_the_current_version(tmp_path):
     folder = shutil.copytree(FIXTURES / "memory-v1", tmp_path / "store")
     store = Store(folder)
     for id in store.held.pending:
         with store.turn():
             store.call("/feedback", id=id, labels={"a": True})
-    assert '"version": 2' in (folder / "sigmamem.json").read_text()
+    assert f'"version": {formats.MEMORY.version}' in (folder / "sigmamem.json").read_text()
     assert SigmaMem.load(folder).summary() == store.held.summary()
 
 

@@ -21,6 +21,8 @@ from sigmamem_jax.online import saving
 from sigmamem_jax.simulation import World, simulate
 from sigmamem_jax.storage import arrays, formats, snapshots
 from tests import worlds
+from tests.briefing.test_revalidator import contents as of_facts
+from tests.briefing.test_revalidator import filled
 from tests.marks import slow
 from tests.paths import FIXTURES
 from tests.worlds import PEERS, answers_of, labels_of
@@ -267,7 +269,8 @@ def test_a_truncated_altered_or_missing_file_is_an_error(store):
     for path in files:
         whole = path.read_bytes()
         harmed = [whole[: len(whole) // 2], b"", None]
-        for place in rng.integers(len(whole), size=20):
+        # Most of an empty journal is unused space. `test_recovery` alters its entries.
+        for place in rng.integers(len(whole), size=0 if path.suffix == ".sqlite" else 20):
             harmed.append(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
         for content in harmed:
             path.unlink() if content is None else path.write_bytes(content)
@@ -285,35 +288,48 @@ def test_a_newer_version_is_refused_by_name_and_not_overwritten(store):
             call(store)
 
 
-def save_for_ever(sources, target, started):
-    states = [snapshots.load(source, formats.MEMORY) for source in sources]
+def save_for_ever(kind, sources, target, started):
+    states = [kind.load(source) for source in sources]
     started.send(None)
     while True:
         for state in states[::-1]:
-            snapshots.save(target, formats.MEMORY, state, overwrite=True)
+            state.save(target, overwrite=True)
 
 
 @pytest.mark.slow
-def test_a_kill_during_a_save_leaves_the_old_state_or_the_new(stores, store):
-    expected = {memory.events: contents(memory) for memory in map(SigmaMem.load, stores)}
-    context, unfinished = multiprocessing.get_context("forkserver"), 0
+@pytest.mark.parametrize("kind", [SigmaMem, Revalidator])
+def test_a_kill_during_a_save_leaves_the_old_state_or_the_new(kind, stores, tmp_path):
+    def clock_and_contents(folder):
+        held = kind.load(folder)
+        return (held.events, contents(held)) if kind is SigmaMem else (held.steps, of_facts(held))
+
+    if kind is Revalidator:
+        facts = filled()
+        stores = tmp_path / "old", tmp_path / "new"
+        for folder in stores:
+            facts.step(reward=facts.use("i1") is not None)
+            facts.save(folder)
+    store = shutil.copytree(stores[0], tmp_path / "store")
+    expected = dict(map(clock_and_contents, stores))
+    context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["orbax.checkpoint", __name__])
     started = time.perf_counter()
-    SigmaMem.load(store).save(store)
+    kind.load(store).save(store)
+    unfinished = 0
     for delay in np.random.default_rng(0).random(KILLS) * 2 * (time.perf_counter() - started):
         ours, theirs = context.Pipe()
-        saver = context.Process(target=save_for_ever, args=(stores, store, theirs))
+        saver = context.Process(target=save_for_ever, args=(kind, stores, store, theirs))
         saver.start()
         assert ours.poll(120)
         time.sleep(delay)
         saver.kill()
         saver.join()
         unfinished += len(list(store.glob("sigmamem-*"))) > 1
-        memory = SigmaMem.load(store)
-        np.testing.assert_equal(contents(memory), expected[memory.events])
+        clock, found = clock_and_contents(store)
+        np.testing.assert_equal(found, expected[clock])
     assert unfinished, "no kill fell within a save"
-    memory.save(store)
-    assert len(list(store.glob("sigmamem-*"))) == 1
+    kind.load(store).save(store)
+    assert len(list(store.glob("sigmamem-*"))) == len(list(store.glob("journal-*"))) == 1
 
 
 @pytest.mark.slow
@@ -336,7 +352,29 @@ def test_version_1_still_opens(tmp_path):
     assert standings == pytest.approx([0.421449, 0.552551, 0.526371, 0.552416], abs=1e-5)
     memory.feedback("38-610840a6", {"a": True})
     made = memory.route(np.eye(4)[0])
-    assert made.id == "40-4fc19cad"
+    assert (made.id, made.peer) == ("40-4fc19cad", "b")
     found = [made.estimates[peer].probability for peer in PEERS]
     # The first release's figures. Exploring has since been given other priors.
     assert found == pytest.approx([0.44004, 0.54334, 0.51820, 0.53670], abs=0.01)
+    # Its prices too. They differ a little because the open event is paid after the migration.
+    charges = [made.estimates[peer].charge for peer in PEERS]
+    assert charges == pytest.approx([0, 0.04069, 0.08137, 0.12206], rel=0.03)
+
+
+@pytest.mark.parametrize(
+    ("name", "id", "peer", "probabilities", "price"),
+    [
+        ("v2-budget", "74-4fc19cad", "c", [0.15674, 0.34222, 0.43602, 0.28746], 0.11885),
+        ("v2-give-up", "74-4fc19cad", "d", [0.35309, 0.39847, 0.41359, 0.72439], 0.03778),
+        ("v3", "79-d94080dd", "c", [0.15666, 0.34201, 0.38882, 0.28720], 0.13559),
+    ],
+)
+def test_a_store_decides_as_in_the_release_that_wrote_it(
+    name, id, peer, probabilities, price, tmp_path
+):
+    memory = SigmaMem.load(shutil.copytree(FIXTURES / f"memory-{name}", tmp_path / "store"))
+    made = memory.route(np.eye(4)[0])
+    assert (made.id, made.peer) == (id, peer)
+    found = [made.estimates[peer] for peer in PEERS]
+    assert [one.probability for one in found] == pytest.approx(probabilities, abs=1e-4)
+    assert [one.charge for one in found] == pytest.approx(price * np.arange(4), abs=1e-4)

@@ -15,8 +15,11 @@ from sigmamem_jax.policies.rule import Batch
 
 _MEMORY = 500  # a peer's usual cost is the mean of about this many of its last costs
 OUTLIER = 100.0  # a cost of this many times the expected one says little about the next
+# These three give a stored balance its meaning. To change one, migrate it in `online/saving.py`.
 _PRICE_RANGE = 10.0  # in e-folds
 _PACE = 6.0  # the price moves by one e-fold for this many typical swings of the balance
+_ACCURACY_LUMP = 0.1  # about the most accuracy that one choice gives up
+
 _OVERDRAFT = 1.0  # e-folds; what is owed beyond this is repaid in instalments
 _INSTALMENT = 0.15  # of the allowance, on each event
 _FIRST_SLOPE = 0.5  # the share of a usual cost that is put down to length, until costs show it
@@ -174,7 +177,7 @@ def _paid(state: CostState, allowance: Allowance, amount: Float[Array, ""]) -> C
 
 def _balance_unit(state: CostState, allowance: Allowance) -> Float[Array, ""]:
     """Spending of mean m, in lumps of up to L, swings by about √(mL) an event."""
-    lump = state.costs.max() if isinstance(allowance, Budget) else 0.1
+    lump = state.costs.max() if isinstance(allowance, Budget) else _ACCURACY_LUMP
     return _PACE * jnp.maximum(jnp.sqrt(allowance.amount) * jnp.sqrt(lump), 1e-30)
 
 
