@@ -158,4 +158,5 @@ def test_version_1_with_an_open_account_still_opens(tmp_path):
     memory = SigmaMem.load(shutil.copytree(fixture, tmp_path / "store"))
     [first] = memory.pending  # routed to a at a listed cost of 1; then a was repriced, and b left
     assert memory.feedback(first, {"a": True, "b": True}, costs={"a": 4}) == 1
-    assert (memory.summary()["balance"], memory.standings()["a"].cost) == (2 - 4, 9)
+    # The stored balance of 1 is migrated to 1.5. The bill of 4 then replaces the listed 1.
+    assert (memory.summary()["balance"], memory.standings()["a"].cost) == (1.5 + 1 - 4, 9)
