@@ -53,6 +53,9 @@ def join(
         shutdown_timeout_seconds=_HEARTBEAT_SECONDS,
     )
     _take_own_gpu(processes, process_id)
+    if jax.default_backend() == "cpu":
+        # On jax 0.12, CPU processes hang in their collectives if the program comes from the cache.
+        jax.config.update("jax_enable_compilation_cache", False)  # type: ignore[no-untyped-call]
 
 
 def _take_own_gpu(processes: int, process_id: int) -> None:
