@@ -1,16 +1,23 @@
 """What is released keeps working, and nothing is public by accident."""
 
+import ast
+import importlib.metadata
 import inspect
 import json
 import os
 import re
+import sys
+import tomllib
 from pathlib import Path
 
 import pytest
 import surface
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from sigmamem_jax import SigmaMem
 from sigmamem_jax.training import HeadSettings
+from tests.paths import ROOT
 
 RELEASED = json.loads(surface.RELEASED.read_text("utf-8"))
 JSON_KEYS = surface.RELEASED.with_name("released_json_keys.json")
@@ -93,3 +100,22 @@ def test_every_public_name_has_a_docstring_that_names_its_arguments():
                 if inner is not surface.FIELD:
                     call = surface.signature(path, inner)
                     documented(f"{path}.{member}", inner, call.parameters if call else ())
+
+
+def test_every_package_that_is_imported_is_declared():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    extras = project["optional-dependencies"]
+    required = [*project["dependencies"], *extras["litellm"], *extras["mcp"]]
+    declared = {canonicalize_name(Requirement(line).name) for line in required}
+    imported = set()
+    for path in (ROOT / "sigmamem_jax").rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.Import):
+                imported |= {alias.name.partition(".")[0] for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                imported.add(node.module.partition(".")[0])
+    imported -= {*sys.stdlib_module_names, "compression", "sigmamem_jax"}
+    providers = importlib.metadata.packages_distributions()
+    assert len(imported) > 20
+    for module in imported:
+        assert declared & {*map(canonicalize_name, providers.get(module, [module]))}, module

@@ -227,7 +227,7 @@ class OwnHead(Head):
             return
         vectors = stored["probe.vectors"]
         dtype = jax.eval_shape(lambda x: nnx.clone(self.module)(x), vectors).dtype
-        tolerance = max(_PROBE_TOLERANCE, 8 * float(jnp.finfo(dtype).eps))
+        tolerance = max(_PROBE_TOLERANCE, 8 * float(jnp.finfo(dtype).eps))  # type: ignore[no-untyped-call]
         found = self._probed(vectors)
         if not np.allclose(found, stored["probe.directions"], 0, tolerance, equal_nan=True):
             raise InputError(

@@ -152,4 +152,4 @@ async def _refusal(_: Request, cause: Exception) -> Response:
         remedy = errors.InputError(f"{cause.detail}. /docs lists the routes.")
         return error(cause.status_code, remedy, dict(cause.headers or {}))
     codes = (code for kind, code in _STATUSES.items() if isinstance(cause, kind))
-    return error(next(codes, 422), cause)  # type: ignore[arg-type]
+    return error(next(codes, 422), cause)

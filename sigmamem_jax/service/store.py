@@ -156,7 +156,7 @@ class Store:
         if self._spoiled:
             self._rebuild()
         key = key and hashlib.sha256(key.encode()).hexdigest()[:32]
-        if key in self._replies:
+        if key and key in self._replies:
             return _recalled(json.loads(self._replies[key]), request)
         if arguments is None:
             arguments = self.prepared(request)

@@ -123,16 +123,16 @@ def _outcomes(program: Program, run: Runs, carry: Carry) -> dict[str, Outcome]:
             f"the chances of {type(world).__name__} leave 0 to 1 by event "
             f"{(points[0] + 1) * program.spacing:,}. Clip them in its draw."
         )
+    top = np.asarray(sums.right["ideal"])
     pairs = zip(run.lineup.rules, carry.states, strict=False)
     finals = [_final(rule, state, program.placing) for rule, state in pairs]
     for name, place, _ in run.lineup.sources:
         metrics = {metric: curves[name] for metric, curves in sums.metrics.items()}
+        state, memory = finals[place] if finals else (None, None)
         figures: Any = sums.right[name], sums.regret.get(name), sums.choices[name], metrics
-        found[name] = Outcome(
-            *figures, *(finals[place] if finals else (None, None)), sums.right["ideal"]
-        )
+        found[name] = Outcome(*figures)._replace(state=state, memory=memory, top=top)
     if not (world.reacts and found):
-        found["ideal"] = Outcome(np.asarray(sums.right["ideal"]))
+        found["ideal"] = Outcome(top)
     if not (world.reacts or world._slots()):
         found["best_fixed"] = Outcome(np.max(sums.by_peer, keepdims=True))
     return found
