@@ -12,7 +12,7 @@ from sigmamem_jax.simulation import World, drawing, sizing
 def row(name, peers, rank):
     rule = registry.RULES[name].make(registry.Options(chosen=False, rank=rank), [name])
     state = sizing.size_of(lambda: rule.init(peers))
-    plan, _ = drawing.Plan.of([World(peers=peers)], rank=rank)
+    plan, _ = drawing.Plan.of(World(peers=peers), rank=rank)
     block = sizing.block_size(plan, 1)
     if name == "route":
         numbers = 2 * len(rule.forecaster.task_decays) * packing.packed_size(rank + 1)

@@ -159,6 +159,10 @@ def judged(
 def sources_of(given: Vote | Iterable[Source], trusted: Collection[str]) -> list[Source]:
     """A vote's lineages share its log-odds equally. A peer's kind is its name or its lineage."""
     if isinstance(given, Vote):
+        if given.confidence is None:
+            raise InputError(
+                "this vote has no confidence, since its rule gave none. Give its sources instead."
+            )
         kind = next(
             (name for name in (*given.supporters, *given.lineages) if name in trusted), None
         )

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from sigmamem_jax._base.texts import printable
-from sigmamem_jax.cli import arguments, requests
+from sigmamem_jax.cli import arguments, options, requests
 from sigmamem_jax.cli.options import CONFIDENCE, AsJson, Encoder, Store
 from sigmamem_jax.cli.store import opened
 from sigmamem_jax.errors import InputError, excerpt
@@ -33,6 +33,7 @@ def route(
     ] = None,
     encoder: Encoder = None,
     keep_going: KeepGoing = False,
+    rule: options.Rule = None,
     as_json: AsJson = False,
 ) -> None:
     """Choose whom to ask. Prints the decision's id and the peer.
@@ -44,7 +45,7 @@ def route(
     def show(reply: dict[str, Any]) -> str:
         return "\t".join(map(printable, [reply["id"], *reply["peers"]]))
 
-    held = opened(store, encoder)
+    held = opened(store, encoder, rule)
     usual = {
         "available": arguments.names(available, held.held.peers) if available else None,
         "top": top,
@@ -63,6 +64,7 @@ def vote(
     join: Annotated[str | None, Option(metavar="ID", help="Of a route on the same task.")] = None,
     encoder: Encoder = None,
     keep_going: KeepGoing = False,
+    rule: options.Rule = None,
     as_json: AsJson = False,
 ) -> None:
     """Choose among the peers' answers. Prints the decision's id and the answer.
@@ -76,7 +78,7 @@ def vote(
 
     if (task is None and join) or (task is not None and not answers):
         raise InputError('give a task and its answers, as in: vote STORE "17 * 23?" small=381.')
-    held = opened(store, encoder)
+    held = opened(store, encoder, rule)
     typed = arguments.pairs("an answer", answers or [], held.held.peers)
     given = None if task is None else {"task": task, "answers": typed, "join": join}
     usual = {"estimates": as_json}
@@ -94,6 +96,7 @@ def cascade(
     confidence: Annotated[float | None, Option(metavar="X", help=CONFIDENCE)] = None,
     encoder: Encoder = None,
     keep_going: KeepGoing = False,
+    rule: options.Rule = None,
     as_json: AsJson = False,
 ) -> None:
     """Say whom to ask next. Prints the decision's id, and then ask PEER or answer ANSWER.
@@ -106,7 +109,7 @@ def cascade(
         verb = "ask" if reply["ask"] else "answer"
         return f"{reply['id']}\t{verb}\t{printable(reply[verb] or '')}"
 
-    held = opened(store, encoder)
+    held = opened(store, encoder, rule)
     typed = arguments.pairs("an answer", answers or [], held.held.peers)
     given = None if task is None else {"task": task, "answers": typed, "join": join, "wrong": wrong}
     usual = {"confidence": confidence, "estimates": as_json}
@@ -127,6 +130,7 @@ def feedback(
     ] = None,
     revise: Annotated[bool, Option("--revise", help="Replace a label that differs.")] = False,
     keep_going: KeepGoing = False,
+    rule: options.Rule = None,
     as_json: AsJson = False,
 ) -> None:
     """Grade a decision. Once its line is printed, the feedback is on the disk.
@@ -142,7 +146,7 @@ def feedback(
         raise InputError(
             "give a decision's id and its labels, as in: feedback STORE ID small=true."
         )
-    held = opened(store)
+    held = opened(store, rule=rule)
     if labels and len(labels) == 1 and "=" not in labels[0]:
         graded: Any = _label("the routed peer", labels[0])
     else:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from sigmamem_jax.cli import briefing, process, profiles
+from sigmamem_jax.cli import briefing, options, own_code, process, profiles
 from sigmamem_jax.cli.options import AsJson, Encoder
 from sigmamem_jax.errors import InputError
 
@@ -23,6 +23,7 @@ def inspect(
         bool, Option("--pending", help="List the decisions that wait for a label.")
     ] = False,
     encoder: Encoder = None,
+    rule: options.Rule = None,
     as_json: AsJson = False,
 ) -> None:
     """Show a store, a peer's profile, a task's estimates, a head or a steering. Changes nothing."""
@@ -39,7 +40,7 @@ def inspect(
     if snapshots.holds(store, formats.BRIEFING) and not asked:
         briefing.show(store, None, as_json)
         return
-    memory = SigmaMem.load(store, encoder=encoder)
+    memory = SigmaMem.load(store, encoder=encoder, rule=own_code.rule(rule))
     if peer is not None:
         profiles.print_profile(memory.profile(peer), memory.settings.keep_text, as_json)
     elif task is not None:

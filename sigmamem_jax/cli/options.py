@@ -7,6 +7,9 @@ from typer import Argument, Option
 
 Store = Annotated[Path, Argument(metavar="STORE", help="The memory's folder.")]
 Encoder = Annotated[str | None, Option(metavar="MODEL", help="hashed, or a hub name or folder.")]
+Rule = Annotated[
+    str | None, Option(metavar="MODULE:NAME", help="A rule of your own. That code is run.")
+]
 Vectors = Annotated[Path | None, Option(metavar="FILE.npy", help="Your own task vectors.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Shuffle = Annotated[bool, Option("--shuffle", help="For a log that is grouped by topic.")]

@@ -18,11 +18,17 @@ def rules(text: str) -> Any:
         return text
     found = {}
     for item in listed(text):
-        name, _, rule = item.rpartition("=")
-        if (name := name or rule.rpartition(":")[2]) in found:
-            raise InputError(f"--rules has {excerpt(name)} twice. Name one, as in other={rule}.")
-        found[name] = load(rule) if ":" in rule else rule
+        name, _, given = item.rpartition("=")
+        name = name or given.rpartition(":")[2]
+        if name in found:
+            raise InputError(f"--rules has {excerpt(name)} twice. Name one, as in other={given}.")
+        found[name] = load(given) if ":" in given else given
     return found
+
+
+def rule(reference: str | None) -> Any:
+    """Return the rule that `--rule` names, if it was given."""
+    return None if reference is None else load(reference)
 
 
 def is_reference(text: str) -> bool:

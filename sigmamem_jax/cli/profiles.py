@@ -29,6 +29,8 @@ def print_store(memory: "SigmaMem", as_json: bool) -> None:
         f"{found['events']:,} events, {found['pending']:,} waiting for feedback. Feedback is "
         f"{memory.settings.feedback}, and the encoder {encoder}."
     )
+    if "rule" in found:
+        out.print(printable(f"It decides by the rule {found['rule']['name']}."))
     if head := found.get("head"):
         out.print(f"Directions come from a head ({head['form']}, rank {head['rank']}).")
     gain = [columns.gain(found["gain"], found["settings"]["baseline"])] if "gain" in found else []
@@ -53,7 +55,7 @@ def print_estimates(found: Mapping[str, "Estimate"], as_json: bool) -> None:
     made = tables.table("peer", *(f"  {header}" for header in headers))
     for name, one in islice(found.items(), _MAX_ROWS):
         terms = [f"{term:.3f}" for term in (one.score, one.probability, one.bonus, one.charge)]
-        rest = _figure(one.cost), f"{one.evidence:,.1f}", f"{one.propensity:.3f}"
+        rest = _figure(one.cost), f"{one.evidence:,.1f}", _figure(one.propensity, ".3f")
         made.add_row(printable(name), *terms, *rest)
     terminal.console().print(made)
     _note_rest(len(found))

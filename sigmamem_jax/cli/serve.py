@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Option
 
 from sigmamem_jax._base.texts import printable
-from sigmamem_jax.cli import options, process
+from sigmamem_jax.cli import options, own_code, process
 
 
 def serve(
@@ -28,6 +28,7 @@ def serve(
         float | None, Option(metavar="N", help=options.PENDING_SECONDS)
     ] = None,
     encoder: options.Encoder = None,
+    rule: options.Rule = None,
 ) -> None:
     """Serve a memory or a briefing over HTTP. If there is no store, it makes an empty memory."""
     process.prepare()
@@ -37,7 +38,8 @@ def serve(
     token, models = os.environ.get("SIGMAMEM_TOKEN") or None, read(upstreams) if upstreams else {}
     logging.basicConfig(format="sigmamem: %(message)s")
     with server.listen(host, port, token) as listener:
-        opened, first = server.open_store(store, encoder, models), list[requests.Request]()
+        opened = server.open_store(store, encoder, models, own_code.rule(rule))
+        first: list[requests.Request] = []
         if baseline is not None:
             kept = getattr(getattr(opened.held, "settings", None), "max_loss", 0.01)
             first.append(requests.Baseline(peer=baseline, max_loss=kept))

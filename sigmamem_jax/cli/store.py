@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from sigmamem_jax._base.texts import printable
-from sigmamem_jax.cli import arguments, options, process, profiles, terminal
+from sigmamem_jax.cli import arguments, options, own_code, process, profiles, terminal
 from sigmamem_jax.cli.logs import Logs, arranged, takes_logs, tell
 from sigmamem_jax.cli.options import LINEAGE, AsJson, Encoder, Head, Rank, Shuffle, Store, Vectors
 from sigmamem_jax.errors import InputError
@@ -55,6 +55,7 @@ def init(
     pending_seconds: Annotated[
         float | None, Option(metavar="N", help=options.PENDING_SECONDS)
     ] = None,
+    rule: options.Rule = None,
     as_json: AsJson = False,
 ) -> None:
     """Make an empty store with these settings. learn also makes one."""
@@ -75,7 +76,7 @@ def init(
         "max_loss": max_loss,
         "new_peer_share": new_peer_share,
     }
-    with _loaded_or_new(store, peers=peers or [], **settings) as (memory, created):
+    with _loaded_or_new(store, rule, peers=peers or [], **settings) as (memory, created):
         if not created:
             raise InputError(f"{store}: there is a store there already. Name another folder.")
     profiles.print_store(memory, as_json)
@@ -93,13 +94,14 @@ def learn(
     seed: Annotated[
         int, Option(metavar="N", help="For shuffling, and a new store's exploring.")
     ] = 0,
+    rule: options.Rule = None,
     as_json: AsJson = False,
 ) -> None:
     """Learn from logs of graded events, adding any peer that is new."""
     process.prepare()
     stream, own = arranged(logs.read(), vectors, seed if shuffle else None)
     settings: dict[str, Any] = {"feedback": feedback or "chosen", "encoder": encoder, "head": head}
-    with _loaded_or_new(store, seed=seed, **settings) as (memory, created):
+    with _loaded_or_new(store, rule, seed=seed, **settings) as (memory, created):
         if not created and (head or feedback not in (None, memory.settings.feedback)):
             raise InputError(
                 f"{store}: a store keeps the head and the feedback mode "
@@ -123,11 +125,12 @@ def peers(
     lineage: Lineages = None,
     remove: Annotated[list[str] | None, Option(metavar="PEER", help="Repeatable.")] = None,
     rename: Annotated[list[str] | None, Option(metavar="OLD=NEW", help="Repeatable.")] = None,
+    rule: options.Rule = None,
     as_json: AsJson = False,
 ) -> None:
     """List the peers, after removing, renaming, adding and updating any, in that order."""
     costs = arguments.numbers("--cost", cost or [])
-    held = opened(store)
+    held = opened(store, rule=rule)
     if any((add, cost, lineage, remove, rename)):
         with held.turn():
             for name in remove or ():
@@ -152,11 +155,12 @@ def budget(
         str | None, Argument(metavar="COST", help="The mean cost of a task, or none for no limit.")
     ] = None,
     give_up: GiveUp = None,
+    rule: options.Rule = None,
     as_json: AsJson = False,
 ) -> None:
     """Show the allowance for cost, after replacing it if one is given."""
     amount = None if budget is None else arguments.limit("the budget", budget)
-    held = opened(store)
+    held = opened(store, rule=rule)
     if budget is not None or give_up is not None:
         with held.turn():
             held.call("/budget", budget=amount, give_up=give_up)
@@ -167,19 +171,20 @@ def baseline(
     store: Store,
     peer: Annotated[str, Argument(metavar="PEER", help="The one that you use now, or none.")],
     max_loss: MaxLoss = 0.01,
+    rule: options.Rule = None,
     as_json: AsJson = False,
 ) -> None:
     """Replace the peer that routing starts on, and does not fall below."""
-    held = opened(store)
+    held = opened(store, rule=rule)
     with held.turn():
         named = None if peer == "none" and peer not in held.held.peers else peer
         held.call("/baseline", peer=named, max_loss=max_loss)
     profiles.print_store(held.held, as_json)
 
 
-def log(store: Store) -> None:
+def log(store: Store, rule: options.Rule = None) -> None:
     """Print the routes that still take feedback, with propensities, as JSON lines for evaluate."""
-    for event in opened(store).held.log():
+    for event in opened(store, rule=rule).held.log():
         print(json.dumps(event))
 
 
@@ -207,6 +212,7 @@ def recover(
         Path | None,
         Option("--from", metavar="DIR", help="A backup, or a store set aside."),
     ] = None,
+    rule: options.Rule = None,
     as_json: AsJson = False,
 ) -> None:
     """Mend a store whose sigmamem.json or journal is damaged, or restore it from a copy."""
@@ -216,7 +222,11 @@ def recover(
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* already held data")  # this command says so itself
         before = set(store.glob("replaced-*"))
-        kind, lost = (recovery.restore(store, source), None) if source else recovery.mend(store)
+        if source:
+            kind = recovery.restore(store, source)
+            lost = None
+        else:
+            kind, lost = recovery.mend(store, own_code.rule(rule))
         aside = next((str(path) for path in set(store.glob("replaced-*")) - before), None)
     if as_json:
         print(json.dumps({"format": kind.name, "lost": lost, "set_aside": aside}))
@@ -237,15 +247,17 @@ def _loss(lost: dict[str, Any]) -> str:
     return f"{text} Every later change is lost. The file still lists these{since}: {counts}."
 
 
-def opened(store: Path, encoder: str | None = None) -> "service.Store":
+def opened(store: Path, encoder: str | None = None, rule: str | None = None) -> "service.Store":
     process.prepare()
     from sigmamem_jax.service import store as service
 
-    return service.Store(store, encoder)
+    return service.Store(store, encoder, own_code.rule(rule))
 
 
 @contextmanager
-def _loaded_or_new(store: Path, **settings: Any) -> Iterator[tuple["SigmaMem", bool]]:
+def _loaded_or_new(
+    store: Path, rule: str | None, **settings: Any
+) -> Iterator[tuple["SigmaMem", bool]]:
     """The store's memory, or else a new one with these settings; and whether it is new."""
     process.prepare()
     from sigmamem_jax import SigmaMem
@@ -253,7 +265,10 @@ def _loaded_or_new(store: Path, **settings: Any) -> Iterator[tuple["SigmaMem", b
 
     with checkpointer.taking_turn(store, create=True):
         created = not snapshots.exists(store)
-        encoder = settings.get("encoder")
-        memory = SigmaMem(**settings) if created else SigmaMem.load(store, encoder=encoder)
+        given = own_code.rule(rule)
+        if created:
+            memory = SigmaMem(**settings, rule=given)
+        else:
+            memory = SigmaMem.load(store, encoder=settings.get("encoder"), rule=given)
         yield memory, created
         memory.save(store)

@@ -22,7 +22,7 @@ from sigmamem_jax.events.times import Delay
 from sigmamem_jax.kernels.precision import in_32_bits
 from sigmamem_jax.nn import Encoder, models
 from sigmamem_jax.nn.models import HeadLike, JudgeLike, Models, SteeringLike
-from sigmamem_jax.policies import registry
+from sigmamem_jax.policies import programs, registry
 from sigmamem_jax.policies.registry import RULES, Entries, Options, Rules
 from sigmamem_jax.policies.rule import Decided, Rule
 from sigmamem_jax.runtime import logs
@@ -158,7 +158,7 @@ def evaluate(
             "a log of another router's choices cannot show a cost curve, or how a baseline would "
             "hold. Leave those out; the estimates compare route with every peer."
         )
-    lineup = registry.lineup(running, options, len(stream.peers))
+    lineup = registry.lineup(running, options)
     curves = ("route", "cascade") if registry.name_of("cascade", running) else ("route",)
     points = list(product(curves, _budgets(stream, cost_curve)))
     budgeted = [_at_budget(options, name, amount) for name, amount in points]
@@ -263,7 +263,8 @@ def evaluate(
 def _at_budget(options: Options, name: str, amount: float) -> Rule:
     make, allowance = RULES[name].make, registry.allowance(amount, None)
     assert make is not None
-    return make(replace(options, allowance=allowance, lineages=None, confidence=None), [name])
+    rule = make(replace(options, allowance=allowance, lineages=None, confidence=None), [name])
+    return programs.with_float32(rule)
 
 
 def _task_keys(blocks: Blocks, own_vectors: bool) -> Iterator[Hashable]:

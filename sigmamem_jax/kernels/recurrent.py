@@ -37,11 +37,14 @@ def write_indexed(
     """By slices, since a scatter along the last axis would copy the whole state, twice."""
     written = _written(direction, rate)
 
-    def one(place: Array, state: Array) -> Array:
+    def one(place: Array | int, state: Array) -> Array:
         first = size * groups[place]
         old, new = (jax.lax.dynamic_slice_in_dim(x, first, size, -1) for x in (state, outcomes))
         return jax.lax.dynamic_update_slice_in_dim(state, _added(old, written, new), first, -1)
 
+    if len(groups) == 1:  # With no group named every outcome is 0, so any may be written.
+        groups = groups.clip(0)
+        return one(0, _decayed(state, decay))
     return jax.lax.fori_loop(0, (groups >= 0).sum(), one, _decayed(state, decay))  # type: ignore[no-any-return]
 
 

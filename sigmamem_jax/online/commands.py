@@ -47,7 +47,10 @@ def run(memory: Memory, method: str, arguments: Arguments, time: float) -> tuple
         grouped = GroupedAnswers.of(answers, state.timeline.roster)
         arguments = arguments | {"answers": Pregrouped(answers, grouped)}
         plain["answers"] = [list(answers), grouped.coded.tolist()]
-    return _call(memory, method, arguments, time), plain
+    result = _call(memory, method, arguments, time)
+    if method == "route":
+        plain["named"] = result.peers
+    return result, plain
 
 
 def replay(memory: Memory, command: dict[str, Any]) -> None:
@@ -62,7 +65,12 @@ def replay(memory: Memory, command: dict[str, Any]) -> None:
     if answers := arguments.get("answers"):
         grouped = GroupedAnswers(np.array(answers[1], np.int32).reshape(3, -1), defaultdict(str))
         arguments["answers"] = Pregrouped(answers[0], grouped)
-    _call(memory, command["method"], arguments, command["time"])
+    timeline = memory._state.timeline
+    timeline.recorded = arguments.pop("named", ())  # Version 1 of the journal has none.
+    try:
+        _call(memory, command["method"], arguments, command["time"])
+    finally:
+        timeline.recorded = ()
 
 
 def _call(memory: Memory, method: str, arguments: Arguments, time: float) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 
 from sigmamem_jax._base import checks
 from sigmamem_jax.errors import InputError, excerpt
-from sigmamem_jax.online import selection, spending, validation
+from sigmamem_jax.online import event_rows, given_rule, selection, spending, validation
 from sigmamem_jax.online.event_rows import Reading
 from sigmamem_jax.online.results import Appraisal, Decision, Estimates, Selection, Step, Vote
 from sigmamem_jax.online.roster import Roster, Serials, listed
@@ -21,6 +21,7 @@ from sigmamem_jax.online.window import TEXT_CHARACTERS, Answers, Choice, Compact
 from sigmamem_jax.policies.default.cascade import MAX_ASKED
 from sigmamem_jax.runtime import label_budget
 from sigmamem_jax.runtime.blocks import event_draws
+from sigmamem_jax.runtime.single_events import has_verbs
 
 
 def new_event(memory: MemoryState, task: Embedded, present: Serials) -> Event:
@@ -43,7 +44,7 @@ def request(
     costs: Costs | None = None,
     max_cost: float | None = None,
 ) -> Event:
-    """An event that has not begun, with the peers that it may go to."""
+    """Make an event that has not begun, with the peers that it may go to."""
     roster = memory.timeline.roster
     event = new_event(memory, task, roster.serials(available))
     if costs is not None:
@@ -56,29 +57,37 @@ def request(
 
 
 def route(memory: MemoryState, event: Event, top: int) -> Decision:
-    roster, settings = memory.timeline.roster, memory.settings
-    reading = memory.timeline.begin(event)
-    first, estimates = roster.peers[reading.route], Estimates(roster, event.present, reading.terms)
-    peers: tuple[str, ...] = (first.name,)
-    event.asked = (first.serial,)
-    event.choice = Choice(first.serial, reading.terms.item(-1, reading.route))
-    if settings.baseline and (theirs := estimates.get(settings.baseline)):
-        known = roster[settings.baseline].serial, theirs.propensity, theirs.probability
-        event.choice = Choice(first.serial, event.choice.propensity, *known)
+    timeline = memory.timeline
+    roster = timeline.roster
+    settings = memory.settings
+    given_rule.require_kind(timeline.engine.own, "route")
+    reading = timeline.begin(event)
+    estimates = Estimates(roster, event.present, reading.terms, reading.ranking)
+    peers = (roster.names[reading.route],)
     if top > 1:
-        others = (name for name in estimates if name != first.name)
-        peers += tuple(islice(others, min(top, len(event.present)) - 1))
-        event.asked = tuple(roster[name].serial for name in peers)
+        others = (name for name in estimates if name != peers[0])
+        peers = (*peers, *islice(others, min(top, len(event.present)) - 1))  # type: ignore[assignment]
+    # What was acknowledged stands, even if the rule has changed since.
+    named = tuple(timeline.recorded) or peers
+    first = roster[named[0]]
+    propensity = reading.terms.item(event_rows.PROPENSITY, roster.slot_of.item(first.serial))
+    event.asked = tuple(roster[name].serial for name in named)
+    event.choice = Choice(first.serial, propensity if named[0] == peers[0] else math.nan)
+    theirs = estimates.get(settings.baseline) if settings.baseline else None
+    if theirs:
+        known: Any = roster[settings.baseline].serial, theirs.propensity, theirs.probability
+        event.choice = Choice(first.serial, event.choice.propensity, *known)
     if settings.budget is not None:
-        event.charged = spending.first_charges(roster, event, peers, estimates, settings.budget)
+        event.charged = spending.first_charges(roster, event, named, estimates, settings.budget)
     if first.cost is None and settings.weighs_costs:
-        graded_but_unpriced = (found := estimates[first.name]).cost is None and found.evidence > 0
+        estimate = estimates[first.name]
+        graded_but_unpriced = estimate.cost is None and estimate.evidence > 0
         spending.warn_of_unpriced([first.name] * graded_but_unpriced)
-    return Decision(event.id, first.name, peers, estimates)
+    return Decision(event.id, first.name, named, estimates)
 
 
 def shadow(memory: MemoryState, event: Event) -> tuple[Decision, str]:
-    """A route to the baseline, and the peer with the top score, which it would have gone to."""
+    """Route to the baseline, and also return the peer that it would otherwise have gone to."""
     timeline, baseline = memory.timeline, memory.settings.baseline
     if baseline is None:
         raise InputError("shadow mode serves the baseline. Set one, with sigmamem baseline.")
@@ -98,6 +107,7 @@ def cascade(
 ) -> Step:
     """`event` is the new one, which is passed over if there is an id to join."""
     timeline, roster, budget = memory.timeline, memory.timeline.roster, memory.settings.budget
+    given_rule.require_kind(timeline.engine.own, "cascade")
     names = [*dict.fromkeys([*validation.by_peer("answer", answers), *wrong])]
     if not names:
         if id is not None:
@@ -118,7 +128,7 @@ def cascade(
     following, leader, confidence = timeline.advise(event, reading, members, rejected, target)
     ask, estimates = (
         roster.names[following] if following >= 0 else None,
-        Estimates(roster, event.present, reading.terms),
+        Estimates(roster, event.present, reading.terms, reading.ranking),
     )
 
     new = [n for n in (*names, *filter(None, [ask])) if roster[n].serial not in event.asked]
@@ -147,15 +157,16 @@ def vote(
     id: str | None,
 ) -> Vote:
     roster = memory.timeline.roster
+    given_rule.require_kind(memory.timeline.engine.own, "vote")
     event, reading = _enter(memory, task, peers, grouped.coded, id)
-    estimates = Estimates(roster, event.present, reading.terms)
+    estimates = Estimates(roster, event.present, reading.terms, reading.ranking)
     if reading.vote < 0:
         return Vote(event.id, None, 0.0, (), (), estimates)
     speaker = roster.peers[reading.vote].serial
     supporters = _supporters(roster, grouped, speaker)
     lineages = tuple(dict.fromkeys(roster[name].lineage or name for name in supporters))
-    answer, confidence = grouped.written[speaker], reading.vote_confidence
-    return Vote(event.id, answer, confidence, supporters, lineages, estimates)
+    confidence = None if math.isnan(reading.vote_confidence) else reading.vote_confidence
+    return Vote(event.id, grouped.written[speaker], confidence, supporters, lineages, estimates)
 
 
 def start_selection(
@@ -168,7 +179,7 @@ def start_selection(
     event, reading = _enter(memory, task, request.peers, None, id)
     earlier = selection.earlier_labels(timeline)
     shifts = request.lazy_judge.shifts(timeline, event, slots) if request.lazy_judge else None
-    estimates = Estimates(roster, event.present, reading.terms)
+    estimates = Estimates(roster, event.present, reading.terms, reading.ranking)
     return lambda: request.decide(event.id, earlier, slots, shifts, estimates)
 
 
@@ -197,7 +208,7 @@ def checked_feedback(
     costs: Costs | float | None,
     release: Iterable[str] | None = None,
 ) -> Write:
-    """What is new in it."""
+    """Check the feedback, and return what is new in it."""
     event, roster = memory.timeline.window[id], memory.timeline.roster
     labels = validation.of_routed("label", labels, roster, event)
     costs = None if costs is None else validation.of_routed("cost", costs, roster, event)
@@ -216,7 +227,7 @@ def checked_feedback(
 
 
 def revisions(memory: MemoryState, id: str, labels: Labels | Label) -> tuple[PeerValues, Labels]:
-    """The labels that differ from those which the decision has, and the others."""
+    """Return the labels that differ from those which the decision has, and the others."""
     event, roster = memory.timeline.window[id], memory.timeline.roster
     labels = validation.of_routed("label", labels, roster, event)
     graded = {
@@ -225,6 +236,12 @@ def revisions(memory: MemoryState, id: str, labels: Labels | Label) -> tuple[Pee
     values = validation.labels(graded, roster)
     serials = (roster[name].serial for name in graded)
     changed = {p: values.get(p, math.nan) for p in serials if values.get(p) != event.labels[p]}
+    own = memory.timeline.engine.own
+    if changed and own and event is not memory.timeline.open and not has_verbs(own.rule):
+        raise InputError(
+            f"revise is for the default rule, and this memory runs {own.name}, which cannot "
+            "unlearn a label. A label can be revised only until the next event begins."
+        )
     return changed, {name: label for name, label in labels.items() if name not in graded}
 
 

@@ -9,58 +9,87 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from sigmamem_jax.online.roster import Roster
 from sigmamem_jax.online.window import Event, PeerValues
+from sigmamem_jax.policies.default.costs import LateCosts
 from sigmamem_jax.policies.default.softmax import KINDS
 from sigmamem_jax.policies.directions import Tasks
-from sigmamem_jax.policies.rule import Batch, Decisions, Live
+from sigmamem_jax.policies.feedback import Calls, Feedback, Request
+from sigmamem_jax.policies.rule import Batch, Decisions
 
 FEW = 16  # labels that a sparse write takes
 EXACT = 1 << 24
 
 Row = Float[np.ndarray, " row"]
 
-CLOCK, CHANCE, LATE, AGE, WEIGHT, FAMILIARITY, LENGTH, ROUTED = range(8)
+# A row begins with these single numbers.
+CLOCK, CHANCE, TICKS, AGE, WEIGHT, FAMILIARITY, LENGTH, ROUTED = range(8)
+# A reading has these terms for each peer, in the order of an `Estimate`.
+PROBABILITY, EVIDENCE, COST, CHARGE, BONUS, PROPENSITY = range(6)
+
+
+class Written(NamedTuple):
+    """A row that is to be written: the end of an event, or labels that came later."""
+
+    ticks: Bool[Array, ""]  # whether it is the end
+    calls: Calls
+    feedback: Feedback
 
 
 class Layout:
     """Where each part of an event lies in its row."""
 
     def __init__(self, slots: int, rank: int) -> None:
-        self.slots, self.rank = slots, rank
-        values = [0.0, 0.0, 1.0, 0.0, 1.0, 1.0, math.nan, -1.0]
+        self.slots = slots
+        self.rank = rank
+        values = [0.0, 0.0, 0.0, 0.0, 1.0, 1.0, math.nan, -1.0]
 
         def part(size: int, value: float) -> slice:
             values.extend([value] * size)
             return slice(len(values) - size, len(values))
 
-        self.coordinates, self.variances = part(rank, 0), part(rank, 0)
-        self.graded = part(FEW, -1)
-        self.present, self.asked = part(slots, 0), part(slots, 0)
-        self.labels, self.costs = part(slots, math.nan), part(slots, math.nan)
-        self.stated = part(slots, math.nan)
-        self.groups, self.kinds = part(slots, -1), part(slots, 0)
-        self.blank: Row = np.array(values, np.float32)  # writing it changes nothing
+        self.coordinates = part(rank, 0)
+        self.variances = part(rank, 0)
+        self.graded = part(FEW, -1)  # the slots that have labels, if they are few
+        self.present = part(slots, 0)
+        self.asked = part(slots, 0)
+        self.labels = part(slots, math.nan)
+        self.costs = part(slots, math.nan)
+        self.stated = part(slots, math.nan)  # quotes in a row to read, list prices in one to write
+        self.groups = part(slots, -1)
+        self.kinds = part(slots, 0)
+        self.blank: Row = np.array(values, np.float32)  # Writing it changes nothing.
 
-    def batch(self, row: Float[Array, " row"], sparse: bool) -> Batch:
-        one, whole = row[None], row[None].astype(jnp.int32)
-        graded = whole[:, self.graded] if sparse else None
-        asked, routed, stated = one[:, self.asked] > 0, whole[:, ROUTED], one[:, self.stated]
+    def batch(self, row: Float[Array, " row"]) -> Batch:
+        floats = row[None]
+        integers = floats.astype(jnp.int32)
         return Batch(
-            clock=whole[:, CLOCK],
-            tasks=Tasks(one[:, self.coordinates], one[:, self.variances], one[:, FAMILIARITY]),
-            present=one[:, self.present] > 0,
-            labels=one[:, self.labels],
-            costs=one[:, self.costs],
-            groups=whole[:, self.groups],
-            kinds=whole[:, self.kinds],
-            chance=one[:, CHANCE],
-            live=Live(one[:, LATE] > 0, one[:, AGE], asked, routed, graded, stated),
-            weights=one[:, WEIGHT],
-            length=one[:, LENGTH],
+            clock=integers[:, CLOCK],
+            tasks=Tasks(
+                floats[:, self.coordinates], floats[:, self.variances], floats[:, FAMILIARITY]
+            ),
+            present=floats[:, self.present] > 0,
+            labels=floats[:, self.labels],
+            costs=floats[:, self.costs],
+            groups=integers[:, self.groups],
+            kinds=integers[:, self.kinds],
+            chance=floats[:, CHANCE],
+            weights=floats[:, WEIGHT],
+            length=floats[:, LENGTH],
         )
+
+    def request(self, row: Float[Array, " row"]) -> Request:
+        return Request.of(self.batch(row))._replace(quotes=row[None, self.stated])
+
+    def written(self, row: Float[Array, " row"], sparse: bool) -> Written:
+        event = self.batch(row)
+        asked = row[None, self.asked]
+        routed = row[None, ROUTED].astype(jnp.int32)
+        calls = Calls(routed, asked > 0, asked, event.costs, listed=row[None, self.stated])
+        peers = row[None, self.graded].astype(jnp.int32) if sparse else None
+        return Written(row[TICKS] > 0, calls, Feedback.of(event, routed, row[None, AGE], peers))
 
 
 layout = functools.cache(Layout)  # one object for a size, so that compiled calls are shared
@@ -72,7 +101,8 @@ class Reading(NamedTuple):
     route: int
     vote: int
     vote_confidence: float
-    terms: Float[np.ndarray, "terms slots"]  # in the order of an `Estimate`
+    terms: Float[np.ndarray, "terms slots"]
+    ranking: Float[np.ndarray, " slots"] | None = None  # if a user's rule ranks the peers
 
 
 def pack(
@@ -121,8 +151,8 @@ def describe(
 
 
 def close(row: Row, at: Layout, roster: Roster, event: Event, every_cost: bool) -> None:
-    """The event's own tick, with whom it asked. Listed costs stand in for any not reported."""
-    row[LATE] = 0
+    """Mark the row as its event's end, with whom it asked. List prices stand in for costs."""
+    row[TICKS] = 1
     if event.quotes:
         row[at.stated] = math.nan
     for serial in (*event.asked, *event.charged):
@@ -153,18 +183,25 @@ def mark(
 
 
 def late_costs(
-    roster: Roster, event: Event, costs: PeerValues, released: tuple[int, ...], every_cost: bool
-) -> Float[np.ndarray, "2 slots"]:
-    """These costs, and the stand-ins that `close` entered. A price set since then stands."""
-    found = np.full((2, roster.capacity), np.nan, np.float32)
+    roster: Roster,
+    event: Event,
+    costs: PeerValues,
+    released: tuple[int, ...],
+    owed: float,
+    every_cost: bool,
+) -> LateCosts:
+    """Pair these costs with the stand-ins that `close` entered. A price set since then stands."""
+    reported = np.full(roster.capacity, np.nan, np.float32)
+    stand_ins = reported.copy()
+    stood_in = event.present if every_cost else (*event.asked, *released)
     for serial in (*costs, *(() if every_cost else released)):
         slot = roster.slot_of.item(serial)
         if slot != roster.spare and roster.peers[slot].priced <= event.clock:
-            found[0, slot] = costs.get(serial, np.nan)
-            stood_in = event.present if every_cost else (*event.asked, *released)
+            reported[slot] = costs.get(serial, np.nan)
             if serial in stood_in and serial not in event.quotes:
-                found[1, slot] = roster.listed_costs[slot]
-    return found
+                stand_ins[slot] = roster.listed_costs[slot]
+    amounts: Any = reported, stand_ins, np.float32(owed), np.float32(event.length or np.nan)
+    return LateCosts(*amounts)
 
 
 def _spread(column: Float[np.ndarray, " slots"], roster: Roster, marks: PeerValues) -> None:

@@ -9,11 +9,12 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar
 
-from jaxtyping import ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from sigmamem_jax._base import checks
 from sigmamem_jax._base.folders import Folder
 from sigmamem_jax._base.progress import Listener, counter
+from sigmamem_jax.competence import Competence
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.events import times
 from sigmamem_jax.events.readers.reading import Data, as_stream
@@ -22,6 +23,7 @@ from sigmamem_jax.nn.models import HeadLike, JudgeLike, SteeringLike
 from sigmamem_jax.online import (
     commands,
     deciding,
+    given_rule,
     monitoring,
     profile,
     saving,
@@ -45,6 +47,8 @@ from sigmamem_jax.online.state import MemoryState, Settings
 from sigmamem_jax.online.tasks import Embedded, Embedder, Task
 from sigmamem_jax.online.validation import Costs, GroupedAnswers, Label, Labels
 from sigmamem_jax.policies import registry
+from sigmamem_jax.policies.rule import Rule
+from sigmamem_jax.relations import Relations
 from sigmamem_jax.storage import formats, snapshots
 from sigmamem_jax.storage.checkpointer import Checkpointer, taking_turn, warn_of_differences
 from sigmamem_jax.storage.snapshots import Snapshot
@@ -102,6 +106,7 @@ class SigmaMem:
         max_pending: a decision takes feedback until this many events have come after it, or
             until those take 256 MB.
         pending_seconds: in place of `max_pending`, it takes feedback for this long.
+        rule: a `Default` with other numbers, or any `Rule`, to decide in place of the built-in one.
     """
 
     # So that assigning to `budget`, say, is an error and not silently lost.
@@ -130,6 +135,7 @@ class SigmaMem:
         keep_text: bool = True,
         max_pending: int = 10_000,
         pending_seconds: float | None = None,
+        rule: Rule | None = None,
     ) -> None:
         settings = Settings(
             feedback,
@@ -150,10 +156,9 @@ class SigmaMem:
         trained = models.load(head, judge, steering, cache=False)
         lazy_judge = LazyJudge.of(trained.judge, trained.steering) if trained.judge else None
         embedder = Embedder.of(encoder, trained.head)
-        self._start(
-            MemoryState.empty(settings, roster, embedder, trained.head, lazy_judge),
-            Checkpointer(formats.MEMORY),
-        )
+        rule = given_rule.checked(rule)
+        state = MemoryState.empty(settings, roster, embedder, trained.head, lazy_judge, rule)
+        self._start(state, Checkpointer(formats.MEMORY))
         self._state.warn_of_unpriced()
 
     def _start(self, state: MemoryState, checkpointer: Checkpointer) -> None:
@@ -565,6 +570,8 @@ class SigmaMem:
             }
             if head := settled.projector.head:
                 found["head"] = head.summary()
+            if self._state.rule:
+                found["rule"] = given_rule.record_of(self._state.rule)
             if settings.weighs_costs:
                 account = settled.engine.state.default.costs
                 found["balance"] = float(account.balance) - float(account.debt)
@@ -594,7 +601,7 @@ class SigmaMem:
             timeline = self._state.timeline
             present = timeline.roster.serials(available)
             reading = timeline.preview(deciding.new_event(self._state, embedded, present))
-            return Estimates(timeline.roster, present, reading.terms)
+            return Estimates(timeline.roster, present, reading.terms, reading.ranking)
 
     def standings(self) -> dict[str, Standing]:
         """Each peer's accuracy, evidence and cost over all tasks."""
@@ -610,6 +617,35 @@ class SigmaMem:
         with self._lock:
             timeline = self._state.timeline
             return profile.profile(timeline.settled(), timeline.roster[peer])
+
+    def competence(self) -> Competence:
+        """Each peer's matrix M, in the order of `peers`, for the functions in `competence`.
+
+        It is the default rule's long record, whatever rule decides. `direction` gives its φ.
+
+        Example:
+            scores = competence.read(memory.competence(), memory.direction("What is 17 * 23?"))
+        """
+        with self._lock:
+            return profile.competence_of(self._state.timeline.settled())
+
+    def direction(self, task: Task) -> Float[Array, " rank"]:
+        """The direction φ at which `competence` is now read for this task.
+
+        Args:
+            task: text, chat messages, or your own vector.
+        """
+        embedded = self._state.embedder.copy().one(task)
+        with self._lock:
+            return profile.direction_of(self._state.timeline.settled(), embedded.vector)
+
+    def relations(self) -> Relations:
+        """Who errs with whom (G), in the order of `peers`, for the functions in `relations`.
+
+        It is what `select` would use on the next event.
+        """
+        with self._lock:
+            return selection.relations_of(self._state.timeline)
 
     # Storage
 
@@ -639,6 +675,7 @@ class SigmaMem:
         encoder: str | Encoder | None = None,
         judge: str | None = None,
         module: Any = None,
+        rule: Rule | None = None,
     ) -> Self:
         """The memory saved in a folder, with all that its journal has recorded since.
 
@@ -647,14 +684,13 @@ class SigmaMem:
             encoder: needed only if it is your own object, or has moved.
             judge: needed only if it has moved.
             module: needed only if its head was trained from a Flax module of your own.
+            rule: needed only if it runs a rule of your own. Its floats may have changed since.
         """
         memory, checkpointer = cls.__new__(cls), Checkpointer(formats.MEMORY)
         with snapshots.locked(path):
             stored = checkpointer.load(path)
-            memory._start(
-                saving.restore(stored, f"the memory in {path}", encoder, judge, module),
-                checkpointer,
-            )
+            state = saving.restore(stored, f"the memory in {path}", encoder, judge, module, rule)
+            memory._start(state, checkpointer)
             checkpointer.replay(path, functools.partial(commands.replay, memory))
         if checkpointer.position(path).restored:
             memory._state.renew_ids()
@@ -681,7 +717,8 @@ class SigmaMem:
                 return memory
             judge = settings.get("judge") if isinstance(settings.get("judge"), str) else None
             module = getattr(settings.get("head"), "module", None)
-            memory = cls.load(path, encoder=settings.get("encoder"), judge=judge, module=module)
+            given = {name: settings.get(name) for name in ("encoder", "rule")}
+            memory = cls.load(path, judge=judge, module=module, **given)
         roster = memory._state.timeline.roster
         stored = asdict(memory.settings) | {
             "peers": set(memory.peers),
@@ -700,6 +737,7 @@ class SigmaMem:
         encoder: str | Encoder | None = None,
         judge: str | None = None,
         module: Any = None,
+        rule: Rule | None = None,
     ) -> Iterator[Self]:
         """Load, and save when the block ends without an error. Other writers wait their turn.
 
@@ -710,9 +748,10 @@ class SigmaMem:
             encoder: as in `load`.
             judge: as in `load`.
             module: as in `load`.
+            rule: as in `load`.
         """
         with taking_turn(path):
-            memory = cls.load(path, encoder=encoder, judge=judge, module=module)
+            memory = cls.load(path, encoder=encoder, judge=judge, module=module, rule=rule)
             yield memory
             memory.save(path)
 

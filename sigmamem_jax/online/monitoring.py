@@ -32,7 +32,8 @@ def gain(timeline: Timeline) -> dict[str, Any]:
 def changes(settled: Timeline) -> list[dict[str, Any]]:
     """Each peer's latest, newest first."""
     watch = settled.engine.state.default.forecast.watch
-    assert watch is not None
+    if watch is None:
+        return []
     found = [
         {
             "peer": name,

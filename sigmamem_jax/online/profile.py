@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import Array, Float
 
 from sigmamem_jax._base import statistics
+from sigmamem_jax.competence import Competence
 from sigmamem_jax.online import window
 from sigmamem_jax.online.roster import Peer
 from sigmamem_jax.online.timeline import Timeline
@@ -79,6 +81,19 @@ def standings(settled: Timeline) -> dict[str, Standing]:
         )
         for slot, peer in enumerate(settled.roster.peers)
     }
+
+
+def competence_of(settled: Timeline) -> Competence:
+    whole = tally.outcomes(settled.engine.state.default.forecast.tasks)
+    return Competence(whole.packed[:, : len(settled.roster.peers)])
+
+
+def direction_of(settled: Timeline, vector: Float[np.ndarray, " width"]) -> Float[Array, " rank"]:
+    projector = settled.projector
+    coordinates = projector.project(vector[None])
+    familiarity = projector.familiarity(vector[None], coordinates)
+    tasks = Tasks(*jax.device_put((coordinates, projector.variances[None], familiarity)))
+    return settled.engine.rules.default.forecaster.directions(tasks)[0]
 
 
 def profile(settled: Timeline, peer: Peer) -> Profile:

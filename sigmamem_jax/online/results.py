@@ -23,7 +23,7 @@ class Estimate(NamedTuple):
         cost: what it is expected to cost, if that is known.
         charge: what that cost is worth in probability, under a budget.
         bonus: what is added for the sake of exploring.
-        propensity: the probability that the route is this peer.
+        propensity: the probability that the route is this peer; None under a rule of your own.
     """
 
     probability: float
@@ -31,7 +31,7 @@ class Estimate(NamedTuple):
     cost: float | None
     charge: float
     bonus: float
-    propensity: float
+    propensity: float | None
 
     @property
     def score(self) -> float:
@@ -46,20 +46,32 @@ class Estimate(NamedTuple):
 class Estimates(Mapping[str, Estimate]):
     """Of the available peers, top score first. Each is built when it is asked for."""
 
-    def __init__(self, roster: Roster, present: Serials, terms: Float[np.ndarray, "terms slots"]):
-        self._roster, self._present, self._terms = roster, present, terms
+    def __init__(
+        self,
+        roster: Roster,
+        present: Serials,
+        terms: Float[np.ndarray, "terms slots"],
+        ranking: Float[np.ndarray, " slots"] | None = None,
+    ) -> None:
+        self._roster = roster
+        self._present = present
+        self._terms = terms
+        self._ranking = ranking  # a user's rule's, which takes the place of the scores
 
     def __getitem__(self, name: str) -> Estimate:
         peer = self._roster.by_name[name]
         if self._present is not self._roster.everyone and peer.serial not in self._present:
             raise KeyError(name)
         estimate = Estimate(*self._terms[:, self._roster.slot_of[peer.serial]].tolist())
-        return estimate._replace(cost=peer.cost) if math.isnan(estimate[2] or 0) else estimate
+        if math.isnan(estimate.propensity or 0):
+            estimate = estimate._replace(propensity=None)
+        return estimate._replace(cost=peer.cost) if math.isnan(estimate.cost or 0) else estimate
 
     def __iter__(self) -> Iterator[str]:
         slots = self._slots()
         probability, _, _, charge, bonus, _ = self._terms[:, slots]
-        order = np.argsort(charge - probability - bonus, kind="stable")
+        losses = charge - probability - bonus if self._ranking is None else -self._ranking[slots]
+        order = np.argsort(losses, kind="stable")
         return (self._roster.names[slot] for slot in slots[order])
 
     def __len__(self) -> int:
@@ -110,7 +122,8 @@ class Vote:
     Attributes:
         id: to give to `feedback`.
         answer: as most of its supporters wrote it; None if no peer gave one.
-        confidence: the probability that it is right.
+        confidence: the probability that it is right. It is None if a rule of your own gave none,
+            and chose another answer than the built-in vote would have.
         supporters: the peers that gave it.
         lineages: theirs, each once. A peer with none is its own.
         estimates: peer → its `Estimate` on this task, top score first.
@@ -118,7 +131,7 @@ class Vote:
 
     id: str
     answer: str | None
-    confidence: float
+    confidence: float | None
     supporters: tuple[str, ...]
     lineages: tuple[str, ...]
     estimates: Mapping[str, Estimate] = field(repr=False)

@@ -12,8 +12,9 @@ from jaxtyping import Shaped
 
 from sigmamem_jax.nn.basis import Basis
 from sigmamem_jax.nn.encoders.loading import Encoder, Identity
-from sigmamem_jax.online import engine, event_rows
+from sigmamem_jax.online import engine_calls, event_rows, given_rule
 from sigmamem_jax.online.engine import Engine
+from sigmamem_jax.online.own_engine import OwnEngine
 from sigmamem_jax.online.results import Appraisal
 from sigmamem_jax.online.roster import Peer, Roster
 from sigmamem_jax.online.selection import LazyJudge
@@ -21,6 +22,7 @@ from sigmamem_jax.online.state import MemoryState, Settings
 from sigmamem_jax.online.tasks import Embedder
 from sigmamem_jax.online.timeline import Timeline, Write
 from sigmamem_jax.online.window import Choice, Compact, Event, PeerValues, Window
+from sigmamem_jax.policies.rule import Rule
 from sigmamem_jax.runtime.label_budget import LabelBudgetState
 from sigmamem_jax.runtime.projector import Projector
 from sigmamem_jax.storage import arrays, keys
@@ -69,17 +71,24 @@ def snapshot(memory: MemoryState) -> Snapshot:
         "owed": {id: [w.released, w.owed] for id, w in timeline.late.items()},
         "budget_since": memory.budget_since,
         "salt": memory.salt,
+        "rule": given_rule.record_of(memory.rule),
     }
     stored = model.arrays | arrays.flatten(timeline.engine.state, "state")
     stored |= arrays.flatten(projector.fit, "basis") | _event_arrays(events)
     stored |= _mark_arrays("expired.labels", timeline.window.expired)
+    stored |= given_rule.arrays_of(timeline.engine.own)
     if projector.waiting:
         stored["unfitted"] = np.concatenate(projector.waiting)
     return Snapshot(details, {name: array for name, array in stored.items() if array.size})
 
 
 def restore(
-    stored: Snapshot, holder: str, encoder: str | Encoder | None, judge: str | None, module: Any
+    stored: Snapshot,
+    holder: str,
+    encoder: str | Encoder | None,
+    judge: str | None,
+    module: Any,
+    rule: Rule | None,
 ) -> MemoryState:
     details = stored.details
     settings = Settings(**details["settings"])
@@ -92,14 +101,20 @@ def restore(
             **details["judge"] | ({"name": judge} if judge else {}), steering=steering
         )
 
-    rules = settings.rules(roster, head, bool(steering))
+    usual = settings.rules(roster, head, bool(steering), None).default
+    rule = given_rule.for_store(details.get("rule"), rule, usual, holder)
+    rules = settings.rules(roster, head, bool(steering), rule)
     projector = _projector(stored, settings, head)
-    template = engine.template(rules, details["slots"])
+    template = engine_calls.template(rules, details["slots"])
     if "requests" not in details:
         stored, details = _from_version_1(stored, template, settings)
     state = arrays.restore(template, stored.arrays, "state")
-    running = Engine(rules, event_rows.layout(details["slots"], projector.rank), state)
-    running.idle = details["idle"]
+    layout = event_rows.layout(details["slots"], projector.rank)
+    running = Engine(rules, layout, state, idle=details["idle"])
+    own = given_rule.as_own(rule)
+    if own:
+        running.own = OwnEngine(own, len(roster.peers), layout)
+        given_rule.restore(running.own, stored.arrays, holder)
 
     window, events = Window(settings.max_pending, settings.pending_seconds), _events(stored)
     window.expired.extend(_marks(stored.arrays, "expired.labels"))
@@ -125,7 +140,7 @@ def restore(
     label_state = LabelBudgetState(*details["label_budget"])
     embedder, since = _embedder(details, encoder, holder), details.get("budget_since", since)
     salt = details.get("salt", 0)
-    return MemoryState(settings, embedder, timeline, lazy_judge, label_state, since, salt)
+    return MemoryState(settings, embedder, timeline, lazy_judge, label_state, since, salt, rule)
 
 
 def _from_version_1(

@@ -20,6 +20,7 @@ from sigmamem_jax.online.tasks import Embedded
 from sigmamem_jax.online.timeline import Timeline
 from sigmamem_jax.online.window import Event
 from sigmamem_jax.policies import readout, select
+from sigmamem_jax.relations import Relations
 
 if TYPE_CHECKING:
     from sigmamem_jax.nn.judge.scoring import Judge, Shifts
@@ -122,11 +123,17 @@ def require_room(roster: Roster) -> None:
 
 
 def earlier_labels(timeline: Timeline) -> Float[np.ndarray, "events slots"]:
-    """Of the events before the newest, with each late label in its place."""
+    """Return the labels of the events before the newest, with each late one in its place."""
     roster = timeline.roster
-    labels = window.labels_of(timeline.window.earlier_labels(), roster.everyone.tolist())
+    labels = window.labels_of(timeline.window.recent_labels(skipped=1), roster.everyone.tolist())
     spare = roster.capacity - len(roster.peers)  # so that adding a peer compiles nothing
     return np.pad(labels, ((0, 0), (0, spare)), constant_values=np.nan)
+
+
+def relations_of(timeline: Timeline) -> Relations:
+    require_room(timeline.roster)
+    recent = timeline.window.recent_labels(skipped=0)
+    return select.relations_after(window.labels_of(recent, timeline.roster.everyone.tolist()))
 
 
 def _score(name: str, score: Any) -> float:

@@ -16,11 +16,11 @@ _SMALL_LEAF = 1 << 15  # numbers; copying so many costs about as much as one mor
 _TESTED_JAX = ((0, 10), (0, 12))
 
 
-def bundle(tree: PyTree) -> Bundle:
-    """The small leaves end to end in one array, and then the large ones. All must be float32."""
-    leaves = jax.tree.leaves(tree)
-    small = [leaf.ravel() for leaf in leaves if leaf.size <= _SMALL_LEAF]
-    return jnp.concatenate(small), *(leaf for leaf in leaves if leaf.size > _SMALL_LEAF)
+def bundle(tree: PyTree, library: Any = jnp) -> Bundle:
+    """Return the small leaves end to end in one float32 array, and then the large ones."""
+    leaves = [library.asarray(leaf) for leaf in jax.tree.leaves(tree)]
+    small = [leaf.ravel().astype(jnp.float32) for leaf in leaves if leaf.size <= _SMALL_LEAF]
+    return library.concatenate(small), *(leaf for leaf in leaves if leaf.size > _SMALL_LEAF)
 
 
 def unbundle(arrays: Bundle, template: PyTree) -> Any:
@@ -31,7 +31,7 @@ def unbundle(arrays: Bundle, template: PyTree) -> Any:
         if (size := math.prod(like.shape)) > _SMALL_LEAF:
             return next(large)
         end += size
-        return arrays[0][end - size : end].reshape(like.shape)
+        return arrays[0][end - size : end].reshape(like.shape).astype(like.dtype)
 
     return jax.tree.map(leaf, template)
 

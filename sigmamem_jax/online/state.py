@@ -7,15 +7,18 @@ from typing import TYPE_CHECKING, Literal
 
 from sigmamem_jax._base import checks
 from sigmamem_jax.errors import InputError, excerpt
-from sigmamem_jax.online import event_rows, profile, spending
-from sigmamem_jax.online.engine import Engine, Rules
+from sigmamem_jax.online import event_rows, given_rule, profile, spending
+from sigmamem_jax.online.engine import Engine
+from sigmamem_jax.online.engine_calls import Rules
+from sigmamem_jax.online.own_engine import OwnEngine
 from sigmamem_jax.online.roster import Roster
 from sigmamem_jax.online.selection import LazyJudge
 from sigmamem_jax.online.tasks import Embedder
 from sigmamem_jax.online.timeline import Timeline
 from sigmamem_jax.online.window import Window
-from sigmamem_jax.policies import registry
+from sigmamem_jax.policies import programs, registry
 from sigmamem_jax.policies.readout import Readout
+from sigmamem_jax.policies.rule import Rule
 from sigmamem_jax.runtime import label_budget
 from sigmamem_jax.runtime.projector import Projector
 
@@ -60,8 +63,11 @@ class Settings:
     def weighs_costs(self) -> bool:
         return self.budget is not None or self.give_up is not None
 
-    def rules(self, roster: Roster, head: "Head | None", steered: bool) -> Rules:
+    def rules(
+        self, roster: Roster, head: "Head | None", steered: bool, given: Rule | None
+    ) -> Rules:
         families = {peer.name: peer.lineage for peer in roster.peers if peer.lineage}
+        given_rule.require_supported(given, self, bool(families))
         slots = roster.names + ("",) * (roster.capacity - len(roster.names))
         options = registry.Options(
             chosen=self.feedback == "chosen",
@@ -72,10 +78,14 @@ class Settings:
             baseline=registry.baseline(slots, self.baseline, self.max_loss),
             new_peer_share=self.new_peer_share,
             subsets=True,
-            watches=True,
+            live=True,
         )
         rule = registry.default(options, ["route", "vote"])
-        return Rules(rule, Readout(head.decay, head.rank) if head and steered else None)
+        tuned = given_rule.as_default(given)
+        if tuned:
+            rule = given_rule.with_parts_of(tuned, rule)
+        readout = Readout(head.decay, head.rank) if head and steered else None
+        return Rules(programs.with_float32(rule), readout)  # type: ignore[arg-type]
 
 
 @dataclass
@@ -89,6 +99,7 @@ class MemoryState:
     )
     budget_since: int = 0  # the clock at which the account was last cleared
     salt: int = 0  # of the ids of new events
+    rule: Rule | None = None  # if the user gave one
 
     @classmethod
     def empty(
@@ -98,27 +109,46 @@ class MemoryState:
         embedder: Embedder,
         head: "Head | None",
         lazy_judge: LazyJudge | None,
+        rule: Rule | None,
     ) -> "MemoryState":
-        rules = settings.rules(roster, head, steered=bool(lazy_judge and lazy_judge.steering))
+        rules = settings.rules(roster, head, bool(lazy_judge and lazy_judge.steering), rule)
         projector = Projector.for_rules(settings.rank, head)
-        engine = Engine(rules, event_rows.layout(roster.capacity, projector.rank))
+        layout = event_rows.layout(roster.capacity, projector.rank)
+        own = given_rule.as_own(rule)
+        engine = Engine(
+            rules, layout, own=OwnEngine(own, len(roster.peers), layout) if own else None
+        )
         window = Window(settings.max_pending, settings.pending_seconds)
         full = settings.feedback == "full"
         timeline = Timeline(engine, projector, roster, window, settings.seed, full)
-        return cls(settings, embedder, timeline, lazy_judge)
+        return cls(settings, embedder, timeline, lazy_judge, rule=rule)
 
     def renew_ids(self) -> None:
         """Make new ids differ from those of lost events, even at the same clock and task."""
         self.salt = secrets.randbits(32)
 
     def regroup(
-        self, roster: Roster, settings: Settings | None = None, keeps_account: bool = True
+        self,
+        roster: Roster,
+        settings: Settings | None = None,
+        keeps_account: bool = True,
+        settles: bool = False,
     ) -> None:
-        timeline, settings = self.timeline, settings or self.settings
+        """Change the peers or the settings, after writing all that waits if it `settles`.
+
+        A change that the rule cannot take is refused before anything has happened.
+        """
+        timeline = self.timeline
+        settings = settings or self.settings
         steered = timeline.engine.rules.readout is not None
-        rules = settings.rules(roster, timeline.projector.head, steered)
+        rules = settings.rules(roster, timeline.projector.head, steered, self.rule)
         sources = roster.sources(timeline.roster)
-        timeline.regroup(roster, timeline.engine.regrouped(rules, sources, keeps_account))
+        peers = len(roster.peers)
+        if settles:
+            if timeline.engine.own:
+                timeline.engine.regrouped(rules, sources, peers)
+            timeline.settle()
+        timeline.regroup(roster, timeline.engine.regrouped(rules, sources, peers, keeps_account))
         self.settings = settings
 
     def rename_peer(self, name: str, new_name: str) -> None:
@@ -129,11 +159,9 @@ class MemoryState:
     def set_baseline(self, peer: str | None, max_loss: float) -> None:
         timeline = self.timeline
         registry.baseline(timeline.roster.names, peer, max_loss)
-        timeline.settle()
         keeps = peer == self.settings.baseline
-        self.regroup(
-            timeline.roster, replace(self.settings, baseline=peer, max_loss=max_loss), keeps
-        )
+        settings = replace(self.settings, baseline=peer, max_loss=max_loss)
+        self.regroup(timeline.roster, settings, keeps, settles=True)
         if not keeps:
             timeline.window.expired_gain[:] = 0
             for event in timeline.window:
@@ -147,29 +175,22 @@ class MemoryState:
                 "set_baseline or sigmamem baseline."
             )
         roster = timeline.roster.without(name, timeline.clock, timeline.window.oldest)
-        timeline.settle()  # while the open event's peers all have their columns
-        self.regroup(roster)
+        self.regroup(roster, settles=True)  # while the open event's peers all have their columns
 
     def update_peer(self, name: str, cost: float | None, lineage: str | None) -> None:
         roster = self.timeline.roster.updating(name, cost, lineage, self.timeline.clock)
-        self.timeline.settle()  # so that what is already decided pays the old cost
-        self.regroup(roster)
+        self.regroup(roster, settles=True)  # so that what is already decided pays the old cost
         if cost is not None:
             self.timeline.engine.reprice(roster.slot_of.item(roster[name].serial), cost)
 
     def set_budget(self, budget: float | None, give_up: float | None) -> None:
-        self.settings = replace(self.settings, budget=budget, give_up=give_up)
-        self.timeline.settle()
-        self.regroup(self.timeline.roster)
-        engine, roster, self.budget_since = (
-            self.timeline.engine,
-            self.timeline.roster,
-            self.timeline.clock,
-        )
+        roster = self.timeline.roster
+        self.regroup(roster, replace(self.settings, budget=budget, give_up=give_up), settles=True)
+        self.budget_since = self.timeline.clock
+        engine = self.timeline.engine
         engine.clear_balance()
-        for peer, cost in zip(
-            roster.peers, engine.state.default.costs.costs.tolist(), strict=False
-        ):
+        learned = engine.state.default.costs.costs.tolist()
+        for peer, cost in zip(roster.peers, learned, strict=False):
             if spending.is_absurd(cost, peer.cost, budget):
                 engine.reprice(roster.slot_of.item(peer.serial), peer.cost or math.nan)
 

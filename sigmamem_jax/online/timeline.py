@@ -18,8 +18,8 @@ from sigmamem_jax.online.engine import Engine
 from sigmamem_jax.online.event_rows import Row
 from sigmamem_jax.online.roster import Roster
 from sigmamem_jax.online.window import Event, PeerValues, Window
+from sigmamem_jax.policies import schedule
 from sigmamem_jax.policies.default.cascade import MAX_ASKED
-from sigmamem_jax.runtime import periods
 from sigmamem_jax.runtime.blocks import DRAWS, event_draws
 from sigmamem_jax.runtime.projector import Projector
 
@@ -44,6 +44,7 @@ class Timeline:
     sees_every_cost: bool  # or only those of the peers asked
     open: Event | None = None
     late: dict[str, Write] = field(default_factory=dict)
+    recorded: Sequence[str] = ()  # while a journal is replayed: the peers that this route named
 
     def __post_init__(self) -> None:
         self._open_row: Row | None = None  # kept only to save filling it again
@@ -59,22 +60,23 @@ class Timeline:
 
     def begin(self, event: Event) -> event_rows.Reading:
         """Close the open event, and open this one."""
-        packed = self._begin(event)
+        packed, row = self._begin(event)
         self.window.keep(event)
         self.window.trim()
-        return event_rows.unpack(packed)
+        return self.engine.reading(packed, row)
 
     def preview(self, event: Event) -> event_rows.Reading:
-        """What `begin` would give."""
-        return event_rows.unpack(self.settled()._begin(event))
+        """Return what `begin` would, and change nothing."""
+        twin = self.settled()
+        return twin.engine.reading(*twin._begin(event))
 
     def reread(self, event: Event) -> event_rows.Reading:
-        """An earlier task, from the state as the open event found it."""
+        """Read an earlier task again, from the state as the open event found it."""
         self.window.keep(event)
         row = self._row(event)
         if event is self.open:
             self._open_row = row
-        return event_rows.unpack(self._advance(None, row, event.answers is not None))
+        return self.engine.reading(self._advance(None, row, event.answers is not None), row)
 
     def advise(
         self,
@@ -84,11 +86,11 @@ class Timeline:
         rejected: Sequence[bool],
         target: float,
     ) -> tuple[int, int, float]:
-        """The slots of the next peer and of the leader, or −1, and the leader's confidence."""
+        """Return the slots of the next peer and the leader, or −1, and the leader's confidence."""
         padding = MAX_ASKED - len(members)
         slots = np.array([*self.roster.slot_of[list(members)], *[-1] * padding], np.int32)
         marks = np.array([*rejected, *[False] * padding])
-        return self.engine.advise(self._row(event), reading.terms, slots, marks, target)
+        return self.engine.advise(self._row(event), reading, slots, marks, target)
 
     def revise(self, event: Event, labels: Mapping[int, float]) -> None:
         """Replace labels that the event has. NaN takes one back. A vote's weights stay."""
@@ -102,7 +104,7 @@ class Timeline:
         event.labels = {p: y for p, y in event.labels.items() if p not in old} | new
 
     def enter(self, write: Write) -> None:
-        """What the event has gained. The open one is written whole when it closes."""
+        """Note what an event has gained. The open one is written whole when it closes."""
         event, labels, costs, released, owed = write
         self.window.keep(event)
         if event is not self.open and (labels or costs or released or owed):
@@ -115,7 +117,7 @@ class Timeline:
         if self.open is not None:
             self._advance(self._closing())
             self.open = None
-            if periods.is_due(self.clock):
+            if schedule.is_due(self.clock):
                 self.engine.refresh()
         if (change := self.projector.refit()) is not None:
             self.engine.rebase(change)
@@ -125,13 +127,13 @@ class Timeline:
                 self._advance(Write(event, labels, {}))
             if costs or released or owed:
                 late = event_rows.late_costs(
-                    self.roster, event, costs, released, self.sees_every_cost
+                    self.roster, event, costs, released, owed, self.sees_every_cost
                 )
-                self.engine.amend((*late, np.float32(owed), np.float32(event.length or np.nan)))
+                self.engine.apply_late_costs(late)
             del self.late[id]
 
     def settled(self) -> "Timeline":
-        """A copy that has settled, to look at. It shares the window, and must not change that."""
+        """Return a copy that has settled, to look at. It must not change the shared window."""
         projector = replace(self.projector, waiting=list(self.projector.waiting))
         twin = replace(self, engine=self.engine.copy(), projector=projector, late=dict(self.late))
         twin.settle()
@@ -143,15 +145,15 @@ class Timeline:
     def coordinates(self, event: Event) -> Float[np.ndarray, " rank"]:
         return self.projector.project(event.vector[None]).squeeze(0)
 
-    def _begin(self, event: Event) -> Array:
-        if self.late or periods.is_due(self.clock):
+    def _begin(self, event: Event) -> tuple[Array, Row]:
+        if self.late or schedule.is_due(self.clock):
             self.settle()
         row = self._row(event)
         row[event_rows.CHANCE] = self._generator.random(DRAWS).item(-1)
         packed = self._advance(self._closing(), row, event.answers is not None)
         self.open, self._open_row = event, row
         self.projector.observe(event.vector[None])
-        return packed
+        return packed, row
 
     def _closing(self) -> Write | None:
         return Write(self.open, self.open.labels, self.open.costs) if self.open else None
@@ -173,7 +175,11 @@ class Timeline:
         return self.engine.advance(both, voting or event.answers is not None, len(labels), ticks)
 
     def _row(self, event: Event) -> Row:
-        coordinates = self.projector.project(vectors := event.vector[None])
+        vectors = event.vector[None]
+        coordinates = self.projector.project(vectors)
         familiarity = self.projector.familiarity(vectors, coordinates).item()
         tasks = coordinates[0], self.projector.variances, familiarity
-        return event_rows.describe(self.engine.layout, self.roster, event, *tasks)
+        row = event_rows.describe(self.engine.layout, self.roster, event, *tasks)
+        if self.engine.own:  # A user's rule may also draw numbers as it learns.
+            row[event_rows.CHANCE] = event_draws(self.seed, event.clock).random(DRAWS).item(-1)
+        return row

@@ -24,9 +24,8 @@ def warm_up(memory: SigmaMem, method: str = "", arguments: dict[str, Any] | None
     roster = state.timeline.roster
     roster = type(roster)([peer._replace(joined=0) for peer in roster.peers], roster.next_serial)
     settings = replace(state.settings, pending_seconds=None, max_pending=4 * PERIOD)
-    twin._start(
-        MemoryState.empty(settings, roster, embedder, head, state.lazy_judge), memory._checkpointer
-    )
+    empty = MemoryState.empty(settings, roster, embedder, head, state.lazy_judge, state.rule)
+    twin._start(empty, memory._checkpointer)
     with warnings.catch_warnings(action="ignore"):
         try:
             if method:
@@ -38,13 +37,24 @@ def warm_up(memory: SigmaMem, method: str = "", arguments: dict[str, Any] | None
 
 
 def _exercise(twin: SigmaMem, tasks: np.ndarray) -> None:
-    first, some = twin.peers[0], twin.peers[: FEW + 1]
-    ids = [twin.route(task, costs={first: 0}, max_cost=1).id for task in tasks]
-    twin.feedback(ids[0], True, costs=1.0)
+    """Make each kind of call that the memory's rule takes."""
+    first = twin.peers[0]
+    some = twin.peers[: FEW + 1]
+    answers = dict.fromkeys(some, "a")
+    own = twin._state.timeline.engine.own
+    if own and own.kind == "vote":
+        ids = [twin.vote(task, answers).id for task in tasks]
+    else:
+        ids = [twin.route(task, costs={first: 0}, max_cost=1).id for task in tasks]
+    twin.feedback(ids[0], {first: True}, costs={first: 1.0})
     twin.feedback(ids[1], dict.fromkeys(some, True))
     for graded in (some, some[:1]):
-        twin.feedback(twin.vote(tasks[0], dict.fromkeys(some, "a")).id, dict.fromkeys(graded, True))
-        twin.cascade(tasks[0], {first: "a"})
+        labels = dict.fromkeys(graded, True)
+        if own:
+            twin.record(tasks[0], labels, answers=answers)
+        else:
+            twin.feedback(twin.vote(tasks[0], answers).id, labels)
+            twin.cascade(tasks[0], {first: "a"})
     twin.summary()
     twin.update_peer(first, cost=1.0)
     twin.set_budget(twin.settings.budget, give_up=twin.settings.give_up)

@@ -200,7 +200,7 @@ class Window:
                 self.expired_gain += gain_terms(event)
             self.expired.append(event.labels if len(event.labels) <= MAX_PEERS else {})
 
-    def earlier_labels(self) -> list[PeerValues]:
-        """Of the events before the newest that G still feels, oldest first."""
+    def recent_labels(self, skipped: int) -> list[PeerValues]:
+        """Return the labels that G still feels, oldest first, without so many of the newest."""
         newest_first = chain((event.labels for event in reversed(self)), reversed(self.expired))
-        return [*islice(newest_first, 1, 1 + select.EVENTS)][::-1]
+        return [*islice(newest_first, skipped, skipped + select.EVENTS)][::-1]

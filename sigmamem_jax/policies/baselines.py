@@ -6,8 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from sigmamem_jax.policies import choice
-from sigmamem_jax.policies.rule import Batch, Decisions, Kind, Rule
+from sigmamem_jax.policies.rule import Batch, Decisions, Kind, Rule, from_scores
 
 Counts = Float[Array, "2 peers"]  # α and β
 
@@ -25,8 +24,7 @@ class Majority(Rule):
         return {"majority": "vote"}
 
     def step(self, state: tuple[()], batch: Batch) -> tuple[tuple[()], dict[str, Decisions]]:
-        peer = choice.weighted_vote(jnp.ones_like(batch.labels), batch.answers, batch.clock)
-        return state, {"majority": Decisions(peer)}
+        return state, {"majority": from_scores(jnp.ones_like(batch.labels), "vote", batch)}
 
 
 @jax.tree_util.register_dataclass
@@ -54,8 +52,11 @@ class Beta(Rule):
 
     def step(self, state: Counts, batch: Batch) -> tuple[Counts, dict[str, Decisions]]:
         def count(counts: Counts, labels: Float[Array, " peers"]) -> tuple[Counts, Array]:
-            updated = self.decay * counts + jnp.stack([labels, 1 - labels])
-            return jnp.where(jnp.isnan(updated), counts, updated), counts[0] / counts.sum(axis=0)
+            credit = jnp.nan_to_num(labels)
+            updated = self.decay * counts + jnp.stack([credit, 1 - credit])
+            return jnp.where(jnp.isnan(labels)[None], counts, updated), counts[0] / counts.sum(
+                axis=0
+            )
 
         state, means = jax.lax.scan(count, state, batch.labels)
-        return state, {"beta": Decisions(choice.best(means, batch.present, batch.clock))}
+        return state, {"beta": from_scores(means, "route", batch)}

@@ -11,7 +11,6 @@ import numpy as np
 from sigmamem_jax._base import checks
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.kernels.precision import in_32_bits
-from sigmamem_jax.policies import own
 from sigmamem_jax.policies.directions import Tasks
 from sigmamem_jax.policies.own import Own
 from sigmamem_jax.policies.peer_axes import PeerAxes
@@ -20,6 +19,8 @@ from sigmamem_jax.policies.rule import INVALID, PERIOD, Batch, Decided, Rule
 _PEERS, _COMPONENTS = 8, 32
 _CHECKED = (0, 1, 64)  # periods; the last comes after any usual warm-up
 _NEAR_TIES = 2  # decisions that rounding alone may change
+
+_doubts: dict[str, str] = {}  # by the digest of a rule's code
 
 
 @in_32_bits
@@ -42,7 +43,7 @@ def check_rule(rule: Rule, *, peers: int = _PEERS, seed: int = 0) -> None:
     require_rule(rule, "the rule")
     checks.count("peers", peers, low=2)
     checks.count("seed", seed, low=0)
-    if found := [*dict.fromkeys(_faults(rule, peers, seed, choices=True))]:
+    if found := [*dict.fromkeys(_faults(Own.of(rule, peers), peers, seed, choices=True))]:
         raise InputError(f"{type(rule).__name__} fails its checks. {' '.join(found)}")
 
 
@@ -53,18 +54,26 @@ def require_rule(rule: object, what: str) -> None:
         raise InputError(f"{what} is {excerpt(rule)}. Give an object of a subclass of Rule.")
 
 
-def doubt(rule: Rule, peers: int) -> str:
-    """Why this rule's figures cannot be trusted, or nothing. A run counts bad choices itself."""
-    try:
-        own.outputs(rule, small := min(max(peers, 2), _PEERS))
-    except Exception:  # it has been traced for `peers`, so it fits that size alone
-        small = peers
-    return " ".join(dict.fromkeys(_faults(rule, small, 0, choices=False)))
+def doubt(rule: Own, peers: int) -> str:
+    """Say why this rule's figures cannot be trusted, or nothing. A run counts bad choices itself.
+
+    These faults lie in the code, so a rule that differs only in its data is not checked again.
+    """
+    if rule.code.digest not in _doubts:
+        size = min(max(peers, 2), _PEERS)
+        try:
+            small = rule if size == peers else Own.of(rule.rule, size)
+        except Exception:  # It has been traced for `peers`, so it fits that size alone.
+            small = rule
+            size = peers
+        _doubts[rule.code.digest] = " ".join(dict.fromkeys(_faults(small, size, 0, choices=False)))
+    return _doubts[rule.code.digest]
 
 
-def _faults(given: Rule, peers: int, seed: int, choices: bool) -> Iterator[str]:
-    rule, rng = Own.of(given, peers, own.outputs(given, peers), {}), np.random.default_rng(seed)
-    state, changed_by_batching = rule.init(peers), 0
+def _faults(rule: Own, peers: int, seed: int, choices: bool) -> Iterator[str]:
+    rng = np.random.default_rng(seed)
+    state = rule.init(peers)
+    changed_by_batching = 0
     routes = [name for name, kind in rule.outputs.items() if kind == "route"]
     for period in range(_CHECKED[-1] + 1):
         batch, other = (_events(rng, peers, period) for _ in range(2))
@@ -103,7 +112,7 @@ def _faults(given: Rule, peers: int, seed: int, choices: bool) -> Iterator[str]:
 def _changes(
     rule: Own, state: Any, batch: Batch, decided: Decided, t: int, source: Batch, rows: int | slice
 ) -> set[str]:
-    """The decisions up to event t that change when these rows are taken from `source`."""
+    """Name the decisions up to event t that change when these rows are taken from `source`."""
 
     def mixed(old: Any, new: Any) -> Any:
         (array := np.array(old))[rows] = np.asarray(new)[rows]
@@ -128,7 +137,7 @@ def _idles_as_declared(rule: Own, state: Any, batch: Batch) -> bool:
 
 @functools.partial(jax.jit, static_argnames="singly")
 def _run(rule: Own, state: Any, batch: Batch, singly: bool = False) -> tuple[Any, Decided]:
-    if singly or rule.one_at_a_time:
+    if singly:
         state, decided = jax.lax.scan(rule.step, state, jax.tree.map(lambda x: x[:, None], batch))
         return rule.refresh(state), jax.tree.map(lambda x: x[:, 0], decided)
     state, decided = rule.step(state, batch)

@@ -39,6 +39,14 @@ def first(marked: Bool[Array, "events peers"]) -> Int[Array, " events"]:
     return -found.astype(jnp.int32) % peers
 
 
+def softmax(
+    logits: Float[Array, "events peers"], eligible: Bool[Array, "events peers"]
+) -> Float[Array, "events peers"]:
+    """Return a softmax over the eligible columns. A row with none is 0, and so is its gradient."""
+    masked = jnp.where(eligible, logits, -1e30)
+    return jnp.where(eligible, jax.nn.softmax(masked), 0)
+
+
 def draw(
     propensities: Float[Array, "events peers"], chance: Float[Array, " events"]
 ) -> Int[Array, " events"]:

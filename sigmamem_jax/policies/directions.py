@@ -4,7 +4,6 @@
 variance. In between, the few largest components no longer drown the finer distinctions.
 """
 
-import math
 from typing import NamedTuple
 
 import jax
@@ -34,21 +33,29 @@ class Tasks(NamedTuple):
             rank: how many of the leading coordinates to keep.
             whitening: from 0, which leaves them alone, to 1, which gives them equal variances.
         """
-        leading = self.coordinates[..., :rank] * scales(self.variances[..., :rank], whitening)
+        coordinates = _leading(self.coordinates, rank)
+        leading = coordinates * scales(_leading(self.variances, rank), whitening)
         squared = jnp.sum(leading**2, axis=-1, keepdims=True)
         return jnp.where(squared > 1e-12, leading / jnp.sqrt(jnp.maximum(squared, 1e-12)), 0)
 
     def discounted(
         self, values: Float[Array, "*events columns"]
     ) -> Float[Array, "*events columns"]:
+        """Shrink the values of a task that is unlike the earlier ones."""
         return values if self.familiarity is None else values * self.familiarity[..., None]
 
 
 def padded(values: Float[ArrayLike, "..."], size: int, axes: int = 1) -> Float[Array, "..."]:
-    """With zeros after the last components, up to this size."""
+    """Add zeros after the last components, up to this size, on so many of the last axes."""
     shape = jnp.shape(values)
     widths = [(0, max(size - n, 0) * (i >= len(shape) - axes)) for i, n in enumerate(shape)]
     return jnp.pad(values, widths)
+
+
+def _leading(values: Float[ArrayLike, "..."], rank: int) -> Float[Array, "... rank"]:
+    """Keep so many components. Those that do not exist are 0."""
+    kept = jnp.asarray(values)[..., :rank]
+    return kept if kept.shape[-1] == rank else padded(kept, rank)
 
 
 class Change(NamedTuple):
@@ -60,37 +67,43 @@ class Change(NamedTuple):
     new_variances: Float[ArrayLike, " components"]
 
     def leading(self, rank: int) -> Float[Array, "rank rank"]:
-        return jnp.asarray(self.rotation)[:rank, :rank]
+        return padded(jnp.asarray(self.rotation)[:rank, :rank], rank, axes=2)
 
     def of_anchored(
         self, rank: int, anchor: float, whitening: float
     ) -> Float[Array, "anchored anchored"]:
-        """The map from old anchored directions to new ones, exact for a task of typical length.
+        """Return the map from old anchored directions to new ones.
 
-        The constant coordinate makes the shift linear. Before the first fit there is no typical
-        length, and only the constant is kept.
+        It is exact for a task of typical length. The constant coordinate makes the shift linear.
+        Before the first fit there is no typical length, and only the constant is kept.
         """
-        shift, old, new = (jnp.asarray(vector)[:rank] for vector in self[1:])
-        before, after = scales(old, whitening), scales(new, whitening)
-        linear, shift = after[:, None] * self.leading(rank), after * shift
+        old = _leading(self.old_variances, rank)
+        before = scales(old, whitening)
+        after = scales(_leading(self.new_variances, rank), whitening)
+        linear = after[:, None] * self.leading(rank)
+        shift = after * _leading(self.shift, rank)
         squared = jnp.sum(linear**2 * old[None]) + jnp.sum(shift**2)
-        to_unit = jnp.where((old[0] > 0) & (squared > 0), jax.lax.rsqrt(squared), 0)
-        from_unit = jnp.sqrt(jnp.sum(before**2 * old)) / before
+        # Each `where` also guards an argument, so that no gradient is NaN.
+        is_fitted = (old[0] > 0) & (squared > 0)
+        to_unit = jnp.where(is_fitted, jax.lax.rsqrt(jnp.where(is_fitted, squared, 1)), 0)
+        from_unit = jnp.sqrt(jnp.where(is_fitted, jnp.sum(before**2 * old), 1)) / before
+        is_anchored = jnp.not_equal(anchor, 0)
+        moved = jnp.where(is_anchored, to_unit * shift / jnp.where(is_anchored, anchor, 1), 0)
         transform = jnp.eye(rank + 1, dtype=linear.dtype)
         transform = transform.at[1:, 1:].set(to_unit * linear * from_unit[None])
-        return transform.at[1:, 0].set(to_unit * shift / anchor) if anchor else transform
+        return transform.at[1:, 0].set(moved)
 
 
 def anchored(
     directions: Float[Array, "events rank"], anchor: float
 ) -> Float[Array, "events anchored"]:
-    """Directions with a constant first coordinate.
+    """Give the directions a constant first coordinate, and keep their length of 1.
 
     A score cannot tell φ from −φ, though after centring those are the least alike of tasks. The
     constant parts them, and keeps an empty task from having no direction at all.
     """
     constant = jnp.full((len(directions), 1), anchor, directions.dtype)
-    return jnp.concatenate([constant, directions], axis=1) / math.hypot(1, anchor)
+    return jnp.concatenate([constant, directions], axis=1) / jnp.sqrt(1 + anchor**2)
 
 
 def scales(

@@ -8,9 +8,8 @@ from jaxtyping import Array, ArrayLike, Float
 
 from sigmamem_jax import competence
 from sigmamem_jax.competence import Competence
-from sigmamem_jax.policies import choice
 from sigmamem_jax.policies.directions import Change
-from sigmamem_jax.policies.rule import BasisMaps, Batch, Decisions, Kind, Memory, Rule
+from sigmamem_jax.policies.rule import BasisMaps, Batch, Decisions, Kind, Memory, Rule, from_scores
 
 
 @jax.tree_util.register_dataclass
@@ -45,8 +44,8 @@ class Paper(Rule):
         directions = directions.at[:, 0].add(jnp.where(directions.any(axis=1), 0.0, 1.0))
         state, scores = competence.replay(state, directions, batch.outcomes, self.decay, self.rate)
         return state, {
-            "paper_route": Decisions(choice.best(scores, batch.present, batch.clock)),
-            "paper_vote": Decisions(choice.weighted_vote(scores, batch.answers, batch.clock)),
+            "paper_route": from_scores(scores, "route", batch),
+            "paper_vote": from_scores(scores, "vote", batch),
         }
 
     def memory(self, state: Competence) -> Memory:

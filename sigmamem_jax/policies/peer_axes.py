@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Int, Shaped
 
+from sigmamem_jax.policies.tally import Tally
+
 Rows = list[Shaped[Array, "peers ..."]]
 
 
@@ -60,3 +62,36 @@ class PeerAxes:
         pairs = zip(self.axes, self._of_one, strict=True)
         places = [(axis, one.shape) for axis, one in pairs if axis is not None]
         return [function(leaf, *place) for leaf, place in zip(own, places, strict=True)]
+
+
+def regrouped(
+    init: Callable[[int], Any], state: Any, sources: Int[np.ndarray, " peers"], peers: int
+) -> Any:
+    """Return a user's state for a new pool, whose peer i is the old pool's `sources[i]`.
+
+    A source of −1 is a newcomer, who starts as `init` has it. An array may have several axes of
+    peers. One whose length follows the pool in any other way has no layout that can be known.
+    """
+
+    def moved(old: Any, larger: Any, fresh: Any) -> Any:
+        if isinstance(old, Tally):
+            columns = np.where(sources[:, None] < 0, -2, 2 * sources[:, None]) + np.arange(2)
+            packed = _moved(old.packed, fresh.packed, {2: columns.ravel()})
+            return old._replace(packed=packed)
+        axes = [axis for axis in range(old.ndim) if old.shape[axis] != larger.shape[axis]]
+        if any((old.shape[axis], larger.shape[axis]) != (peers, peers + 1) for axis in axes):
+            raise ValueError(f"with {peers} peers, its state has an array of shape {old.shape}")
+        return _moved(old, fresh, dict.fromkeys(axes, sources))
+
+    larger = jax.eval_shape(lambda: init(peers + 1))
+    fresh = init(len(sources))
+    return jax.tree.map(moved, state, larger, fresh, is_leaf=lambda x: isinstance(x, Tally))
+
+
+def _moved(old: Array, fresh: Array, sources: dict[int, Int[np.ndarray, " size"]]) -> Array:
+    """Take these indices along each axis, and fill in from `fresh` wherever one is negative."""
+    is_kept = np.array(True)
+    for axis, indices in sources.items():
+        old = jnp.take(old, indices.clip(0), axis)
+        is_kept = is_kept & np.expand_dims(indices >= 0, [a for a in range(old.ndim) if a != axis])
+    return jnp.where(is_kept, old, fresh)

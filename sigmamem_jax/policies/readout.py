@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from sigmamem_jax.policies import tally
+from sigmamem_jax.policies.feedback import Feedback
 from sigmamem_jax.policies.rule import Batch, Decisions, Rule
 from sigmamem_jax.policies.tally import Sums, Tally
 
@@ -31,8 +32,18 @@ class Readout(Rule):
         return init(peers, self.rank)
 
     def step(self, state: Tally, batch: Batch) -> tuple[Tally, dict[str, Decisions]]:
-        decays, directions = jnp.asarray(self.decay)[None], batch.tasks.coordinates
-        return tally.replay(state, directions, batch.labels, decays, batch.live)[0], {}
+        return tally.replay(state, batch.tasks.coordinates, batch.labels, self._decays)[0], {}
+
+    def tick(self, state: Tally) -> Tally:
+        return tally.decayed(state, self._decays)
+
+    def learn(self, state: Tally, feedback: Feedback) -> Tally:
+        directions = feedback.request.tasks.coordinates
+        return tally.write(state, feedback.unweighted(), self._decays, directions)
+
+    @property
+    def _decays(self) -> Float[Array, " 1"]:
+        return jnp.asarray(self.decay)[None]
 
 
 def init(peers: int, rank: int) -> Tally:
@@ -40,7 +51,7 @@ def init(peers: int, rank: int) -> Tally:
 
 
 def scores(sums: Sums, rate: Float[Array, ""]) -> Float[Array, "events peers"]:
-    """From the sums that `tally.replay` gives."""
+    """Return the scores, from the sums that `tally.replay` gives."""
     return rate * sums.outcomes[0] / (sums.labels[0] + _PRIOR_LABELS)
 
 

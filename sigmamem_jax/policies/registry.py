@@ -2,23 +2,22 @@
 
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
 from sigmamem_jax._base import checks
 from sigmamem_jax._base.texts import expanded, listed
 from sigmamem_jax.errors import InputError, excerpt
-from sigmamem_jax.policies import checking, own
+from sigmamem_jax.policies import checking, programs
 from sigmamem_jax.policies.baselines import Beta, Majority
 from sigmamem_jax.policies.default.cascade import Cascade
 from sigmamem_jax.policies.default.costs import Allowance, Budget, GiveUp
 from sigmamem_jax.policies.default.exploring import Explorer
 from sigmamem_jax.policies.default.forecast import Forecaster
-from sigmamem_jax.policies.default.routing import Default
+from sigmamem_jax.policies.default.rule import Default
 from sigmamem_jax.policies.default.safeguards import Baseline
 from sigmamem_jax.policies.default.voting import Voter
 from sigmamem_jax.policies.own import Own
@@ -48,7 +47,7 @@ class Options:
     confidence: Any = None  # for a cascade to reach
     subsets: bool = False  # whether votes among a few of the peers need their own confidence
     logged: bool = False  # whether the labels come from another router's choices
-    watches: bool = False  # for changes, in any feedback mode
+    live: bool = False  # whether it follows costs and watches for changes, to report them
 
     def __post_init__(self) -> None:
         if self.head and self.rank not in (None, self.head.rank):
@@ -68,16 +67,17 @@ class Options:
 
 def default(options: Options, wanted: Collection[str]) -> Default:
     # A head has its own constant coordinate. The explorer's stands for a peer's level, and stays.
-    full = Forecaster(anchor=0.0 if options.head else Forecaster.anchor, watches=options.watches)
+    full = Forecaster(anchor=0.0 if options.head else Forecaster.anchor, watches=options.live)
     exploring = Explorer(explores=not options.logged)
     return Default(
-        options.ranked(exploring if options.chosen or options.logged else full),
-        options.ranked(Voter()) if "vote" in wanted else None,
-        options.allowance,
-        options.lineages,
-        options.baseline,
-        None if options.new_peer_share is None else float(options.new_peer_share),
-        options.ranked(Cascade()) if "vote" in wanted and options.subsets else None,
+        forecaster=options.ranked(exploring if options.chosen or options.logged else full),
+        voter=options.ranked(Voter()) if "vote" in wanted else None,
+        allowance=options.allowance,
+        lineages=options.lineages,
+        baseline=options.baseline,
+        new_peer_share=None if options.new_peer_share is None else float(options.new_peer_share),
+        cascade=options.ranked(Cascade()) if "vote" in wanted and options.subsets else None,
+        follows_costs=options.live,
     )
 
 
@@ -88,7 +88,7 @@ def cascade(options: Options, _: Collection[str]) -> Default:
 
 
 def cascade_target(confidence: Any) -> float:
-    """1 stands for none."""
+    """Return the confidence to stop at, where 1 stands for none."""
     if confidence is not None:
         checks.number("confidence", confidence, 0, 1, ", such as 0.9")
     return 1.0 if confidence is None else min(float(confidence), 1 - 1e-6)
@@ -110,6 +110,7 @@ class Entry(NamedTuple):
     builtin: str = ""  # its name in `RULES`, or else
     rule: Rule | None = None  # the user's, and
     output: str = ""  # which of that rule's decisions
+    running: Rule | None = None  # that rule as `programs.runnable` gives it
 
 
 _EITHER = "rank abstain_below label_budget"
@@ -145,7 +146,10 @@ Entries = Mapping[str, Entry]
 def entries(
     rules: object, peers: int, others: Sequence[str], unasked: Sequence[str]
 ) -> dict[str, Entry]:
-    """From `rules` as a user gives it. A driver also offers `others`, and its presets `unasked`."""
+    """Read `rules` as a user gives it.
+
+    A driver offers `others` beside the rules that learn, and adds `unasked` to each preset.
+    """
     offered, found = (*LEARNED, *others), dict[str, Entry]()
     presets = {preset: (*names, *unasked) for preset, names in PRESETS.items()}
     for name, rule in _named(rules, offered, presets).items():
@@ -159,7 +163,7 @@ def entries(
             found[name] = RULES[known(rule, offered)]
         else:
             checking.require_rule(rule, f"rule {excerpt(name)}")
-            found[name] = _of_own(name, rule, peers)
+            found[name] = entry_of(name, rule, peers)
     return found
 
 
@@ -177,21 +181,23 @@ def _named(rules: Any, known: Sequence[str], presets: Mapping[str, Sequence[str]
     return found
 
 
-def _of_own(name: str, rule: Rule, peers: int) -> Entry:
-    made = own.outputs(rule, peers)
-    fitting = (
-        [name] if name in made else [n for n in made if made[n] == rule.kind or len(made) == 1]
-    )
+def entry_of(name: str, rule: Rule, peers: int) -> Entry:
+    """Return the entry of a rule that was given as an object."""
+    running = programs.runnable(rule, peers)
+    made = running.outputs
+    of_its_kind = [output for output, kind in made.items() if kind == rule.kind or len(made) == 1]
+    fitting = [name] if name in made else of_its_kind
     if len(fitting) != 1:
         raise InputError(
             f"rule {excerpt(name)} makes several decisions, and none has that name. Use the names "
             f"that its step returns: {', '.join(made)}."
         )
-    return Entry(made[fitting[0]], "is a rule of your own", rule=rule, output=fitting[0])
+    [output] = fitting
+    return Entry(made[output], "is a rule of your own", rule=rule, output=output, running=running)
 
 
 def runnable(asked: Entries, answers: bool, chosen: bool) -> tuple[dict[str, Entry], list[str]]:
-    """Without the votes if they cannot run, and with a note for each that the user named."""
+    """Drop the votes if they cannot run, and return a note for each that the user named."""
     running = {
         name: entry
         for name, entry in asked.items()
@@ -202,7 +208,7 @@ def runnable(asked: Entries, answers: bool, chosen: bool) -> tuple[dict[str, Ent
 
 
 def name_of(builtin: str, running: Entries) -> str:
-    """What this built-in rule is called here; blank if it is not running."""
+    """Return what this built-in rule is called here, or a blank if it is not running."""
     return next((name for name, entry in running.items() if entry.builtin == builtin), "")
 
 
@@ -227,45 +233,45 @@ def titles(running: Entries) -> dict[str, str]:
     return found or {name: name for name, entry in running.items() if entry.kind != "hindsight"}
 
 
-@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Lineup:
     """Rules that run side by side. `sources` has each name, its rule's place and its decision."""
 
     rules: list[Rule]
-    sources: tuple[tuple[str, int, str], ...] = field(metadata={"static": True})
+    sources: tuple[tuple[str, int, str], ...]
 
     def named(self, decided: Sequence[Decided]) -> Decided:
         return {name: decided[place][output] for name, place, output in self.sources}
 
 
-def lineup(
-    running: Entries,
-    options: Options,
-    peers: int,
-    floats: Mapping[str, Mapping[str, Any]] | None = None,
-) -> Lineup:
-    """`floats` has, for a rule of the user's, the fields to trace and their values."""
-    shared: dict[object, list[str]] = {entry.make: [] for entry in RULES.values() if entry.make}
+def lineup(running: Entries, options: Options, apart: Collection[str] = ()) -> Lineup:
+    """Make the rules, with the built-in ones first. Entries that can share a state do.
+
+    The user's entries that are named in `apart` share with no other.
+    """
+    sharing: dict[object, list[str]] = {entry.make: [] for entry in RULES.values() if entry.make}
     for name, entry in running.items():
         # A rule that sees only its own choice's label cannot share its state with another.
-        alone = options.chosen or (floats or {}).get(name)
+        alone = options.chosen or name in apart
         if entry.rule or entry.make:
-            shared.setdefault(entry.make or (name if alone else id(entry.rule)), []).append(name)
-    rules, sources = list[Rule](), []
-    for names in filter(None, shared.values()):
-        first, wanted = running[names[0]], {running[n].output: running[n].kind for n in names}
+            sharing.setdefault(entry.make or (name if alone else id(entry.rule)), []).append(name)
+    rules: list[Any] = []
+    sources = []
+    for names in filter(None, sharing.values()):
+        first = running[names[0]]
+        wanted = [running[name].output for name in names]
         sources += [(name, len(rules), running[name].output) for name in names]
         if first.make:
-            rules.append(first.make(options, wanted))
-        elif first.rule:
-            rules.append(Own.of(first.rule, peers, wanted, (floats or {}).get(names[0], {})))  # type: ignore[arg-type]
+            rules.append(programs.with_float32(first.make(options, wanted)))
+        else:
+            is_own = isinstance(first.running, Own)
+            rules.append(first.running.only(wanted) if is_own else first.running)  # type: ignore[union-attr]
     return Lineup(rules, tuple(sources))
 
 
 def doubts(running: Entries, peers: int) -> dict[str, str]:
-    """For each rule of the user's that fails `check_rule`, a sentence that says why."""
-    theirs = {n: e.rule for n, e in running.items() if e.rule and type(e.rule) not in _CHECKED}
+    """Say, for each rule of the user's that fails `check_rule`, why it does."""
+    theirs = {name: e.running for name, e in running.items() if isinstance(e.running, Own)}
     found = {name: checking.doubt(rule, peers) for name, rule in theirs.items()}
     return {n: f"The figures of {n} cannot be trusted. {why}" for n, why in found.items() if why}
 
@@ -275,9 +281,6 @@ def invalid_choices(name: str, count: int) -> str:
         f"{name} had a score of NaN, or chose a peer that was absent, gave no answer or does not "
         f"exist, on {count:,} events. They count as wrong."
     )
-
-
-_CHECKED = Default, Paper, Beta, Majority
 
 
 def allowance(budget: Any, give_up: Any) -> Allowance | None:
@@ -307,7 +310,7 @@ def baseline(peers: Sequence[str], name: object, max_loss: Any) -> Baseline | No
 def lineages(
     peers: Sequence[str], families: Mapping[str, str] | None
 ) -> Int[Array, " peers"] | None:
-    """For each peer, the index of the first peer of its lineage."""
+    """Return for each peer the index of the first peer of its lineage."""
     if not families:
         return None
     if unknown := sorted(set(families) - set(peers)):

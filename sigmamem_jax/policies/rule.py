@@ -1,7 +1,6 @@
 """What every rule takes, gives and offers."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -10,7 +9,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from sigmamem_jax._base import captured
 from sigmamem_jax.competence import Competence
-from sigmamem_jax.errors import InputError, excerpt
+from sigmamem_jax.errors import InputError
 from sigmamem_jax.policies import choice
 from sigmamem_jax.policies.directions import Change, Tasks
 
@@ -23,24 +22,8 @@ BasisMaps = tuple[Float[Array, "..."], ...]  # square matrices, which compose by
 
 
 def outcomes_of(labels: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-    """From −1 for wrong to 1 for right; 0 if not graded."""
+    """Map labels to the range from −1 for wrong to 1 for right, with 0 for not graded."""
     return jnp.where(jnp.isnan(labels), 0, 2 * labels - 1)
-
-
-class Live(NamedTuple):
-    """What a live memory knows of its one event, beyond what a recorded stream holds."""
-
-    late: Bool[Array, " 1"]  # the clock has already ticked for it, and only labels are left
-    age: Float[Array, " 1"]  # ticks since its own
-    asked: Bool[Array, "1 peers"]  # whom a route paid for
-    routed: Int[Array, " 1"]  # its first choice; −1 if the event was no route
-    graded: Int[Array, "1 few"] | None = None  # the peers with a label, and then −1s
-    # Costs given beforehand: the request's own when it is decided, and listed ones when written.
-    stated: Float[Array, "1 peers"] | None = None
-
-    def weight(self, decay: Float[Array, "*horizons"] | float) -> Float[Array, "*horizons"]:
-        """What a label would have decayed to by now."""
-        return jnp.power(decay, self.age[0])
 
 
 class Batch(NamedTuple):
@@ -65,14 +48,12 @@ class Batch(NamedTuple):
     groups: Int[Array, "events peers"]
     kinds: Int[Array, "events peers"]  # a hash of what kind of answer it is
     chance: Float[Array, " events"]
-    live: Live | None = None
     members: Int[Array, "events peers"] | None = None  # if columns are slots: who is in each
     weights: Float[Array, " events"] | None = None  # of labels that are no random sample
     length: Float[Array, " events"] | None = None  # of the task in characters; NaN with no text
-    # Shortcuts for the built-in rules. A user's rule, which may alter a batch, gets none.
-    speakers: Int[Array, "events answers"] | None = None  # the values in `groups`, rising, or −1
-    labelled: Int[Array, "events few"] | None = None  # the only peers with labels, or −1
-    prepared: Any = None  # by `Rule.over_periods` or `Rule.over_period`
+    # The distinct values in `groups`, rising and then −1s, if they are known to be few. A user's
+    # rule, which may alter the groups, is not given them.
+    speakers: Int[Array, "events answers"] | None = None
 
     @property
     def graded(self) -> Bool[Array, "*events peers"]:
@@ -96,17 +77,25 @@ class Batch(NamedTuple):
         return choice.Answers.of(self.groups, self.speakers)
 
     def marks(self, peers: Int[Array, "events few"]) -> Bool[Array, "events peers"]:
+        """Return a mask that is true for these peers. An index of −1 marks nobody."""
         return (jnp.arange(self.present.shape[1]) == peers[:, :, None]).any(axis=1)
 
     def seen_by(self, chosen: Int[Array, "events few"]) -> "Batch":
-        """What is learned by asking these peers alone. Several are a cascade, with its answers."""
+        """Return the events as they look to one who asked only these peers.
+
+        Several peers make a cascade, which also sees no other answers than theirs.
+        """
         asked = self.marks(chosen)
         return self._replace(
             labels=jnp.where(asked, self.labels, jnp.nan),
             costs=jnp.where(asked, self.costs, jnp.nan),
             groups=jnp.where(asked, self.groups, -1) if chosen.shape[1] > 1 else self.groups,
-            labelled=chosen,
         )
+
+    def of_first(self, peers: int) -> "Batch":
+        """Keep the columns of the first so many peers, where the rest are padding."""
+        by_peer = ("present", "labels", "costs", "groups", "kinds")
+        return self._replace(**{name: getattr(self, name)[:, :peers] for name in by_peer})
 
     def ungraded(self) -> "Batch":
         return self.seen_by(jnp.full_like(self.clock, -1)[:, None])
@@ -125,12 +114,22 @@ class Terms(NamedTuple):
     propensities: Float[Array, "events peers"]
 
 
+class Scores(NamedTuple):
+    """What a choice was made from, so that a temperature can soften it.
+
+    A route took the top value. A vote took the answer whose peers' values have the largest sum.
+    """
+
+    values: Float[Array, "events peers"]
+    peer: Int[Array, " events"]  # the choice, by which a wrapper's change to it is noticed
+
+
 class Decisions(NamedTuple):
     """A rule's choice on each event.
 
     Args:
         peer: the index of the chosen peer, or in a vote of a peer that gave the chosen answer. −1
-            chooses nobody, and earns nothing.
+            chooses nobody, and earns nothing. A score for each peer is also taken, as in `choose`.
         confidence: the probability of being right, if the rule knows it. Its calibration is then
             reported.
     """
@@ -142,6 +141,7 @@ class Decisions(NamedTuple):
     evidence: Float[Array, "events peers"] | None = None
     terms: Terms | None = None
     asked: Int[Array, "events few"] | None = None  # by a cascade, in order, and then −1s
+    scores: Scores | None = None
 
     @property
     def everyone_asked(self) -> Int[Array, "events few"]:
@@ -149,7 +149,26 @@ class Decisions(NamedTuple):
 
 
 Decided = dict[str, Decisions]
-Run = Callable[[Any, Batch], tuple[Any, Decided]]
+Step = Callable[[Any, Any, Batch], tuple[Any, Decided]]  # of a rule, its state and a batch
+
+
+def from_scores(scores: Float[Array, "events peers"], kind: Kind, batch: Batch) -> Decisions:
+    """Choose by a score for each peer, as `Scores` describes."""
+    if kind == "vote":
+        peer = choice.weighted_vote(scores, batch.answers, batch.clock)
+    else:
+        peer = choice.best(scores, batch.present, batch.clock)
+    return Decisions(peer, scores=Scores(scores, peer))
+
+
+def resolved(made: Decisions, kind: Kind, batch: Batch) -> Decisions:
+    """Turn the scores that a user's rule gave in place of peers into choices."""
+    if getattr(made.peer, "shape", None) != batch.present.shape:
+        return made
+    scores = jnp.asarray(made.peer).astype(jnp.float32)
+    chosen = from_scores(scores, kind, batch)
+    undefined = jnp.isnan(scores).any(axis=1, where=batch.present)
+    return made._replace(peer=jnp.where(undefined, INVALID, chosen.peer), scores=chosen.scores)
 
 
 class Memory(NamedTuple):
@@ -186,8 +205,6 @@ class Rule:
 
     kind: Kind = "route"
     may_be_sparse: bool = False
-    one_at_a_time: bool = False  # whether `step` takes single events only
-    reads_age: bool = False  # whether `step` takes a late label by `Batch.live`, with no tick
 
     @property
     def outputs(self) -> dict[str, Kind]:
@@ -251,10 +268,11 @@ class Rule:
         """
 
         def one(state: Any, events: tuple[Batch, Batch]) -> tuple[Any, Any]:
-            event, after = events[1], self.update(state, events[1])
+            request, event = events
+            after = self.update(state, event)
             captured.require_same_types(f"{type(self).__name__}.update", state, after)
             after = jax.tree.map(lambda a, b: jnp.where(event.present.any(), a, b), after, state)
-            return after, self.choose(state, events[0])
+            return after, self.choose(state, request)
 
         unseen = batch.ungraded() if self.kind == "vote" else batch.ungraded().unanswered()
         state, made = jax.lax.scan(one, state, (unseen, batch))
@@ -264,15 +282,7 @@ class Rule:
                 f"{type(self).__name__}.choose returned {type(made.peer).__name__}. Return an "
                 "array of scores, a peer's index, or Decisions(scores, confidence)."
             )
-        if made.peer.shape != batch.present.shape:
-            return state, made
-        scores = made.peer.astype(jnp.float32)
-        if self.kind == "vote":
-            peer = choice.weighted_vote(scores, batch.answers, batch.clock)
-        else:
-            peer = choice.best(scores, batch.present, batch.clock)
-        undefined = jnp.isnan(scores).any(axis=1, where=batch.present)
-        return state, made._replace(peer=jnp.where(undefined, INVALID, peer))
+        return state, resolved(made, self.kind, batch)
 
     def refresh(self, state: Any) -> Any:
         """The state after work that is too slow for every event. It is called after each 32.
@@ -291,16 +301,21 @@ class Rule:
         """
         return state
 
-    def over_periods(self, state: Any, events: Batch, run: Run) -> tuple[Any, Decided]:
-        """`run` steps through whole periods. Work that spans them can be done here, at once."""
-        return run(state, events)
+    # The rest is no part of the public interface. The built-in rules fill it in.
 
-    def over_period(self, state: Any, events: Batch, chosen: bool, run: Run) -> tuple[Any, Decided]:
-        """Likewise, where `run` takes the events of one period one at a time."""
-        return run(state, events)
+    def run_periods(self, state: Any, events: Batch, chosen: bool) -> tuple[Any, Decided] | None:
+        """Do what `runtime.periods.run` does in some faster way, or return None to leave it."""
+        return None
+
+    def around(self, step: Step) -> "Rule | None":
+        """Return this rule with `step` in place of that of the `Default` within it, if it has one.
+
+        A driver can then put a late label, say, through a user's wrapper to `Default.learn`.
+        """
+        return None
 
     def memory(self, state: Any) -> Memory | None:
-        """The competence state within this state, if there is one."""
+        """Return the competence state within this state, if there is one."""
         return None
 
     def rebase(self, state: Any, change: Change) -> Any:
@@ -308,98 +323,15 @@ class Rule:
         return self.apply_basis_maps(state, self.basis_maps(change))
 
     def basis_maps(self, change: Change) -> BasisMaps:
-        """The linear maps that `apply_basis_maps` needs for this change."""
+        """Return the linear maps that `apply_basis_maps` needs for this change.
+
+        They stand apart from it so that a sparse pool can compose them for a peer that was away.
+        """
         return ()
 
     def apply_basis_maps(self, state: Any, maps: BasisMaps) -> Any:
         return state
 
     def subset(self, peers: Int[Array, " columns"]) -> "Rule":
-        """The rule for a pool of these peers."""
+        """Return the rule for a pool of only these peers."""
         return self
-
-
-def _of_inner(name: str) -> Any:
-    return property(lambda self: getattr(self.rule, name))
-
-
-class Delegating(Rule):
-    """It does as `self.rule` does, and keeps that rule's state."""
-
-    rule: Any
-    kind, outputs, follows_basis = map(_of_inner, ("kind", "outputs", "follows_basis"))
-    one_at_a_time, reads_age = map(_of_inner, ("one_at_a_time", "reads_age"))
-
-    @property
-    def periodic(self) -> bool:
-        return self.rule.periodic or type(self).refresh is not Delegating.refresh
-
-    def init(self, peers: int) -> Any:
-        return self.rule.init(peers)
-
-    def step(self, state: Any, batch: Batch) -> Any:
-        return self.rule.step(state, batch)
-
-    def refresh(self, state: Any) -> Any:
-        return self.rule.refresh(state)
-
-    def decay_idle(self, state: Any, events: Float[Array, ""]) -> Any:
-        return self.rule.decay_idle(state, events)
-
-    def memory(self, state: Any) -> Any:
-        return self.rule.memory(state)
-
-    def basis_maps(self, change: Change) -> Any:
-        return self.rule.basis_maps(change)
-
-    def apply_basis_maps(self, state: Any, maps: BasisMaps) -> Any:
-        return self.rule.apply_basis_maps(state, maps)
-
-
-@dataclass(frozen=True)
-class Wrapper(Delegating):
-    """A rule that is another one, state and all, except for what you override.
-
-    Args:
-        rule: the one that it wraps.
-
-    Example:
-        class Forgetful(Wrapper):  # learns from every other event only
-            def step(self, state, batch):
-                labels = jnp.where(batch.clock[:, None] % 2, jnp.nan, batch.labels)
-                return self.rule.step(state, batch._replace(labels=labels))
-    """
-
-    rule: Rule
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.rule, Rule):
-            raise InputError(
-                f"{type(self).__name__} wraps {excerpt(self.rule)}. Give a Rule, such as Default() "
-                "or Beta()."
-            )
-
-    def choose(self, state: Any, event: Batch) -> Any:
-        return self.rule.choose(state, event)
-
-    def update(self, state: Any, event: Batch) -> Any:
-        return self.rule.update(state, event)
-
-    def step(self, state: Any, batch: Batch) -> Any:
-        return Rule.step(self, state, batch) if by_events(self.rule) else super().step(state, batch)
-
-
-def by_events(rule: Rule) -> bool:
-    """Whether its `step` is made of its `choose` and `update`."""
-    step = type(rule).step
-    return step is Rule.step or (step is Wrapper.step and by_events(rule.rule))  # type: ignore[attr-defined]
-
-
-def ignores_overrides(rule: Rule) -> bool:
-    """Whether it has a `choose` or an `update` of its own that an inherited `step` never calls."""
-    for kind in type(rule).__mro__:
-        if "step" in vars(kind):
-            return False
-        if {"choose", "update"} & set(vars(kind)):
-            return not by_events(rule) and type(rule).step.__module__.startswith("sigmamem_jax.")
-    return False

@@ -11,15 +11,20 @@ from sigmamem_jax.relations import Relations, Selection
 EVENTS = 160  # at G's decay of 0.9, anything older is below float32's rounding
 
 
+def relations_after(labels: Float[np.ndarray, "events peers"]) -> Relations:
+    """Return G after these events, oldest first."""
+    recent = labels[-EVENTS:].astype(np.float32)
+    recent = np.pad(recent, ((EVENTS - len(recent), 0), (0, 0)), constant_values=np.nan)
+    return relations.replay(relations.init(recent.shape[1]), outcomes_of(jnp.asarray(recent)))
+
+
 def select(
     earlier: Float[np.ndarray, "events peers"],
     candidates: Int[np.ndarray, " candidates"],
     utilities: Float[ArrayLike, " candidates"],
 ) -> Selection:
-    """Among the candidates, with G read from the labels of earlier events, oldest first."""
-    recent = earlier[-EVENTS:].astype(np.float32)
-    recent = np.pad(recent, ((EVENTS - len(recent), 0), (0, 0)), constant_values=np.nan)
-    whole = relations.replay(relations.init(recent.shape[1]), outcomes_of(jnp.asarray(recent)))
+    """Choose among the candidates, with G read from the labels of earlier events."""
+    whole = relations_after(earlier)
     among = np.asarray(whole.matrix)[np.ix_(candidates, candidates)]
     return relations.select(Relations(jnp.asarray(among)), utilities)
 

@@ -1,7 +1,15 @@
-"""Competence states at several horizons, each with a twin that counts the evidence behind it.
+"""Records of past labels, from which a rate of being right on any task is read.
 
-A live memory decays lazily: an event multiplies one `scale` a horizon, and a label is written
-divided by it. So writing to k peers touches k columns. `folded` multiplies the scale back in.
+For each peer and horizon a tally holds two of Σ-Mem's matrices. Each event multiplies both by the
+horizon's decay γ. A label y on a task of direction φ then adds
+
+    M += (2y − 1) φφᵀ        N += φφᵀ
+
+So φᵀMφ and φᵀNφ sum the past outcomes and count them, each weighted by γ^age · (φ · its own φ)².
+A tally of rank 1, written with φ = 1, ignores the task.
+
+A lazy tally keeps its decay in one `scale` a horizon, and a label is written divided by that. So
+writing to k peers touches only k columns. `folded` multiplies the scale back in.
 """
 
 from collections.abc import Callable
@@ -9,12 +17,15 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Float
 
 from sigmamem_jax import competence
 from sigmamem_jax.competence import Competence
 from sigmamem_jax.kernels import dispatch, packing
-from sigmamem_jax.policies.rule import Live, outcomes_of
+from sigmamem_jax.policies.feedback import Feedback
+from sigmamem_jax.policies.rule import outcomes_of
+
+FASTEST_LAZY_DECAY = 0.1  # A label is divided by a period's decay, which must fit in float32.
 
 
 class Tally(NamedTuple):
@@ -38,7 +49,7 @@ class Sums(NamedTuple):
         return Sums(self.outcomes[horizon], self.labels[horizon])
 
     def rates(self, prior: ArrayLike, strength: float) -> Float[Array, "*horizons events peers"]:
-        """The share of right answers, as if `strength` more labels had averaged `prior`."""
+        """Return the share of right answers, as if `strength` more labels had averaged `prior`."""
         right = (self.outcomes + self.labels) / 2
         return (right + strength * jnp.asarray(prior)) / (self.labels + strength)
 
@@ -47,63 +58,12 @@ def init(horizons: int, peers: int, rank: int) -> Tally:
     return Tally(jnp.tile(competence.init(2 * peers, rank).packed, (horizons, 1, 1)))
 
 
-def replay(
-    tally: Tally,
-    directions: Float[Array, "events rank"],
-    labels: Float[Array, "events peers"],
-    decays: Float[Array, " horizons"],
-    live: Live | None = None,
-    weights: Float[Array, " events"] | None = None,
-) -> tuple[Tally, Sums]:
-    """Read and then write each event."""
-    after, scores = replay_scores(tally, directions, labels, decays, live, weights)
-    return after, sums(scores)
-
-
-def replay_scores(
-    tally: Tally,
-    directions: Float[Array, "events rank"],
-    labels: Float[Array, "events peers"],
-    decays: Float[Array, " horizons"],
-    live: Live | None = None,
-    weights: Float[Array, " events"] | None = None,
-) -> tuple[Tally, Float[Array, "events horizons 2 peers"]]:
-    """The same, with the scores as the kernel leaves them."""
-    planes = _planes(labels) if weights is None else weights[:, None, None] * _planes(labels)
-    if live is None:
-        packed, scores = dispatch.replay_horizons(_fold(tally), directions, planes, decays)
-        return Tally(packed), scores
-    scores = jnp.stack([dispatch.read(packed, directions[0]) for packed in tally.packed])
-    scores = _fold(Tally(scores[:, None], tally.scale)).reshape(1, len(decays), -1, 2)
-    columns = planes.swapaxes(1, 2).reshape(1, -1)
-    return _write_live(tally, directions[0], columns, decays, live), scores.swapaxes(2, 3)
-
-
-def with_few(
-    tally: Tally,
-    directions: Float[Array, "events rank"],
-    labels: Float[Array, "events peers"],
-    peers: Int[Array, "events few"],
-    weights: Float[Array, " events"],
-) -> Tally:
-    """With the labels of these peers written in place, and no decay."""
-
-    def one(packed: Array, event: tuple[Array, ...]) -> tuple[Array, None]:
-        direction, row, few, weight = event
-        columns, rate = _planes(row[None])[0].T.ravel(), jnp.full(len(packed), weight)
-        return dispatch.write(packed, direction, columns, None, rate, few, 2), None
-
-    return Tally(jax.lax.scan(one, _fold(tally), (directions, labels, peers, weights))[0])
-
-
-def _planes(labels: Float[Array, "events peers"]) -> Float[Array, "events 2 peers"]:
-    is_count = jnp.arange(2)[None, :, None] == 1
-    planes = jnp.where(is_count, 1, outcomes_of(labels)[:, None])
-    return jnp.where(jnp.isnan(labels)[:, None], 0, planes)
-
-
-def sums(scores: Float[Array, "events horizons 2 peers"]) -> Sums:
-    return Sums(scores[:, :, 0].swapaxes(0, 1), jnp.maximum(scores[:, :, 1].swapaxes(0, 1), 0))
+def read(tally: Tally, direction: Float[Array, "1 rank"] | None = None) -> Sums:
+    """Read every horizon for one event. A tally that ignores the task needs no direction."""
+    scores = jnp.stack([dispatch.read(packed, _or_one(direction)) for packed in tally.packed])
+    if tally.scale is not None:
+        scores *= tally.scale[:, None]
+    return sums(scores.reshape(1, len(scores), -1, 2).swapaxes(2, 3))
 
 
 def decayed(tally: Tally, factors: Float[Array, " horizons"]) -> Tally:
@@ -112,50 +72,109 @@ def decayed(tally: Tally, factors: Float[Array, " horizons"]) -> Tally:
     return Tally(tally.packed, factors * tally.scale)
 
 
+def write(
+    tally: Tally,
+    feedback: Feedback,
+    decays: Float[Array, " horizons"],
+    direction: Float[Array, "1 rank"] | None = None,
+) -> Tally:
+    """Add one event's labels, at the weight to which they would have decayed by now."""
+    rates = decays ** feedback.age[0]
+    if tally.scale is not None:
+        rates /= tally.scale
+    columns = _planes(feedback.labels, feedback.weights)[0].T.ravel()
+    peers = None if feedback.peers is None else feedback.peers[0]
+    packed = dispatch.write(tally.packed, _or_one(direction), columns, None, rates, peers, 2)
+    return Tally(packed, tally.scale)
+
+
+def replay(
+    tally: Tally,
+    directions: Float[Array, "events rank"],
+    labels: Float[Array, "events peers"],
+    decays: Float[Array, " horizons"],
+    weights: Float[Array, "events 1"] | None = None,
+) -> tuple[Tally, Sums]:
+    """Do `read`, `decayed` and `write` for each event in turn, in one call of the kernel."""
+    after, scores = replay_scores(tally, directions, labels, decays, weights)
+    return after, sums(scores)
+
+
+def replay_scores(
+    tally: Tally,
+    directions: Float[Array, "events rank"],
+    labels: Float[Array, "events peers"],
+    decays: Float[Array, " horizons"],
+    weights: Float[Array, "events 1"] | None = None,
+) -> tuple[Tally, Float[Array, "events horizons 2 peers"]]:
+    """As `replay`, but leave the scores in the kernel's layout, for `sums` to read later."""
+    planes = _planes(labels, weights)
+    packed, scores = dispatch.replay_horizons(_fold(tally), directions, planes, decays)
+    return Tally(packed), scores
+
+
+def sums(scores: Float[Array, "events horizons 2 peers"]) -> Sums:
+    return Sums(scores[:, :, 0].swapaxes(0, 1), jnp.maximum(scores[:, :, 1].swapaxes(0, 1), 0))
+
+
+def _planes(
+    labels: Float[Array, "events peers"], weights: Float[Array, "events columns"] | None
+) -> Float[Array, "events 2 peers"]:
+    """Return what each label adds to its peer's two columns."""
+    is_count = jnp.arange(2)[None, :, None] == 1
+    planes = jnp.where(is_count, 1, outcomes_of(labels)[:, None])
+    planes = jnp.where(jnp.isnan(labels)[:, None], 0, planes)
+    return planes if weights is None else weights[:, None] * planes
+
+
+def _or_one(direction: Float[Array, "1 rank"] | None) -> Float[Array, " rank"]:
+    return jnp.ones(1, jnp.float32) if direction is None else direction[0]
+
+
 def rebase(tally: Tally, transform: Float[Array, "rank rank"]) -> Tally:
     rebased = jax.vmap(lambda state: competence.rebase(state, transform))(Competence(tally.packed))
     return tally._replace(packed=rebased.packed)
 
 
 def restarted(tally: Tally, shift: Float[Array, " peers"], kept: Float[Array, " peers"]) -> Tally:
-    """The first horizon, as if each past outcome were higher by `shift`, and weighed `kept`."""
+    """Rewrite the first horizon as if each past outcome were `shift` higher and weighed `kept`."""
     outcomes, counts = _parted(tally.packed[0])
     first = kept[:, None] * jnp.stack([outcomes + shift * counts, counts], axis=2)
     return tally._replace(packed=tally.packed.at[0].set(first.reshape(len(first), -1)))
 
 
 def outcomes(tally: Tally) -> Competence:
-    """At the first horizon."""
+    """Return each peer's M at the first horizon."""
     return Competence(_parted(_fold(tally)[0])[0])
 
 
 def counts(tally: Tally) -> Competence:
-    """At the first horizon."""
+    """Return each peer's N at the first horizon."""
     return Competence(_parted(_fold(tally)[0])[1])
 
 
 def matrices(
     tally: Tally,
 ) -> tuple[Float[Array, "peers rank rank"], Float[Array, "peers rank rank"]]:
-    """At the first horizon: of the outcomes, and of the counts of labels."""
+    """Return each peer's M and N at the first horizon, unpacked."""
     return competence.matrices(outcomes(tally)), competence.matrices(counts(tally))
 
 
 def readouts(
     tally: Tally, direction: Float[Array, " rank"]
 ) -> tuple[Float[Array, "peers rank"], Float[Array, "peers rank"]]:
-    """Mφ for each of `matrices`."""
+    """Return Mφ and Nφ at the first horizon."""
     outcomes, counts = map(Competence, _parted(_fold(tally)[0]))
     return competence.readouts(outcomes, direction), competence.readouts(counts, direction)
 
 
 def first_rows(tally: Tally) -> tuple[Float[Array, "rank peers"], Float[Array, "rank peers"]]:
-    """Of each of `matrices`, with nothing else unpacked."""
+    """Return the first rows of M and N at the first horizon, and unpack nothing else."""
     return _parted(packing.first_row(_fold(tally)[0]))
 
 
 def folded(state: Any, lazy: bool) -> Any:
-    """The state with the scale of every tally in it multiplied in, and then 1 or gone."""
+    """Multiply in the scale of every tally in a state. Those tallies are then lazy, or not."""
     return _each(
         lambda part: Tally(_fold(part), jnp.ones(len(part.packed), jnp.float32) if lazy else None),
         state,
@@ -163,12 +182,12 @@ def folded(state: Any, lazy: bool) -> Any:
 
 
 def with_total(one: Any, many: Any) -> Any:
-    """A state of one peer, whose task-blind tallies are the sums of those in `many`."""
+    """Set the task-blind tallies of a state of one peer to the sums of those in `many`."""
     return _each(lambda part, of: Tally(_total(of)) if part.rank == 1 else part, one, many)
 
 
 def with_remainder(many: Any, total: Any) -> Any:
-    """The last peer's task-blind tallies made up so that each sums to the one in `total`."""
+    """Add to the last peer's task-blind tallies, so that each sums to the one in `total`."""
 
     def made_up(part: Tally, whole: Tally) -> Tally:
         if part.rank > 1:
@@ -194,24 +213,10 @@ def _total(tally: Tally) -> Float[Array, "horizons packed 2"]:
 def _parted(
     both: Float[Array, "*rows columns"],
 ) -> tuple[Float[Array, "*rows peers"], Float[Array, "*rows peers"]]:
-    # By a reshape, which a sharded array survives in place. A strided slice would gather it.
+    # A sharded array survives a reshape in place. A strided slice would gather it.
     pairs = both.reshape(*both.shape[:-1], -1, 2)
     return pairs[..., 0], pairs[..., 1]
 
 
 def _fold(tally: Tally) -> Float[Array, "horizons packed columns"]:
     return tally.packed if tally.scale is None else tally.scale[:, None, None] * tally.packed
-
-
-def _write_live(
-    tally: Tally,
-    direction: Float[Array, " rank"],
-    columns: Float[Array, "1 columns"],
-    decays: Float[Array, " horizons"],
-    live: Live,
-) -> Tally:
-    tick, weights = jnp.where(live.late, 1, decays), live.weight(decays)
-    scale = None if tally.scale is None else tick * tally.scale
-    decay, rate = (tick, weights) if scale is None else (None, weights / scale)
-    peers = None if live.graded is None else live.graded[0]
-    return Tally(dispatch.write(tally.packed, direction, columns[0], decay, rate, peers, 2), scale)

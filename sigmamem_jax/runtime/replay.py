@@ -9,7 +9,7 @@ from jaxtyping import Int
 
 from sigmamem_jax._base.progress import Advance
 from sigmamem_jax.nn import basis
-from sigmamem_jax.policies.own import Aligned, Own
+from sigmamem_jax.policies.own import aligned
 from sigmamem_jax.policies.rule import Decided, Rule
 from sigmamem_jax.runtime import delays, periods
 from sigmamem_jax.runtime.blocks import Block, Blocks
@@ -24,14 +24,13 @@ def replay(
     arrivals: Int[np.ndarray, " events"] | None = None,
     dense: bool = False,
 ) -> Iterator[tuple[Block, list[Decided]]]:
-    """Each block, with each rule's decisions on it as NumPy arrays.
+    """Yield each block, with each rule's decisions on it as NumPy arrays.
 
     With `dense`, every block has a column for each peer, however few of them are present.
     """
     if advance:
         advance(0)  # before the first block compiles
-    size = blocks.projector().rank
-    rules = [Aligned(r, size) if isinstance(r, Own) and not r.follows_basis else r for r in rules]
+    rules = [aligned(rule, blocks.projector().rank) for rule in rules]
     blocks = blocks if dense or arrivals is not None else blocks.for_rules(rules)
     started = (
         _started(rules, blocks, chosen)

@@ -24,10 +24,11 @@ from sigmamem_jax.policies.rule import (
     Batch,
     Decided,
     Decisions,
-    Delegating,
     Kind,
     Rule,
+    Scores,
 )
+from sigmamem_jax.policies.wrapper import Delegating
 from sigmamem_jax.runtime import periods
 
 _OVERHEAD = 4  # about how many dense columns cost as much as a row that is fetched and put back
@@ -105,7 +106,7 @@ class Sparse(Rule):
         return SparseState(idle, pool, clock, state.refits, state.basis_maps), decided
 
     def whole(self, state: SparseState) -> Any:
-        """The state that the rule within would have, with a column for every peer."""
+        """Return the state that the rule within would have, with a column for every peer."""
         rows = self._fetch(state, jnp.arange(len(state.idle.clocks)))
         return self._columns.with_rows(state.pool, rows)
 
@@ -159,8 +160,6 @@ class Dense(Delegating):
     chosen: bool = field(metadata={"static": True})
     peers: int = field(metadata={"static": True})
 
-    one_at_a_time = False
-
     @property
     def periodic(self) -> bool:
         return True
@@ -199,9 +198,16 @@ def _in_columns(batch: Batch, columns: Int[Array, "events slots"], size: int) ->
 
 
 def _in_slots(made: Decisions, columns: Int[Array, "events slots"]) -> Decisions:
-    probabilities, evidence = (
-        None if values is None else jnp.take_along_axis(values, columns, axis=1)
-        for values in (made.probabilities, made.evidence)
+    def values(dense: Any) -> Any:
+        return None if dense is None else jnp.take_along_axis(dense, columns, axis=1)
+
+    def slot(peer: Int[Array, " events"]) -> Int[Array, " events"]:
+        return jnp.where(peer >= 0, jnp.argmax(columns == peer[:, None], axis=1), peer)
+
+    return made._replace(
+        peer=slot(made.peer),
+        probabilities=values(made.probabilities),
+        evidence=values(made.evidence),
+        terms=None,
+        scores=made.scores and Scores(values(made.scores.values), slot(made.scores.peer)),
     )
-    slot = jnp.where(made.peer >= 0, jnp.argmax(columns == made.peer[:, None], axis=1), made.peer)
-    return made._replace(peer=slot, probabilities=probabilities, evidence=evidence)

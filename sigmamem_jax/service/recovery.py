@@ -1,11 +1,13 @@
 """Backing a store up, restoring it, and mending one that does not open."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from sigmamem_jax.briefing.revalidator import Revalidator
 from sigmamem_jax.errors import InputError
 from sigmamem_jax.online.memory import SigmaMem
+from sigmamem_jax.policies.rule import Rule
 from sigmamem_jax.storage import checkpointer, copies, formats, snapshots
 from sigmamem_jax.storage.journal import BrokenJournalError
 from sigmamem_jax.storage.snapshots import Format
@@ -29,7 +31,7 @@ def restore(store: Path, source: Path) -> Format:
     return kind
 
 
-def mend(store: Path) -> tuple[Format, dict[str, Any] | None]:
+def mend(store: Path, rule: Rule | None = None) -> tuple[Format, dict[str, Any] | None]:
     """Write a lost manifest again, and cut the journal before its first fault.
 
     Returns the format, and what was cut, if anything. The store as it was is then set aside.
@@ -46,7 +48,12 @@ def mend(store: Path) -> tuple[Format, dict[str, Any] | None]:
         try:
             # A store with nothing to replay is not loaded, since it may need its owner's module.
             if next(at.journal.read(at.saved), None):
-                (SigmaMem if kind == formats.MEMORY else Revalidator).load(store)
+                load = (
+                    partial(SigmaMem.load, rule=rule)
+                    if kind == formats.MEMORY
+                    else Revalidator.load
+                )
+                load(store)
         except BrokenJournalError as fault:
             lost = copies.describe(at.journal.unchecked(fault.sound))
             copies.copy(store, store, kind, until=fault.sound)

@@ -12,6 +12,7 @@ import uvicorn
 
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.online.memory import SigmaMem
+from sigmamem_jax.policies.rule import Rule
 from sigmamem_jax.service import app, requests
 from sigmamem_jax.service.dispatcher import Dispatcher
 from sigmamem_jax.service.guard import is_loopback
@@ -41,10 +42,16 @@ def listen(host: str, port: int, token: str | None) -> socket.socket:
     return listener
 
 
-def open_store(path: Path, encoder: str | None, upstreams: dict[str, Upstream]) -> Store:
+def open_store(
+    path: Path, encoder: str | None, upstreams: dict[str, Upstream], rule: Rule | None = None
+) -> Store:
     if not snapshots.exists(path):
-        SigmaMem.load_or_create(path, list(upstreams), encoder=encoder)
-    return BriefingStore(path) if snapshots.holds(path, formats.BRIEFING) else Store(path, encoder)
+        SigmaMem.load_or_create(path, list(upstreams), encoder=encoder, rule=rule)
+    if not snapshots.holds(path, formats.BRIEFING):
+        return Store(path, encoder, rule)
+    if rule is not None:
+        raise InputError(f"{path} holds a briefing, which has no rule. Leave --rule out.")
+    return BriefingStore(path)
 
 
 async def serve(

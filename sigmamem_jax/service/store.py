@@ -18,6 +18,7 @@ from sigmamem_jax.errors import InputError, NotWrittenError
 from sigmamem_jax.events import records
 from sigmamem_jax.online import commands, saving
 from sigmamem_jax.online.memory import SigmaMem
+from sigmamem_jax.policies.rule import Rule
 from sigmamem_jax.service.briefing_requests import OF_BRIEFING
 from sigmamem_jax.service.requests import OF_MEMORY, Reply, Request
 from sigmamem_jax.storage import checkpointer, snapshots
@@ -43,9 +44,10 @@ class Store:
     requests: Mapping[str, type[Request]] = OF_MEMORY
     _commands: Any = commands
 
-    def __init__(self, path: Folder, encoder: str | None = None) -> None:
+    def __init__(self, path: Folder, encoder: str | None = None, rule: Rule | None = None) -> None:
         self.folder = local(path).resolve()
         self._encoder = encoder
+        self._rule = rule
         self.held: Any = self._load(path)
         self.unwritten: list[Entry] = []
         self._replies: OrderedDict[str, str] = OrderedDict()
@@ -53,7 +55,7 @@ class Store:
         self._spoiled = False  # the object may hold a change that no entry records
 
     def _load(self, path: Folder) -> Any:
-        return SigmaMem.load(path, encoder=self._encoder)
+        return SigmaMem.load(path, encoder=self._encoder, rule=self._rule)
 
     def _snapshot(self) -> Snapshot:
         return saving.snapshot(self.held._state)

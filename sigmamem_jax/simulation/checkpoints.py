@@ -3,7 +3,7 @@
 import json
 import warnings
 import weakref
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -21,16 +21,21 @@ class Checkpoints:
     """Refuses at once a folder that holds another simulation. `identity` defines this one.
 
     `code` has a digest of each part that the user wrote. Version 1 has only the `shown` rules.
+    Up to version 3, the digest of a part that is `built_on_ours` covered our code of that time.
     """
 
     def __init__(
-        self, folder: Path, identity: dict[str, Any], code: dict[str, str], shown: str
+        self,
+        folder: Path,
+        identity: dict[str, Any],
+        code: dict[str, str],
+        shown: str,
+        built_on_ours: Collection[str],
     ) -> None:
-        self._path, self._shown, self._version = (
-            folder.absolute(),
-            shown,
-            formats.SIMULATION.version,
-        )
+        self._path = folder.absolute()
+        self._shown = shown
+        self._built_on_ours = built_on_ours
+        self._version = formats.SIMULATION.version
         self._details: dict[str, Any] = {
             "format": formats.SIMULATION.name,
             "version": formats.SIMULATION.version,
@@ -103,9 +108,10 @@ class Checkpoints:
                 )
         code, old_code = self._details["code"], stored.get("code", {})
         for name in sorted({*code, *old_code}):
-            if unchecked and name.startswith("the rule"):
+            outdated = self._version < 4 and name in self._built_on_ours and name in old_code
+            if outdated or (unchecked and name.startswith("the rule")):
                 warnings.warn(
-                    f"{self._path} was written before a rule's code was recorded, and {name} is "
+                    f"{self._path} has no record of {name} that can be compared, so that rule is "
                     "taken to be unchanged. If you have edited it, delete that folder.",
                     stacklevel=1,
                 )

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from sigmamem_jax._base import captured, checks
-from sigmamem_jax._base.captured import Captured
+from sigmamem_jax._base.captured import Captured, Data
 from sigmamem_jax._base.folders import Folder
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.events import Stream, from_records
@@ -25,47 +25,55 @@ from sigmamem_jax.simulation import devices
 from sigmamem_jax.simulation.protocol import BaseWorld, Event
 from sigmamem_jax.simulation.world import World
 
-Floats = Mapping[str, Any]
-
 CELL_BYTES = 40  # for an event and a peer, from XLA's accounting of the compiled programs
 _SAMPLED_PEERS, _SAMPLED_EVENTS, _SAMPLED_CELLS, _AT_ONCE = 20, 4096, 1 << 28, 16
 _EVENT, _RIGHT, _CHANCE = 2, 3, 4  # streams of keys; a world's `init` may use 0 and 1
 
 
 class Plan(NamedTuple):
-    """What the worlds of a sweep share, and is compiled in."""
+    """What is compiled in of a world. Its floats and arrays are not."""
 
     code: Captured
+    traced: tuple[str, ...]  # the fields that are data
+    gives_answers: bool
     padded: int  # peers, rounded up to divide among the devices
     rank: int  # the coordinates that rules read; any beyond the task's are 0
 
     @classmethod
-    def of(
-        cls,
-        worlds: Sequence[BaseWorld],
-        swept: Sequence[str] = (),
-        multiple: int = 1,
-        rank: int = 1,
-    ) -> tuple["Plan", dict[str, Float[np.ndarray, " runs"]]]:
-        """Also the fields that are traced, with a value for each world."""
-        first = worlds[0]
-        names = dict.fromkeys([*first._always_traced(worlds), *swept])
-        floats = {n: np.array([getattr(w, n) for w in worlds], np.float32) for n in names}
-        fixed = {name: value for name, value in first._plain().items() if name not in names}
-        digest = "" if type(first) is World else code_of(first, {n: floats[n][0] for n in names})
-        code = Captured(f"{type(first).__name__} {digest} {fixed}", first)
-        return cls(code, first.peers + -first.peers % multiple, rank), floats
+    def of(cls, world: BaseWorld, multiple: int = 1, rank: int = 1) -> tuple["Plan", Data]:
+        """Return the plan of a world, and its data."""
+        answers = []
+
+        def exercise(world: BaseWorld, seed: Array, clock: Array) -> Any:
+            answers.append(_drawn(world, start(world, seed), seed, clock).answers is not None)
+            return _exercise(world, seed, clock)
+
+        data = world._data()
+        if data is None:
+            code, data = captured.split(world, exercise, np.int32(0), np.int32(0))
+        else:
+            code = Captured("", captured.without_tracers(world, data))
+        traced = {name.partition(".")[0] for name in data}
+        fixed = {name: value for name, value in code.value._plain().items() if name not in traced}
+        code = replace(code, digest=f"{type(world).__name__} {code.digest} {fixed}")
+        padded = world.peers + -world.peers % multiple
+        return cls(code, tuple(data), all(answers), padded, rank), data
 
     @property
     def world(self) -> BaseWorld:
-        """Its traced fields are those of any one run."""
+        """The world, whose traced fields are not to be read."""
         return self.code.value  # type: ignore[no-any-return]
 
-    def bound(self, floats: Floats) -> BaseWorld:
-        return captured.changed(self.world, floats)  # type: ignore[no-any-return]
+    def bound(self, data: Data) -> BaseWorld:
+        return captured.changed(self.world, data)  # type: ignore[no-any-return]
+
+    def data_of(self, world: BaseWorld) -> Data:
+        """Return the data of a world that differs from this one only in data."""
+        data = world._data() or captured.data_of(world)
+        return {name: data[name] for name in self.traced}
 
     def batch(self, events: Event, clocks: Int[Array, " events"]) -> tuple[Batch, Event]:
-        """What the rules see, and the events with the same columns."""
+        """Return what the rules see, and the events with the same columns."""
         if events.members is None and (extra := self.padded - self.world.peers):
             fill: dict[str, Any] = {"chances": 0, "right": False, "present": False, "answers": -1}
             fill |= {"labels": jnp.nan, "costs": jnp.nan}
@@ -102,9 +110,15 @@ def start(world: BaseWorld, seed: Int[ArrayLike, ""]) -> Any:
     return jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x)), world.init(_key(seed)))
 
 
-def event(world: BaseWorld, state: Any, seed: Int[Array, ""], clock: Int[Array, ""]) -> Event:
-    """With every field filled in. Past the world's end it is padding."""
-    drawn = _checked(world, world.draw(state, _key(seed, _EVENT, clock), clock))
+def event(
+    world: BaseWorld,
+    state: Any,
+    seed: Int[ArrayLike, ""],
+    clock: Int[Array, ""],
+    softness: Float[Array, ""] | None = None,
+) -> Event:
+    """Draw one event, with every field filled in. Past the world's end it is padding."""
+    drawn = _drawn(world, state, seed, clock)
 
     def given(name: str, default: Any, dtype: type) -> Array:
         value = getattr(drawn, name)
@@ -114,12 +128,14 @@ def event(world: BaseWorld, state: Any, seed: Int[Array, ""], clock: Int[Array, 
     present = given("present", jnp.ones(chances.shape), np.bool_) & (clock < world.events)
     luck = jax.random.uniform(_key(seed, _RIGHT, clock), chances.shape)
     right = present & given("right", luck < chances, np.bool_)
+    is_soft = softness is not None and drawn.right is None
+    labels = _soft_labels(chances, luck, softness) if is_soft else right  # type: ignore[arg-type]
     return Event(
         given("task", None, np.float32),
         chances,
         right,
         present,
-        jnp.where(present, given("labels", right, np.float32), jnp.nan),
+        jnp.where(present, given("labels", labels, np.float32), jnp.nan),
         jnp.where(present, given("answers", -1, np.int32), -1),
         jnp.where(present, given("costs", jnp.nan, np.float32), jnp.nan),
         given("domain", 0, np.int32),
@@ -129,7 +145,7 @@ def event(world: BaseWorld, state: Any, seed: Int[Array, ""], clock: Int[Array, 
 
 
 def events(
-    world: BaseWorld, state: Any, seed: Int[Array, ""], clocks: Int[Array, " events"]
+    world: BaseWorld, state: Any, seed: Int[ArrayLike, ""], clocks: Int[Array, " events"]
 ) -> Event:
     return jax.vmap(partial(event, world, state, seed))(clocks)
 
@@ -138,37 +154,59 @@ def first_event(world: BaseWorld, seed: Any = 0) -> Event:
     return event(world, start(world, seed), seed, jnp.int32(0))
 
 
-def code_of(world: BaseWorld, floats: Floats) -> str:
-    """A digest of all that it computes, with these fields traced."""
-
-    def use(world: BaseWorld, seed: Array, clock: Array) -> Any:
-        drawn = event(world, state := start(world, seed), seed, clock)
-        after = world.react(state, drawn, drawn.chances > 0)
-        captured.require_same_types(f"{type(world).__name__}.react", state, after)
-        return drawn, after
-
-    return captured.capture(world, floats, use, np.int32(0), np.int32(0)).digest
+def identity(world: BaseWorld) -> str:
+    """Digest all that the world computes, its data included. Checkpoints store this."""
+    return captured.capture(world, {}, _exercise, np.int32(0), np.int32(0)).digest
 
 
-def gives_answers(world: BaseWorld) -> bool:
-    """A world that is not ours also has its first event checked."""
-    if type(world) is World:
-        return True
-    drawn = jax.jit(lambda: _checked(world, world.draw(start(world, 0), _key(0), jnp.int32(0))))()
+def check_first_event(plan: Plan, data: Data) -> None:
+    """Check the values that a user's world draws, which no traced program can."""
+    world = plan.world
+    if world._data() is not None:
+        return
+    drawn = _first_drawn(plan, data)
     name = type(world).__name__
     checks.within(f"the task of {name}", drawn.task, -np.inf, np.inf)
     if drawn.labels is not None:
         checks.within(f"the labels of {name}", np.nan_to_num(drawn.labels), 0, 1)
     if drawn.answers is not None:
         checks.within(f"the answers of {name}", drawn.answers, -1, world._options() - 1)
-    return drawn.answers is not None
+
+
+@partial(jax.jit, static_argnums=0)
+def _first_drawn(plan: Plan, data: Data) -> Event:
+    world = plan.bound(data)
+    return _drawn(world, start(world, 0), 0, jnp.int32(0))
+
+
+def _exercise(world: BaseWorld, seed: Array, clock: Array) -> Any:
+    """Call all of the world's code that a run can reach."""
+    state = start(world, seed)
+    drawn = event(world, state, seed, clock)
+    after = world.react(state, drawn, drawn.chances > 0)
+    captured.require_same_types(f"{type(world).__name__}.react", state, after)
+    return drawn, after
+
+
+def _soft_labels(
+    chances: Float[Array, " peers"], luck: Float[Array, " peers"], softness: Float[Array, ""]
+) -> Float[Array, " peers"]:
+    """Spread each peer's luck over an interval, and return the share of it that is lucky.
+
+    A label then moves smoothly with its chance. The interval wraps at 1, which keeps its mean.
+    """
+    width = jnp.minimum(softness, 1)
+    wrapped = jnp.maximum(jnp.minimum(chances, luck + width - 1), 0)
+    return (jnp.clip(chances - luck, 0, width) + wrapped) / width
 
 
 def _key(seed: Any, *path: Any) -> PRNGKeyArray:
     return functools.reduce(jax.random.fold_in, path, jax.random.key(seed, impl="threefry2x32"))
 
 
-def _checked(world: BaseWorld, drawn: Event) -> Event:
+def _drawn(world: BaseWorld, state: Any, seed: Any, clock: Int[Array, ""]) -> Event:
+    """Return the event as the world draws it, once its shapes have been checked."""
+    drawn = world.draw(state, _key(seed, _EVENT, clock), clock)
     name = f"{type(world).__name__}.draw"
     if not isinstance(drawn, Event):
         raise InputError(f"{name} returned {type(drawn).__name__}. Return Event(task, chances).")
@@ -257,17 +295,17 @@ def draw(
             f"these events need about {needed / 1e9:,.1f} GB, which is more than is free. Draw "
             "them in parts, with start and stop."
         )
-    batch, truth = drawn(*Plan.of([world], rank=rank), seed, jnp.arange(start, stop))
+    batch, truth = drawn(*Plan.of(world, rank=rank), seed, jnp.arange(start, stop))
     seen = batch.tasks.directions(rank), batch.outcomes, batch.present
     return Events(*seen, truth.right, truth.chances, truth.domain)
 
 
 @partial(jax.jit, static_argnums=(0, 4))
 def drawn(
-    plan: Plan, floats: Floats, seed: Any, clocks: Int[Array, " events"], peers: int | None = None
+    plan: Plan, data: Data, seed: Any, clocks: Int[Array, " events"], peers: int | None = None
 ) -> tuple[Batch, Event]:
-    """Of the first run; with `peers`, of that many alone, though each event is drawn whole."""
-    world = plan.bound({name: values[0] for name, values in floats.items()})
+    """Draw these events. With `peers`, only so many columns are kept of each."""
+    world = plan.bound(data)
     state = start(world, seed)
 
     def one(clock: Int[Array, ""]) -> Event:
@@ -291,7 +329,7 @@ def sample(
         return None
     count = min(world.events, _SAMPLED_EVENTS, max(_SAMPLED_CELLS // world.peers, _AT_ONCE))
     clocks = np.arange(count, dtype=np.int64) * world.events // count
-    _, found = jax.device_get(drawn(*Plan.of([world]), seed, np.int32(clocks), _SAMPLED_PEERS))
+    _, found = jax.device_get(drawn(*Plan.of(world), seed, np.int32(clocks), _SAMPLED_PEERS))
     if not len(kept := np.flatnonzero(found.present.any(axis=1))):
         return None
     records = (

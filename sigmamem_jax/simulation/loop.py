@@ -2,23 +2,27 @@
 
 import time
 from dataclasses import replace
-from functools import partial
+from functools import reduce
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
 from jaxtyping import Float, Int
 
+from sigmamem_jax._base import pytrees
 from sigmamem_jax._base.progress import Advance
 from sigmamem_jax._base.texts import rounded
 from sigmamem_jax.errors import InputError
 from sigmamem_jax.policies.peer_axes import PeerAxes
 from sigmamem_jax.policies.rule import Memory, Rule
 from sigmamem_jax.runtime.sparse import Dense, Sparse
-from sigmamem_jax.simulation import devices
+from sigmamem_jax.simulation import batching, devices, totals
+from sigmamem_jax.simulation.jobs import Job
 from sigmamem_jax.simulation.placing import Placing
-from sigmamem_jax.simulation.program import Carry, Program, Runs
+from sigmamem_jax.simulation.program import Carry
+from sigmamem_jax.simulation.totals import Totals
 
 if TYPE_CHECKING:
     from sigmamem_jax.simulation.checkpoints import Checkpoints
@@ -65,72 +69,118 @@ class Speed(NamedTuple):
 
 
 def run(
-    program: Program,
-    runs: Runs,
+    jobs: list[Job],
     store: "Checkpoints | None",
     every: int,
     advance: Advance,
     keep_states: bool,
     speed: Speed,
 ) -> tuple[list[dict[str, Outcome]], Speed]:
-    """From the checkpoint, if there is one, to the world's end. Its times are added to `speed`."""
-    events, size = program.plan.world.events, program.block * program.blocks
+    """Run from the checkpoint, if there is one, to the world's end, and add the times to `speed`.
+
+    The jobs take turns on the same events, and share one checkpoint.
+    """
+    events = jobs[0].program.plan.world.events
+    size = jobs[0].program.block * jobs[0].program.blocks
     clock = store.clock if store else 0
     advance(0)
     started = time.perf_counter()
-    pool, carry = jax.block_until_ready(program.start(runs))  # type: ignore[no-untyped-call]
-    seconds, compiling, peak = (
-        speed.seconds,
-        speed.compile_seconds + time.perf_counter() - started,
-        0,
-    )
+    pools, carries = _start(jobs)
+    compiling = time.perf_counter() - started
+    running = 0.0
+    peaks = [0] * len(jobs)
     if store and clock:
-        like, carry = jax.tree.map(_shape_of, carry), None  # so that two are never held
-        carry = store.restore(like)
+        like = jax.tree.map(_shape_of, _joined(jobs, carries))
+        carries.clear()  # so that two sets of states are never held
+        carries = _parted(jobs, store.restore(like))
+
     while clock < events:
-        # Padding would decay the states, so the last call is compiled apart if they are wanted.
-        short = keep_states and events - clock < size
-        call = replace(program, block=events - clock, blocks=1) if short else program
-        started, structure = time.perf_counter(), jax.tree.structure((runs, pool, carry))
-        arguments = jax.tree.leaves((runs, pool)), jax.tree.leaves(carry), np.int32(clock)
-        compiled = _advance.lower(call, structure, *arguments).compile()  # JAX keeps it
-        ready, peak = time.perf_counter(), peak or devices.peak_bytes(compiled)
-        carry = jax.block_until_ready(compiled(*arguments))  # type: ignore[no-untyped-call]
-        seconds, compiling = seconds + time.perf_counter() - ready, compiling + ready - started
-        before, clock = clock, min(clock + size, events)
+        for i, job in enumerate(jobs):
+            program = job.program
+            if keep_states and events - clock < size:
+                # Padding would decay the states, so the last call is compiled apart.
+                program = replace(program, block=events - clock, blocks=1)
+            started = time.perf_counter()
+            compiled, call = batching.compiled_advance(program, job.runs, pools[i], carries[i])
+            ready = time.perf_counter()
+            carries[i] = jax.block_until_ready(call(carries[i], clock))  # type: ignore[no-untyped-call]
+            compiling += ready - started
+            running += time.perf_counter() - ready
+            peaks[i] = peaks[i] or devices.peak_bytes(compiled)
+        before = clock
+        clock = min(clock + size, events)
         if store and (clock // every > before // every or clock == events):
-            store.save(clock, carry)
+            store.save(clock, _joined(jobs, carries))
         advance(clock - before)
-    kept = Carry(carry.states if keep_states else [], carry.sums, None)
-    kept = multihost_utils.process_allgather(kept, tiled=True) if jax.process_count() > 1 else kept
-    kept = kept._replace(sums=jax.device_get(kept.sums))
-    each = (jax.tree.map(lambda x, i=i: x[i], (runs, kept)) for i in range(len(runs.seeds)))
-    peak = max(peak, speed.peak_bytes)
-    speed = speed._replace(seconds=seconds, compile_seconds=compiling, peak_bytes=peak)
-    return [_outcomes(program, *one) for one in each], speed
+
+    outcomes: list[dict[str, Outcome]] = [{} for _ in range(len(jobs[0].runs))]
+    for job, carry in zip(jobs, carries, strict=True):
+        kept = _on_this_host(Carry(carry.states if keep_states else [], carry.sums, None))
+        for i, found in enumerate(outcomes):
+            found |= _outcomes(job, job.runs[i].rules, pytrees.rows(kept, i))
+    return outcomes, speed._replace(
+        seconds=speed.seconds + running,
+        compile_seconds=speed.compile_seconds + compiling,
+        peak_bytes=max(speed.peak_bytes, sum(peaks)),
+    )
 
 
-@partial(jax.jit, static_argnums=(0, 1), donate_argnums=3)
-def _advance(program: Program, structure: Any, fixed: Any, carried: Any, clock: Any) -> Any:
-    """On leaves, since lowering would otherwise fill a user's own classes with placeholders."""
-    return program.advance(*jax.tree.unflatten(structure, fixed + carried), clock)
+def _start(jobs: list[Job]) -> tuple[list[Any], list[Carry]]:
+    started = [batching.start(job.program, job.runs) for job in jobs]
+    jax.block_until_ready(started)  # type: ignore[no-untyped-call]
+    return [pool for pool, _ in started], [carry for _, carry in started]
 
 
-def _outcomes(program: Program, run: Runs, carry: Carry) -> dict[str, Outcome]:
-    world, sums, found = program.plan.world, carry.sums, {}
-    if len(points := np.flatnonzero(np.isnan(sums.right["ideal"]))):
+def _joined(jobs: list[Job], carries: list[Carry]) -> Carry:
+    """Join the jobs' carries as a checkpoint stores them, with the sums under the user's names."""
+    sums = [carry.sums.renamed(job.keys) for job, carry in zip(jobs, carries, strict=True)]
+    states = [state for carry in carries for state in carry.states]
+    return Carry(states, reduce(Totals.beside, sums), carries[0].world)
+
+
+def _parted(jobs: list[Job], joined: Carry) -> list[Carry]:
+    """Undo `_joined`. Each job gets its own copy of the sums, since a call consumes them."""
+    states = iter(joined.states)
+    return [
+        Carry(
+            states=[next(states) for _ in job.runs[0].rules],
+            sums=jax.tree.map(jnp.copy, joined.sums.renamed({k: n for n, k in job.keys.items()})),
+            world=joined.world,
+        )
+        for job in jobs
+    ]
+
+
+def _on_this_host(carry: Carry) -> Carry:
+    if jax.process_count() > 1:
+        carry = multihost_utils.process_allgather(carry, tiled=True)
+    return carry._replace(sums=jax.device_get(carry.sums))
+
+
+def _outcomes(job: Job, rules: list[Rule], carry: Carry) -> dict[str, Outcome]:
+    world = job.program.plan.world
+    sums: Any = carry.sums
+    top = sums.right["ideal"]
+    if np.isnan(top).any():
         raise InputError(
             f"the chances of {type(world).__name__} leave 0 to 1 by event "
-            f"{(points[0] + 1) * program.spacing:,}. Clip them in its draw."
+            f"{(np.isnan(top).argmax() + 1) * totals.spacing(world):,}. Clip them in its draw."
         )
-    top = np.asarray(sums.right["ideal"])
-    pairs = zip(run.lineup.rules, carry.states, strict=False)
-    finals = [_final(rule, state, program.placing) for rule, state in pairs]
-    for name, place, _ in run.lineup.sources:
-        metrics = {metric: curves[name] for metric, curves in sums.metrics.items()}
+    pairs = zip(rules, carry.states, strict=False)
+    finals = [_final(rule, state, job.program.placing) for rule, state in pairs]
+    found = {}
+    for name, (place, _) in job.sources.items():
+        key = job.keys[name]
         state, memory = finals[place] if finals else (None, None)
-        figures: Any = sums.right[name], sums.regret.get(name), sums.choices[name], metrics
-        found[name] = Outcome(*figures)._replace(state=state, memory=memory, top=top)
+        found[name] = Outcome(
+            right=sums.right[key],
+            regret=sums.regret.get(key),
+            choices=sums.choices[key],
+            metrics={metric: curves[key] for metric, curves in sums.metrics.items()},
+            state=state,
+            memory=memory,
+            top=top,
+        )
     if not (world.reacts and found):
         found["ideal"] = Outcome(top)
     if not (world.reacts or world._slots()):

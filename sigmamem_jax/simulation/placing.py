@@ -19,38 +19,37 @@ from sigmamem_jax.policies.rule import Batch, Rule
 from sigmamem_jax.runtime.sparse import Dense, Sparse
 from sigmamem_jax.simulation import devices
 
-_BY_PEER = ("present", "labels", "costs", "groups", "kinds")  # the fields of a `Batch`
-
 
 @dataclass(frozen=True)
 class Placing:
-    mesh: Mesh
+    mesh: Mesh | None  # None leaves every array where the caller has put it.
     peers: int
     padded: int
 
     def pool_of(self, rule: Rule) -> int:
         """How many peers this rule is shown."""
-        inner = rule.rule if isinstance(rule, Sparse | Dense) else rule
-        return self.peers if isinstance(inner, Own) else self.padded
+        inner = rule.rule if isinstance(rule, Sparse) else rule
+        return self.peers if isinstance(inner, Own | Dense) else self.padded
 
     def shown(self, rule: Rule, batch: Batch) -> Batch:
         """The batch with a column for each peer of that pool."""
         peers = self.pool_of(rule)
         if peers == self.padded or batch.members is not None:
             return batch
-        return batch._replace(**{name: getattr(batch, name)[:, :peers] for name in _BY_PEER})
+        return batch.of_first(peers)
 
     def at_rest(self, rule: Rule, state: Any) -> Any:
         """The state with each array that runs over the peers split among the devices."""
         leaves, structure = jax.tree.flatten(state)
         peers = self.pool_of(rule)
-        if self.mesh.size == 1:
+        if self.mesh is None or self.mesh.size == 1:
             axes: list[int | None] = [None] * len(leaves)
         elif isinstance(rule, Own | Dense):
             axes = [_likely_peer_axis(leaf.shape, peers) for leaf in leaves]
         else:
             axes = PeerAxes(rule.init).axes
-        placed = [self._split(leaf, axis, peers) for leaf, axis in zip(leaves, axes, strict=True)]
+        pairs = zip(leaves, axes, strict=True)
+        placed = [self._padded_and_split(leaf, axis, peers) for leaf, axis in pairs]
         return jax.tree.unflatten(structure, placed)
 
     def at_work(self, rule: Rule, state: Any) -> Any:
@@ -61,12 +60,23 @@ class Placing:
         shapes = jax.eval_shape(lambda: rule.init(peers))
         return jax.tree.map(lambda leaf, like: leaf[*map(slice, like.shape)], state, shapes)
 
-    def _split(self, leaf: Array, axis: int | None, peers: int) -> Array:
+    def of_world(self, leaf: Array) -> Array:
+        """A world's state is not padded, so it is split only if the pool divides evenly."""
+        splits = leaf.shape[-1:] == (self.peers,) == (self.padded,)
+        return self.split(leaf, leaf.ndim - 1 if splits else None)
+
+    def whole(self, leaf: Array) -> Array:
+        return self.split(leaf, None)
+
+    def split(self, leaf: Array, axis: int | None) -> Array:
+        return leaf if self.mesh is None else devices.split(self.mesh, leaf, axis)
+
+    def _padded_and_split(self, leaf: Array, axis: int | None, peers: int) -> Array:
         if axis is not None and peers < self.padded:
             widths = [(0, 0)] * leaf.ndim
             widths[axis] = (0, leaf.shape[axis] // peers * (self.padded - peers))
             leaf = jnp.pad(leaf, widths, mode="edge")
-        return devices.split(self.mesh, leaf, axis)
+        return self.split(leaf, axis)
 
 
 def _likely_peer_axis(shape: tuple[int, ...], peers: int) -> int | None:

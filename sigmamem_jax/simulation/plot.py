@@ -44,7 +44,9 @@ def plot(
     if varied:
         grid = figure.add_gridspec(2, height_ratios=[top, 0.8 + 2.8 * len(shown)])
         above, panel = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
-        if varied[1:]:
+        if not _is_grid(groups, varied):
+            _scattered(above, {name: accuracy[name] for name in rules}, groups, varied)
+        elif varied[1:]:
             _against_two_settings(above, {name: accuracy[name] for name in rules}, groups, varied)
         else:
             _against_one_setting(above, accuracy, groups, varied[0])
@@ -90,6 +92,24 @@ def _against_two_settings(panel: Any, accuracy: ByRule, groups: Groups, varied: 
     for axes in panels.flat[len(accuracy) :]:
         axes.remove()
     _legend(panel, panels[0, 0], shown)
+
+
+def _scattered(panel: Any, accuracy: ByRule, groups: Groups, varied: list[str]) -> None:
+    """Settings that form no grid have no lines to join them. Each gets a panel of points."""
+    panels = panel.subplots(1, len(varied), sharey=True)
+    for axes, setting in zip(panels, varied, strict=True):
+        values = [settings[setting] for settings, _ in groups]
+        for i, of_runs in enumerate(accuracy.values()):
+            means = [100 * of_runs[runs].mean() for _, runs in groups]
+            axes.plot(values, means, "o", color=f"C{i}", markersize=4)
+        axes.set_xlabel(not_mathematics(setting))
+    panels[0].set_ylabel("accuracy, %")
+    _legend(panel, panels[0], list(accuracy))
+
+
+def _is_grid(groups: Groups, varied: list[str]) -> bool:
+    counts = (len({settings[name] for settings, _ in groups}) for name in varied)
+    return math.prod(counts) == len(groups)
 
 
 def _line(

@@ -1,6 +1,5 @@
 """What a simulated world has to offer."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple, Self
 
@@ -128,9 +127,9 @@ class BaseWorld:
     def _options(self) -> int:
         return MAX_OPTIONS
 
-    def _always_traced(self, runs: Sequence[Self]) -> list[str]:
-        """Float fields that are known to work as tracers, so that new values need no compiling."""
-        return []
+    def _data(self) -> dict[str, Any] | None:
+        """Return the fields that are known to work as tracers, or None to find them by tracing."""
+        return None
 
     def _plain(self) -> dict[str, Any]:
         """The fields that JSON can hold."""

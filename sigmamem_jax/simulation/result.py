@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from jaxtyping import Float, Int
 from sigmamem_jax import competence
 from sigmamem_jax._base import captured, checks, statistics
 from sigmamem_jax._base.statistics import Interval
-from sigmamem_jax.errors import InputError
+from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.events.origin import counted
 from sigmamem_jax.policies import registry
 from sigmamem_jax.policies.registry import Entries
@@ -191,6 +191,34 @@ class Simulation:
             name: np.array([[self._recovery(run, *span) for span in spans] for run in runs])
             for name, runs in losses.items()
         }
+
+    def where(self, settings: Mapping[str, float]) -> "Simulation":
+        """The result of only the runs that have these settings.
+
+        Args:
+            settings: some of the swept settings, or `seed`, each with one of its values.
+
+        Example:
+            result.where({"mine.rate": 0.1}).accuracy["mine"].mean()
+        """
+        kept = list(range(len(self.runs)))
+        for name, value in settings.items():
+            if name not in self.runs[0]:
+                raise InputError(
+                    f"{excerpt(name)} was not swept. Choose from {', '.join(self.runs[0])}."
+                )
+            values = dict.fromkeys(self.runs[i][name] for i in kept)
+            checks.number(name, value, -math.inf, math.inf)
+            # A float32 stands for the float that it was rounded from.
+            nearest = min(values, key=lambda other: abs(other - float(value)))
+            if not math.isclose(nearest, value, rel_tol=1e-6):
+                raise InputError(
+                    f"no such run has {name} = {sweeps.shown(value)}. Choose from "
+                    f"{excerpt(list(values), 400)}."
+                )
+            kept = [i for i in kept if self.runs[i][name] == nearest]
+        runs = [self.runs[i] for i in kept]
+        return replace(self, runs=runs, outcomes=[self.outcomes[i] for i in kept])
 
     def difference(self, first: str, second: str, run: int = 0) -> Interval:
         """One rule's accuracy less another's, with its 95% interval.

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 import jax
+from jax.sharding import Mesh
 
 from sigmamem_jax.errors import InputError
 from sigmamem_jax.kernels import dispatch
@@ -12,7 +13,6 @@ from sigmamem_jax.policies.rule import PERIOD, Rule
 from sigmamem_jax.runtime.sparse import Dense, Sparse
 from sigmamem_jax.simulation import devices, drawing
 from sigmamem_jax.simulation.drawing import Plan
-from sigmamem_jax.simulation.program import Program
 
 _BLOCK_CELLS, _LONGEST_BLOCK = 1 << 21, 512
 _LONG_BLOCK, _MOST_CELLS = 128, 1 << 26  # a shorter block spends its time passing over the state
@@ -31,6 +31,14 @@ def block_size(plan: Plan, runs: int) -> int:
     while size > PERIOD and size * cells > (_BLOCK_CELLS if size > _LONG_BLOCK else _MOST_CELLS):
         size //= 2
     return size
+
+
+def dividing_block_size(plan: Plan) -> int:
+    """Prefer a size that divides the whole periods, since any remainder is compiled apart."""
+    longest = block_size(plan, runs=1)
+    whole = plan.world.events - plan.world.events % PERIOD
+    sizes = range(longest, longest // 4, -PERIOD)
+    return next((size for size in sizes if whole % size == 0), min(longest, whole))
 
 
 def blocks_a_call(plan: Plan, runs: int, block: int, checkpoint_every: int) -> int:
@@ -55,10 +63,11 @@ def peak_bytes(plan: Plan, block: int, rules: list[Rule], runs: int) -> float:
     return float(total * runs)
 
 
-def require_room(program: Program, rules: list[Rule], runs: int) -> None:
-    needed = peak_bytes(program.plan, program.block, rules, runs) / program.mesh.size
-    if needed > (free := devices.free_bytes(program.mesh)):
-        each = f" on each of {program.mesh.size} devices" * (program.mesh.size > 1)
+def require_room(plan: Plan, mesh: Mesh, block: int, rules: list[Rule], runs: int) -> None:
+    needed = peak_bytes(plan, block, rules, runs) / mesh.size
+    free = devices.free_bytes(mesh)
+    if needed > free:
+        each = f" on each of {mesh.size} devices" * (mesh.size > 1)
         raise InputError(
             f"this simulation needs about {needed / 1e9:,.1f} GB{each}, and {free / 1e9:,.1f} GB "
             "is free. Use fewer peers, rules or runs, a lower rank, or more devices."

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -12,13 +12,15 @@ from sigmamem_jax._base import captured, checks
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.policies.own import Own
 from sigmamem_jax.policies.registry import Entries, Entry
-from sigmamem_jax.simulation import drawing
+from sigmamem_jax.simulation.drawing import Plan
 from sigmamem_jax.simulation.protocol import BaseWorld
 
 MAX_RUNS = 10_000
 OPTIONS = {"decay": float, "rank": int}  # of the built-in rules
+_FIXED = ("events", "seed")  # fields of a world that no sweep sets
+_NOT_SWEPT = ("accuracies.", "shifts.", "log.")  # and the insides of these
 
-Sweep = Mapping[str, Iterable[float]]
+Sweep = Mapping[str, Iterable[float]] | Sequence[Mapping[str, float]]
 Run = dict[str, Any]  # the swept settings and the seed
 
 
@@ -32,24 +34,20 @@ class Part(NamedTuple):
 
 
 def runs(seed: int, seeds: int, sweep: Sweep, world: BaseWorld, rules: Entries) -> list[Run]:
-    """Every combination. The seed changes fastest."""
+    """List the settings of each run. The seed changes fastest."""
     checks.count("seeds", seeds, high=MAX_RUNS)
     checks.count("seed", seed, 0, 2**31 - seeds)
-    if not isinstance(sweep, Mapping):
-        raise InputError(f'sweep is {excerpt(sweep)}. Give a dict, as in {{"peers": [10, 100]}}.')
     types = OPTIONS | _of_world(world)
     for name, entry in rules.items():
         own = captured.numbers(entry.rule)
         types = own | types | {f"{name}.{field}": kind for field, kind in own.items()}
     types.pop("seed", None)
-    axes = {name: _values(name, values, types) for name, values in sweep.items()}
-    axes["seed"] = range(seed, seed + seeds)
-    if (count := math.prod(map(len, axes.values()))) > MAX_RUNS:
-        raise InputError(f"this sweep has {count:,} runs or more. Keep it to {MAX_RUNS:,}.")
-    return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+    combinations = _grid(sweep, types) if isinstance(sweep, Mapping) else _listed(sweep, types)
+    _require_few(len(combinations) * seeds)
+    return [settings | {"seed": seed + i} for settings in combinations for i in range(seeds)]
 
 
-def parts(world: BaseWorld, rules: Entries, runs: list[Run]) -> list[Part]:
+def parts(world: BaseWorld, plan: Plan, rules: Entries, runs: list[Run]) -> list[Part]:
     """A rule runs once for all the values of a setting that it does not read."""
     first, shared = runs[0], dict[tuple[tuple[str, ...], str], dict[str, Entry]]()
     for name, entry in rules.items():
@@ -60,7 +58,7 @@ def parts(world: BaseWorld, rules: Entries, runs: list[Run]) -> list[Part]:
         shared[(*of_world(world, first), "seed"), "ideal"] = {}
     found = []
     for (read, _), some in sorted(shared.items(), key=lambda item: -len(item[0][0])):
-        traced = [name for name in read if _can_be_traced(world, some, name, first[name])]
+        traced = [name for name in read if _is_data(world, plan, some, name, first[name])]
         programs: dict[tuple[Any, ...], dict[tuple[Any, ...], list[int]]] = {}
         for i, run in enumerate(runs):
             distinct = programs.setdefault(tuple(run[n] for n in read if n not in traced), {})
@@ -124,30 +122,56 @@ def shown(value: float) -> str:
 
 
 def _of_world(world: BaseWorld) -> dict[str, type]:
-    return {n: kind for n, kind in captured.numbers(world).items() if n not in ("events", "seed")}
+    numbers = captured.numbers(world).items()
+    return {n: kind for n, kind in numbers if not n.startswith(_NOT_SWEPT) and n not in _FIXED}
 
 
 def _of_builtin(entry: Entry) -> set[str]:
     return OPTIONS.keys() & entry.reads.split()
 
 
-def _can_be_traced(world: BaseWorld, rules: Entries, setting: str, value: float) -> bool:
-    """A float that Python code branches on is compiled in, once for each value."""
+def _is_data(world: BaseWorld, plan: Plan, rules: Entries, setting: str, value: float) -> bool:
+    """A float that Python code branches on is not: it is compiled in, once for each value."""
     if setting == "seed" or not isinstance(value, float):
         return setting == "seed"
     if setting in _of_world(world):
-        known = setting in world._always_traced([world.changed(**{setting: value})])
-        return known or _works(drawing.code_of, world, {setting: value})
-    read = ((e, of_rule(world, rules, n, {setting: value})) for n, e in rules.items() if e.rule)
-    return all(_works(Own.of, e.rule, world.peers, {}, {f[setting]: value}) for e, f in read)
-
-
-def _works(function: Callable[..., Any], *arguments: Any) -> bool:
-    try:
-        function(*arguments)
-    except TypeError:  # as JAX's errors about tracers are
-        return False
+        return setting in plan.traced
+    for name, entry in rules.items():
+        field = of_rule(world, rules, name, {setting: value}).get(setting)
+        if field and isinstance(entry.running, Own) and field not in entry.running.data:
+            return False
     return True
+
+
+def _grid(sweep: Mapping[str, Any], types: Mapping[str, type]) -> list[Run]:
+    axes = [list(dict.fromkeys(_values(name, given, types))) for name, given in sweep.items()]
+    _require_few(math.prod(map(len, axes)))
+    return [dict(zip(sweep, values, strict=True)) for values in itertools.product(*axes)]
+
+
+def _listed(sweep: Any, types: Mapping[str, type]) -> list[Run]:
+    """Check a list of settings. One that is given twice runs once."""
+    given = list(itertools.islice(sweep, MAX_RUNS + 1)) if np.iterable(sweep) else []
+    if not given or not all(isinstance(settings, Mapping) for settings in given):
+        raise InputError(
+            f'sweep is {excerpt(sweep)}. Give a dict, as in {{"peers": [10, 100]}}, or a list of '
+            f'them, as in [{{"peers": 10}}, {{"peers": 100}}].'
+        )
+    names = list(given[0])
+    for place, settings in enumerate(given):
+        if set(settings) != set(names):
+            raise InputError(
+                f"sweep[{place}] sets {excerpt(list(settings))}, and sweep[0] sets "
+                f"{excerpt(names)}. Give each the same settings."
+            )
+    columns = [_values(name, [settings[name] for settings in given], types) for name in names]
+    rows = dict.fromkeys(zip(*columns, strict=True)) or [()]
+    return [dict(zip(names, values, strict=True)) for values in rows]
+
+
+def _require_few(count: int) -> None:
+    if count > MAX_RUNS:
+        raise InputError(f"this sweep has {count:,} runs or more. Keep it to {MAX_RUNS:,}.")
 
 
 def _values(name: str, given: Any, types: Mapping[str, type]) -> Sequence[Any]:
@@ -157,8 +181,8 @@ def _values(name: str, given: Any, types: Mapping[str, type]) -> Sequence[Any]:
             f"fields of the world's and the rules' dataclasses: {', '.join(types)}."
         )
     values = list(itertools.islice(given, MAX_RUNS + 1)) if np.iterable(given) else [given]
-    values = [value.item() if hasattr(value, "item") else value for value in values]
+    values = [value.item() if getattr(value, "size", None) == 1 else value for value in values]
     if not values or not all(isinstance(value, Real) for value in values):
         raise InputError(f"the values of {name} are {excerpt(given)}. Give a list of numbers.")
     whole = types[name] is int and all(float(value).is_integer() for value in values)
-    return list(dict.fromkeys(map(int if whole else float, values)))
+    return list(map(int if whole else float, values))

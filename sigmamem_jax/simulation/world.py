@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from sigmamem_jax._base import checks, config_files
+from sigmamem_jax._base import captured, checks, config_files
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.kernels import threefry
 from sigmamem_jax.simulation.protocol import MAX_OPTIONS, BaseWorld, Event
@@ -28,7 +28,6 @@ _COUNTS = {
     "options": (2, MAX_OPTIONS),
 }
 _MAX_SHIFTS = 1000
-_OPTIONAL = ("drift", "colluders", "turncoats", "graded", "noise")  # free at their defaults
 _HONEST, _COLLUDER, _TURNCOAT = range(3)
 
 
@@ -108,8 +107,8 @@ class World(BaseWorld):
     noise: float = 0.0
 
     def __post_init__(self) -> None:
-        if any(isinstance(value, jax.core.Tracer) for value in vars(self).values()):
-            return  # each run's values have been checked
+        if captured.is_traced(vars(self)):
+            return  # A traced value cannot be checked.
         super().__post_init__()
         for name, limits in _COUNTS.items():
             checks.count(name, getattr(self, name), *limits)
@@ -265,11 +264,20 @@ class World(BaseWorld):
     def _labels(self, key: PRNGKeyArray, right: Bool[Array, " peers"]) -> Array | None:
         if not (self._has("graded") or self._has("noise")):
             return None
-        draw = threefry.uniform(key, len(right))
-        told = right ^ (draw < self.graded * self.noise)
-        return jnp.where(draw < self.graded, told.astype(jnp.float32), jnp.nan)
+
+        def spoiled() -> Float[Array, " peers"]:
+            draw = threefry.uniform(key, len(right))
+            told = right ^ (draw < self.graded * self.noise)
+            return jnp.where(draw < self.graded, told.astype(jnp.float32), jnp.nan)
+
+        if not captured.is_traced((self.graded, self.noise)):
+            return spoiled()
+        # The draw is slow, and most worlds have no use for it.
+        is_spoiled = jnp.less(self.graded, 1) | jnp.greater(self.noise, 0)
+        return jax.lax.cond(is_spoiled, spoiled, lambda: right.astype(jnp.float32))  # type: ignore[no-any-return]
 
     def _has(self, name: str) -> bool:
+        """Whether a setting may differ from its default, at which it does nothing."""
         value = getattr(self, name)
         return isinstance(value, jax.Array) or value != getattr(World, name)
 
@@ -279,9 +287,13 @@ class World(BaseWorld):
     def _options(self) -> int:
         return self.options
 
-    def _always_traced(self, runs: Sequence[Self]) -> list[str]:
-        used = (n for n in FLOATS if n not in _OPTIONAL or any(run._has(n) for run in runs))
-        return list(used) if type(self) in (World, TrustWorld) else []
+    def _data(self) -> dict[str, Any] | None:
+        if type(self) not in (World, TrustWorld):
+            return None
+        names = [field.name for field in fields(self) if field.type is float]
+        if self.accuracies is not None:
+            names.append("accuracies")
+        return {name: captured.as_float32(getattr(self, name)) for name in names}
 
     def _check_changes(self) -> None:
         if not isinstance(self.shifts, list | tuple | range) or len(self.shifts) > _MAX_SHIFTS:

@@ -7,7 +7,7 @@ BRIEFING = Format("briefing", 3, "atoms")
 HEAD = Format("head", 3, "form")
 STEERING = Format("steering", 1, "head")
 TRAINING = Format("training checkpoint", 1, "history")
-SIMULATION = Format("simulation checkpoint", 3, "identity")
+SIMULATION = Format("simulation checkpoint", 4, "identity")
 
 JOURNALED = (MEMORY, BRIEFING)
 SNAPSHOTS = (MEMORY, BRIEFING, HEAD, STEERING, TRAINING)

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float
 
+from sigmamem_jax.policies.default import batched
 from sigmamem_jax.policies.default.forecast import Forecaster
 from sigmamem_jax.policies.directions import Tasks
 from sigmamem_jax.policies.rule import Batch
@@ -23,7 +24,7 @@ def forecast_loss(
     clock, nothing = jnp.arange(len(labels)), jnp.full(labels.shape, -1)
     tasks = Tasks(directions, jnp.ones_like(directions))
     batch = Batch(clock, tasks, graded, labels, labels, nothing, nothing, labels[:, 0])
-    _, forecast = forecaster.step(forecaster.init(labels.shape[1]), batch)
+    forecast = batched.forecasts(forecaster, forecaster.init(labels.shape[1]), batch)
     losses = optax.sigmoid_binary_cross_entropy(forecast.log_odds, jnp.where(graded, labels, 0))
     return losses.sum(where=graded) / jnp.maximum(graded.sum(dtype=losses.dtype), 1)  # type: ignore[no-any-return]
 

@@ -13,13 +13,12 @@ import pytest
 
 from sigmamem_jax import competence, relations
 from sigmamem_jax.kernels import dispatch, spectral
-from sigmamem_jax.policies import registry
+from sigmamem_jax.policies import Default, Forecaster, Voter, registry
 from sigmamem_jax.policies.default.costs import Budget
 from sigmamem_jax.policies.rule import PERIOD
 from sigmamem_jax.runtime import periods
 from sigmamem_jax.runtime.blocks import stream_blocks
-from sigmamem_jax.simulation import World, run, sweeps
-from sigmamem_jax.simulation.program import Program
+from sigmamem_jax.simulation import World, rollout
 from tests import worlds
 
 STATE, G = competence.init(4, 8), relations.init(4)
@@ -97,12 +96,8 @@ def test_rules(chosen, platform):
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_a_simulation_with_full_feedback_stays_on_the_device_and_adds_in_a_fixed_order(platform):
     world = World(peers=5000, events=256)
-    [part] = sweeps.parts(world, run.entries("route,vote", world)[0], [{"seed": 0}])
-    program, runs = run.prepare(world, part, registry.Options(False, rank=4), {}, 1)
-    arguments = runs, *jax.eval_shape(program.start, runs), np.int32(0)
-    text = (
-        Program.advance.trace(program, *arguments).lower(lowering_platforms=(platform,)).as_text()
-    )
+    rollout_of = jax.jit(lambda seed: rollout(world, Default(Forecaster(rank=4), Voter(rank=4)), seed))
+    text = rollout_of.trace(np.int32(0)).lower(lowering_platforms=(platform,)).as_text()
     assert not re.search("callback|infeed|outfeed|stablehlo.send|sigmamem_replay", text)
     scatters = re.findall(r'"stablehlo\.scatter".*?stablehlo\.return.*?\n', text, re.DOTALL)
     floats = [s for s in scatters if re.search(r"stablehlo\.add .*f32", s)]

@@ -9,9 +9,10 @@ from scipy.special import logit
 
 from sigmamem_jax import InputError
 from sigmamem_jax.policies import Default, Explorer, tally
-from sigmamem_jax.policies.default import exploring, mixture
+from sigmamem_jax.policies.default import batched, mixture, posterior
 from sigmamem_jax.policies.default.forecast import Forecaster
 from sigmamem_jax.policies.directions import Tasks, anchored
+from sigmamem_jax.policies.feedback import Feedback
 from sigmamem_jax.policies.rule import Batch
 from sigmamem_jax.runtime import periods
 from tests.worlds import unit_rows
@@ -25,6 +26,10 @@ def batch_of(labels):
     )
 
 
+def taught(state, signals, batch):
+    return mixture.learn(state, Feedback.of(batch), mixture.predict(state, signals, batch.present))
+
+
 @pytest.mark.parametrize("anchor", [1.0, 0.3])
 def test_the_posterior_is_one_joint_ridge_regression(anchor):
     rng = np.random.default_rng(0)
@@ -33,11 +38,11 @@ def test_the_posterior_is_one_joint_ridge_regression(anchor):
     batch = batch_of(np.where(asked[:, None] == np.arange(4), y[:, None], np.nan))
     written = anchored(jnp.asarray(directions), anchor)
     sums, _ = tally.replay(tally.init(1, 4, 5), written, batch.labels, jnp.ones(1))
-    first = exploring.init_posterior(4, 4, exploring.RIDGES)
-    solved = exploring.solve(first, sums, jnp.float32(1), exploring.RIDGES, anchor)
-    level, labels = exploring.levels(solved, exploring.level_sums(solved, sums, anchor))
+    first = posterior.init(4, 4, posterior.RIDGES)
+    solved = posterior.solve(first, sums, jnp.float32(1), posterior.RIDGES, anchor)
+    level, labels = posterior.levels(solved, posterior.level_sums(solved, sums, anchor))
     np.testing.assert_allclose(labels, 7 + np.bincount(asked, minlength=4), rtol=1e-5)
-    found = level + exploring.along(solved, jnp.asarray(directions[:9])).slope
+    found = level + posterior.predict(solved, jnp.asarray(directions[:9])).shift
 
     inputs = np.hstack([np.ones((300, 1)), directions])
     design = np.hstack([inputs] + [inputs * (asked == p)[:, None] for p in range(4)])
@@ -52,10 +57,10 @@ def test_the_mixture_ends_near_the_batch_logistic_regression():
     signals = rng.standard_normal((2, 1600, 5)).astype(np.float32)
     labels = rng.random((1600, 5)) < special.expit(0.5 * signals[0] + signals[1] - 0.4)
     prior = jnp.array([1.0, 0.0])
-    state, step = mixture.init(prior), jax.jit(mixture.step)
+    state, step = mixture.init(prior), jax.jit(taught)
     for start in range(0, 1600, 32):
         period = jnp.asarray(labels[start : start + 32], jnp.float32)
-        state, _ = step(state, [*signals[:, start : start + 32]], batch_of(period))
+        state = step(state, [*signals[:, start : start + 32]], batch_of(period))
         state = mixture.refresh(state, prior, 1.0)
 
     mean = np.broadcast_to(signals.mean(axis=2, keepdims=True), signals.shape)
@@ -74,7 +79,7 @@ def test_the_mixture_unlearns_a_signal_that_stops_helping():
     labels = np.float32(rng.random((600, 32, 4)) < 1 / (1 + np.exp(-slopes * signals[:, 0])))
 
     def period(state, events):
-        state, _ = mixture.step(state, [*events[0]], batch_of(events[1]))
+        state = taught(state, [*events[0]], batch_of(events[1]))
         return mixture.refresh(state, prior, 1.0), None
 
     state, _ = jax.lax.scan(period, mixture.init(prior), (signals, labels))
@@ -93,7 +98,7 @@ def test_the_forecast_before_any_refresh_is_a_float64_loop():
     whole = np.zeros((events, 4), np.int32)
     tasks, present = Tasks(*jax.device_put((coordinates, variances))), whole == 0
     batch = Batch(np.arange(events), tasks, present, labels, labels, whole, whole, labels[:, 0])
-    _, found = jax.jit(forecaster.step)(state._replace(mixture=mixed), batch)
+    found = jax.jit(batched.forecasts)(forecaster, state._replace(mixture=mixed), batch)
 
     rows = coordinates * (variances / 4 + 0.01) ** -0.25
     rows = np.c_[np.full(events, 0.3), rows / np.linalg.norm(rows, axis=1, keepdims=True)]
@@ -115,7 +120,7 @@ def test_the_forecast_before_any_refresh_is_a_float64_loop():
 
 def test_an_ungraded_event_adds_nothing_to_the_mixture():
     state, signals = mixture.init(jnp.ones(1)), jnp.arange(8.0).reshape(1, 2, 4)
-    after, _ = mixture.step(state, [*signals], batch_of(jnp.full((2, 4), jnp.nan)))
+    after = taught(state, [*signals], batch_of(jnp.full((2, 4), jnp.nan)))
     jax.tree.map(np.testing.assert_array_equal, after, state)
 
 
@@ -124,7 +129,7 @@ def test_an_explorer_forgets_at_the_decay_that_it_is_given():
     labels = np.where(np.arange(2) == 0, 1.0, np.full((40, 1), np.nan))
     batch = batch_of(labels)._replace(tasks=Tasks(jnp.ones((40, 2)), jnp.ones((40, 2))))
     state, _ = jax.jit(periods.run, static_argnums=3)(rule, rule.init(2), batch, False)
-    _, counts, _ = exploring.level_sums(state.forecast.posterior, state.forecast.tasks, 2.0)
+    _, counts, _ = posterior.level_sums(state.forecast.posterior, state.forecast.tasks, 2.0)
     np.testing.assert_allclose(counts, [2, 0], atol=1e-4)  # 1 + ½ + ¼ + …
 
 

@@ -1,5 +1,6 @@
 """The default route, in worlds whose best answer is known."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -8,7 +9,8 @@ from sigmamem_jax.errors import InputError
 from sigmamem_jax.evaluation import cost_curve, evaluate
 from sigmamem_jax.events import from_records
 from sigmamem_jax.policies import choice
-from sigmamem_jax.policies.default import costs, routing
+from sigmamem_jax.policies import Default, Forecaster
+from sigmamem_jax.policies.default import routing
 from tests import worlds
 from tests.policies.test_posterior import batch_of
 
@@ -227,5 +229,6 @@ def test_routing_by_cost_needs_costs():
 
 def test_an_expected_cost_follows_a_change_of_price():
     paid = jnp.repeat(jnp.array([[1.0, 1.0], [3.0, jnp.nan]]), 2000, axis=0)
-    found = costs.followed(costs.init(2), batch_of(paid)).costs
+    rule = Default(Forecaster(rank=2), follows_costs=True)
+    found = jax.jit(rule.step)(rule.init(2), batch_of(paid))[0].costs.costs
     np.testing.assert_allclose(found, [3 - 2 * (1 - 1 / 500) ** 2000, 1], rtol=1e-3)

@@ -19,7 +19,7 @@ ON_EIGHT = """
 import json, math, re, sys
 import jax, numpy as np
 from sigmamem_jax.policies.registry import Options
-from sigmamem_jax.simulation import World, run, simulate, sweeps
+from sigmamem_jax.simulation import World, batching, drawing, jobs, run, simulate, sweeps
 
 settings = json.loads(sys.argv[1])
 world = World(**settings.pop("world"))
@@ -32,11 +32,12 @@ try:
     simulate(world, **settings, out=sys.argv[2], progress=stop)
 except KeyboardInterrupt:
     pass
-[part] = sweeps.parts(world, run.entries(settings["rules"], world)[0], [{"seed": 0}])
+plan, _ = drawing.Plan.of(world)
+[part] = sweeps.parts(world, plan, run.entries(settings["rules"], plan)[0], [{"seed": 0}])
 options = Options(world.feedback == "chosen", rank=settings["rank"])
-program, runs = run.prepare(world, part, options, {}, 8, 1)
-pool, carry = program.start(runs)
-text = type(program).advance.lower(program, runs, pool, carry, np.int32(0)).compile().as_text()
+[(program, runs, _)] = jobs.prepare(world, part, options, {}, 8, 1)
+pool, carry = batching.start(program, runs)
+text = batching.compiled_advance(program, runs, pool, carry)[0].as_text()
 exchanges = re.findall(r"= (.*?) (?:all-|collective-|reduce-scatter)\\S*\\(", text)
 largest = max(jax.tree.leaves(carry.states), key=lambda leaf: leaf.size)
 print(json.dumps({

@@ -11,6 +11,7 @@ from sigmamem_jax import competence
 from sigmamem_jax.errors import InputError
 from sigmamem_jax.policies.registry import RULES, Options
 from sigmamem_jax.policies.rule import Decisions, Rule
+from sigmamem_jax.simulation import batching, jobs
 from sigmamem_jax.simulation import Simulation, World, draw, drawing, run, simulate, sizing, sweeps
 from sigmamem_jax.simulation.loop import Outcome
 from tests.marks import slow
@@ -22,7 +23,7 @@ PAPER = {"rules": "paper_route,beta", "rank": 4}
 
 def drawn(world, seed=0):
     """Every event at once, on the host."""
-    plan, floats = drawing.Plan.of([world], rank=32)
+    plan, floats = drawing.Plan.of(world, rank=32)
     return jax.device_get(drawing.drawn(plan, floats, seed, jnp.arange(world.events)))
 
 
@@ -211,12 +212,14 @@ def test_a_world_too_large_is_refused_with_the_estimate():
 @pytest.mark.parametrize("changes", [{}, {"feedback": "chosen"}, {"present": 10}])
 def test_the_estimate_covers_what_the_program_takes(changes):
     world = World(peers=100_000, events=10_000_000, **changes)
-    [part] = sweeps.parts(world, {"route": RULES["route"]}, [{"seed": 0}])
-    program, runs = run.prepare(world, part, Options(world.feedback == "chosen", rank=16), {}, None)
-    shapes = jax.eval_shape(program.start, runs)
-    sizes = type(program).advance.lower(program, runs, *shapes, 0).compile().memory_analysis()
+    plan, _ = drawing.Plan.of(world)
+    [part] = sweeps.parts(world, plan, {"route": RULES["route"]}, [{"seed": 0}])
+    options = Options(world.feedback == "chosen", rank=16)
+    [(program, runs, _)] = jobs.prepare(world, part, options, {}, None)
+    shapes = batching.start.eval_shape(program, runs)
+    sizes = batching.compiled_advance(program, runs, *shapes)[0].memory_analysis()
     taken = sizes.argument_size_in_bytes + sizes.temp_size_in_bytes
-    estimate = sizing.peak_bytes(program.plan, program.block, runs.lineup.rules, 1)
+    estimate = sizing.peak_bytes(program.plan, program.block, runs[0].rules, 1)
     assert taken < estimate < min(2.5 * taken, 4e9)
 
 

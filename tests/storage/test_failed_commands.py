@@ -131,6 +131,9 @@ def test_raising_at_any_line_leaves_object_and_journal_agreed(
                 raise InjectedError
 
         # After a fault in its last lines, the command has counted, and a repeat may be refused.
+        # That would leave the remaining lines untried, so the next one starts afresh.
+        if store.unwritten:
+            store = kind(shutil.copytree(source, tmp_path / f"store-{raised}"))
         with suppress(InputError):
             try:
                 with at_each_line(fail):

@@ -19,20 +19,26 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from sigmamem_jax._base import pytrees
 from sigmamem_jax.kernels import inverse
 from sigmamem_jax.kernels.precision import contract
 from sigmamem_jax.policies import choice
 from sigmamem_jax.policies.choice import Answers
-from sigmamem_jax.policies.default import softmax
+from sigmamem_jax.policies.default import costs, softmax
+from sigmamem_jax.policies.default.costs import Allowance, Budget, CostState
 from sigmamem_jax.policies.default.mixture import FORGETTING
 from sigmamem_jax.policies.default.softmax import KINDS, PEER_INERTIA, SHARPNESS, Adagrad
-from sigmamem_jax.policies.rule import PERIOD, Batch
+from sigmamem_jax.policies.feedback import Feedback, Request
+from sigmamem_jax.policies.rule import PERIOD
 
 MAX_ASKED = 6
-PRICE = 0.0035  # with no budget: the value that a call to the likeliest peer must have
+_PRICE = 0.0035  # with no budget: the value that a call to the likeliest peer must have
 
 _ROWS = 512  # graded events whose answers are kept, with room for the period being written
-_UNGRADED, _RIGHT, _WRONG = 0, 1, 3  # in a row. A wrong answer is _WRONG plus its group, from −1
+# A row holds one of these for each peer. A wrong answer is _WRONG plus its group, from −1.
+_UNGRADED = 0
+_RIGHT = 1
+_WRONG = 3
 _PRIOR_NOVELTY, _PRIOR_ROWS = 0.6, 8.0
 _SIZES = np.array([0, 0, 1, 2, 2, 3, 3])  # which weights serve each number of answers
 _FIRST = np.array(
@@ -62,9 +68,16 @@ class Subset(NamedTuple):
     log_odds: Float[Array, "events asked"]
     groups: Int[Array, "events asked"]  # −1 for no answer, or nobody
     kinds: Int[Array, "events asked"]
-    labels: Float[Array, "events asked"]
     own: Float[Array, "events asked"]  # each peer's own weight on this task
     shares: Float[Array, "events asked"]  # less than 1 for one that echoes an earlier peer
+
+
+class Candidates(NamedTuple):
+    """What is expected of each peer on one event."""
+
+    log_odds: Float[Array, "1 peers"]
+    outlook: Float[Array, " peers"]  # its probability of being right, with its bonus
+    charges: Float[Array, " peers"]  # what a call to it has to be worth
 
 
 class Belief(NamedTuple):
@@ -92,7 +105,7 @@ class Cascade:
         )
 
     def tabulated(self, state: CascadeState, events: int) -> CascadeState:
-        """With every pair's novelty, if that costs less than finding it on each of these events."""
+        """Find every pair's novelty now, if that costs less than doing so on each event."""
         peers = jnp.arange(state.history.shape[1])
         pays = len(peers) ** 2 < events * MAX_ASKED**2
         return state._replace(novelty=_novelty(state, peers, peers)) if pays else state
@@ -100,20 +113,18 @@ class Cascade:
     def ask(
         self,
         state: CascadeState,
+        request: Request,
+        candidates: Candidates,
         first: Int[Array, ""],
-        log_odds: Float[Array, "1 peers"],
-        outlook: Float[Array, " peers"],
-        charges: Float[Array, " peers"],
         target: ArrayLike,
-        event: Batch,
     ) -> tuple[Members, Belief]:
-        """A whole cascade on one recorded event. It reads the answers of its members alone."""
+        """Run a whole cascade on one recorded event. It reads only the answers that it asks for."""
 
         def more(carry: tuple[Array, Array, Array, Belief]) -> tuple[Array, Array, Array, Belief]:
             members, count, peer, _ = carry
             members = members.at[count].set(peer)
-            found = self.advise(state, members, log_odds, outlook, charges, target, event)
-            return members, count + 1, *found
+            following, belief = self.advise(state, request, candidates, members, target)
+            return members, count + 1, following, belief
 
         nothing = Belief(jnp.full(1, -1, jnp.int32), jnp.zeros(1, jnp.float32))
         start = jnp.full(MAX_ASKED, -1, jnp.int32), jnp.int32(0), first.astype(jnp.int32), nothing
@@ -123,37 +134,37 @@ class Cascade:
     def advise(
         self,
         state: CascadeState,
+        request: Request,
+        candidates: Candidates,
         members: Members,
-        log_odds: Float[Array, "1 peers"],
-        outlook: Float[Array, " peers"],
-        charges: Float[Array, " peers"],
         target: ArrayLike,
-        event: Batch,
         rejected: Bool[Array, " asked"] | None = None,
     ) -> tuple[Int[Array, ""], Belief]:
-        """Whom to ask after these peers, or −1. `outlook` is each probability, with its bonus.
+        """Return whom to ask after these members, or −1, and the likeliest answer so far.
 
         `target` is a confidence to stop at. Below one that is under 1, cost does not stop it.
+        `rejected` marks the members whose answers a verifier has found wrong.
         """
-        subset = self._subset(state, members[None], log_odds, event)
-        [chances], standing = _chances(state, subset), subset.groups[0] >= 0
+        subset = self._subset(state, members[None], candidates.log_odds, request)
+        [chances] = _chances(state, subset)
+        [groups] = subset.groups
+        standing = groups >= 0
         if rejected is not None:
-            standing &= ~((subset.groups[0][:, None] == subset.groups[0]) & rejected).any(axis=1)
-            chances = jnp.where(standing, chances, 0) / (1 - chances.sum(where=~standing)).clip(
-                1e-6
-            )
+            standing &= ~((groups[:, None] == groups) & rejected).any(axis=1)
+            remaining = (1 - chances.sum(where=~standing)).clip(1e-6)
+            chances = jnp.where(standing, chances, 0) / remaining
         confidence = chances.max().clip(0, 1)
         leader = jnp.where(standing.any(), members[chances.argmax()], -1)
 
-        free = event.present[0] & (jnp.arange(len(outlook))[:, None] != members).all(axis=1)
-        outlook = outlook.clip(0.005, 0.995)
+        outlook = candidates.outlook.clip(0.005, 0.995)
+        free = request.present[0] & (jnp.arange(len(outlook))[:, None] != members).all(axis=1)
         odds = outlook / (1 - outlook)
         best = odds[members].max(where=standing, initial=0)
         best = jnp.where(standing.any(), best, odds.max(where=free, initial=1e-3))
         novelty = _novelty(state, members, slice(None))
         novelty = novelty.min(axis=0, where=(members >= 0)[:, None], initial=1)
         value = (1 - confidence) ** 2 * novelty * outlook**2 * jnp.minimum((odds / best) ** 3, 3)
-        net = jnp.where(free, value - charges, -jnp.inf)
+        net = jnp.where(free, value - candidates.charges, -jnp.inf)
         wanted = (net.max() > 0) | jnp.less(target, 1)
         goes_on = wanted & (confidence < target) & free.any() & (members[-1] < 0)
         peer = jnp.where(goes_on, net.argmax(), -1).astype(jnp.int32)
@@ -162,59 +173,62 @@ class Cascade:
     def confidence(
         self,
         state: CascadeState,
-        winner: Int[Array, " events"],
+        request: Request,
         log_odds: Float[Array, "events peers"],
-        batch: Batch,
+        winner: Int[Array, " events"],
     ) -> Float[Array, " events"]:
-        """That of a vote's winner, where no more than `MAX_ASKED` peers answered."""
-        members = _leading(log_odds, batch.groups >= 0)
-        subset = self._subset(state, members, log_odds, batch)
-        theirs = jnp.take_along_axis(batch.groups, members.clip(0), 1) == winner[:, None]
+        """Return the chance that a vote's winner is right, if up to `MAX_ASKED` peers answered."""
+        members = _leading(log_odds, request.groups >= 0)
+        subset = self._subset(state, members, log_odds, request)
+        theirs = jnp.take_along_axis(request.groups, members.clip(0), 1) == winner[:, None]
         return _chances(state, subset).sum(axis=1, where=theirs & (members >= 0))
 
     def learn(
-        self, state: CascadeState, log_odds: Float[Array, "events peers"], batch: Batch
+        self, state: CascadeState, feedback: Feedback, log_odds: Float[Array, "events peers"]
     ) -> CascadeState:
-        """Gradients are gathered, and take effect at `refresh`."""
-        noise = _uniform(batch.clock, 1 + log_odds.shape[1])
+        """Gather the gradients of the log-likelihood, which take effect at `refresh`."""
+        request = feedback.request
+        noise = _uniform(request.clock, 1 + log_odds.shape[1])
         keys = _FAVOUR * noise[:, :1] * log_odds - jnp.log(-jnp.log(noise[:, 1:]))
-        members = _leading(keys, batch.groups >= 0)
-        whole = self._subset(state, members, log_odds, batch)
+        members = _leading(keys, request.groups >= 0)
+        whole = self._subset(state, members, log_odds, request)
 
-        prefixes = jax.tree.map(lambda x: jnp.repeat(x, MAX_ASKED, axis=0), whole)
+        # Each prefix of that order is one example. One that is longer than the order is empty.
+        labels = jnp.take_along_axis(feedback.labels, members.clip(0), 1)
+        prefixes, labels = jax.tree.map(lambda x: jnp.repeat(x, MAX_ASKED, 0), (whole, labels))
         within = np.tile(np.tri(MAX_ASKED, dtype=bool), (len(members), 1))
-        within &= (members >= 0).reshape(-1, 1)  # a prefix longer than the order is left empty
+        within &= (members >= 0).reshape(-1, 1)
         prefixes = prefixes._replace(groups=jnp.where(within, prefixes.groups, -1))
         logits, features, answers, size = _logits(state, prefixes)
-        error = softmax.error(logits, answers, prefixes.labels)
+        error = softmax.error(logits, answers, labels)
+
+        # The shared weights take Newton steps, whose curvature is the features' covariance.
         chances = softmax.with_none(logits, answers.speakers >= 0)
-        chances *= (within & ~jnp.isnan(prefixes.labels)).any(axis=1, keepdims=True)
-        mean = jnp.sum(chances[:, :, None] * features, axis=1)
-        weighted = (chances[:, :, None] * features)[..., None]
-        curvature = (
-            jnp.sum(weighted * features[:, :, None], axis=1) - mean[..., None] * mean[:, None]
-        )
+        chances *= (within & ~jnp.isnan(labels)).any(axis=1, keepdims=True)
+        weighted = chances[:, :, None] * features
+        mean = weighted.sum(axis=1)
+        second_moment = jnp.sum(weighted[..., None] * features[:, :, None], axis=1)
+        curvature = second_moment - mean[..., None] * mean[:, None]
+        gradient = (error[..., None] * features).sum(axis=1)
         sizes = jax.nn.one_hot(size, len(_FIRST), dtype=error.dtype)
 
-        several = jnp.where((size > 0)[:, None], error, 0)  # one answer needs only its forecast
+        several = jnp.where((size > 0)[:, None], error, 0)  # One answer needs only its forecast.
         by_peer = answers.spread(several).reshape(len(members), MAX_ASKED, MAX_ASKED)
-        steps = by_peer.sum(axis=1)[:, :, None] * self._inputs(batch)[:, None]
+        steps = by_peer.sum(axis=1)[:, :, None] * self._inputs(request)[:, None]
         peers = state.peers._replace(
             gradient=state.peers.gradient.at[members.clip(0)].add(steps),
             squares=state.peers.squares.at[members.clip(0)].add(jnp.sum(by_peer**2, axis=1)),
         )
         by_kind = several.reshape(by_peer.shape).sum(axis=1)
-        return _recorded(state, batch)._replace(
-            gradient=state.gradient
-            + contract("ns,nf->sf", sizes, (error[..., None] * features).sum(1)),
+        return _recorded(state, feedback)._replace(
+            gradient=state.gradient + contract("ns,nf->sf", sizes, gradient),
             curvature=state.curvature + contract("ns,nfg->sfg", sizes, curvature),
             peers=peers,
             kinds=softmax.by_kind(state.kinds, by_kind, whole.kinds),
-            novelty=None,
         )
 
     def refresh(self, state: CascadeState) -> CascadeState:
-        """An online Newton step for the shared weights, and an AdaGrad step for the rest."""
+        """Take an online Newton step for the shared weights, and an AdaGrad step for the rest."""
         ridge = _RIDGE * jnp.eye(_FIRST.shape[1], dtype=state.shared.dtype)
         return state._replace(
             shared=state.shared + jax.vmap(inverse.solve)(state.curvature + ridge, state.gradient),
@@ -228,27 +242,41 @@ class Cascade:
     def rebase(self, state: CascadeState, transform: Float[Array, "rank rank"]) -> CascadeState:
         return state._replace(peers=softmax.rebased(state.peers, transform))
 
-    def _inputs(self, batch: Batch) -> Float[Array, "events anchored"]:
-        return softmax.inputs(batch.tasks.directions(self.rank))
+    def _inputs(self, request: Request) -> Float[Array, "events anchored"]:
+        return softmax.inputs(request.tasks.directions(self.rank))
 
     def _subset(
         self,
         state: CascadeState,
         members: Members,
         log_odds: Float[Array, "events peers"],
-        batch: Batch,
+        request: Request,
     ) -> Subset:
         columns = members.clip(0)
-        odds, groups, kinds, labels = (
-            jnp.take_along_axis(x, columns, 1)
-            for x in (log_odds, batch.groups, batch.kinds, batch.labels)
-        )
+        log_odds = jnp.take_along_axis(log_odds, columns, 1)
+        groups = jnp.take_along_axis(request.groups, columns, 1)
+        kinds = jnp.take_along_axis(request.kinds, columns, 1)
         groups = jnp.where(members >= 0, groups, -1)
-        own = jnp.sum(state.peers.weights[columns] * self._inputs(batch)[:, None], axis=2)
+        own = jnp.sum(state.peers.weights[columns] * self._inputs(request)[:, None], axis=2)
         novelty = jax.vmap(lambda peers: _novelty(state, peers, peers))(columns)
         echoes = (groups[:, :, None] == groups[:, None]) & ~np.tri(MAX_ASKED, dtype=bool)
         shares = novelty.min(axis=1, where=echoes, initial=1)
-        return Subset(odds, groups, kinds % KINDS, labels, own, shares)
+        return Subset(log_odds, groups, kinds % KINDS, own, shares)
+
+
+def call_charges(
+    state: CostState,
+    allowance: Allowance | None,
+    probabilities: Float[Array, " peers"],
+    request: Request,
+) -> Float[Array, " peers"]:
+    """Return what a call to each peer has to be worth, on one event."""
+    request = pytrees.rows(request, 0)
+    expected = costs.expected(state, request)
+    if isinstance(allowance, Budget):
+        return jnp.minimum(expected * costs.price(state, allowance, expected.max()), 1e12)
+    of_likeliest = expected[jnp.where(request.present, probabilities, -1).argmax()]
+    return _PRICE * jnp.where((of_likeliest > 0) & (state.counts > 0), expected / of_likeliest, 1)
 
 
 def _logits(
@@ -259,7 +287,10 @@ def _logits(
     Answers,
     Int[Array, " events"],
 ]:
-    """An answer has the column of the first peer that gave it."""
+    """Return the answers' logits and features, the answers, and which row of weights was used.
+
+    An answer has the column of the first peer that gave it.
+    """
     given = subset.groups >= 0
     same = subset.groups[:, :, None] == subset.groups[:, None]
     answers, count = Answers.of(jnp.where(given, same.argmax(axis=2), -1)), given.sum(axis=1)
@@ -287,7 +318,10 @@ def _chances(state: CascadeState, subset: Subset) -> Float[Array, "events asked"
 def _novelty(
     state: CascadeState, asked: Int[Array, " asked"], others: Int[Array, " others"] | slice
 ) -> Float[Array, "asked others"]:
-    """Where one peer was wrong, how often another said something else. This period is left out."""
+    """Return how often another peer said something else, when one that was asked was wrong.
+
+    The rows of this period are left out, so that a batch reads what single events would.
+    """
     if state.novelty is not None:
         return state.novelty[asked][:, others]
     mine, theirs = state.history[:, asked], state.history[:, others]
@@ -300,12 +334,13 @@ def _novelty(
     return (differing + _PRIOR_ROWS * _PRIOR_NOVELTY) / (shared + _PRIOR_ROWS)
 
 
-def _recorded(state: CascadeState, batch: Batch) -> CascadeState:
-    rows = jnp.where(batch.labels < 0.5, _WRONG + batch.groups, _RIGHT)
-    rows = jnp.where(batch.graded, rows, _UNGRADED).astype(state.history.dtype)
-    telling = ((rows > _RIGHT).any(axis=1) & (batch.graded.sum(axis=1) > 1)) & (
-        batch.groups >= 0
-    ).any(axis=1)
+def _recorded(state: CascadeState, feedback: Feedback) -> CascadeState:
+    """Keep the events on which several peers were graded, and one was wrong."""
+    groups = feedback.request.groups
+    graded = ~jnp.isnan(feedback.labels)
+    rows = jnp.where(feedback.labels < 0.5, _WRONG + groups, _RIGHT)
+    rows = jnp.where(graded, rows, _UNGRADED).astype(state.history.dtype)
+    telling = (rows > _RIGHT).any(axis=1) & (graded.sum(axis=1) > 1) & (groups >= 0).any(axis=1)
     places = (state.written.astype(jnp.int32) + jnp.cumsum(telling) - 1) % _ROWS
     history = state.history.at[jnp.where(telling, places, _ROWS)].set(rows, mode="drop")
     written = (state.written + telling.sum(dtype=state.written.dtype)) % _ROWS
@@ -313,6 +348,7 @@ def _recorded(state: CascadeState, batch: Batch) -> CascadeState:
 
 
 def _leading(keys: Float[Array, "events peers"], eligible: Bool[Array, "events peers"]) -> Members:
+    """Return the eligible peers with the largest keys, in order."""
     keys, members = jnp.where(eligible, keys, -jnp.inf), []
     for _ in range(MAX_ASKED):
         top = keys.max(axis=1, keepdims=True)
@@ -322,10 +358,9 @@ def _leading(keys: Float[Array, "events peers"], eligible: Bool[Array, "events p
 
 
 def _uniform(clock: Int[Array, " events"], count: int) -> Float[Array, "events count"]:
-    """A hash of the clock and the column, so that spare columns change nothing."""
-    bits = clock.astype(jnp.uint32)[:, None] * jnp.uint32(0x9E3779B1) + jnp.arange(
-        count, dtype=jnp.uint32
-    )
+    """Hash the clock and the column into (0, 1), so that spare columns change nothing."""
+    columns = jnp.arange(count, dtype=jnp.uint32)
+    bits = clock.astype(jnp.uint32)[:, None] * jnp.uint32(0x9E3779B1) + columns[None]
     for factor in (0x7FEB352D, 0x846CA68B):
         bits = (bits ^ (bits >> 16)) * jnp.uint32(factor)
     return ((bits >> 9).astype(jnp.float32) + 0.5) / 2**23  # type: ignore[no-any-return]

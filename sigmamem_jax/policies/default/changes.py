@@ -1,6 +1,11 @@
 """Noticing that a peer has become better or worse, by a CUSUM test on its labels (Page, 1954).
 
-For each direction a peer has a run: its labels since the evidence for such a change was last 0.
+A peer has a run for a fall and a run for a rise. Each holds its labels since the evidence for such
+a change was last 0. With s = −0.8 for a fall and 0.8 for a rise, that evidence in nats is
+
+    s · (right − expected) − 0.4255 · (the variance of right)
+
+It is tested once a period, and above 11 the peer is taken to have changed.
 """
 
 from typing import NamedTuple
@@ -8,19 +13,19 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from sigmamem_jax.policies.rule import Batch
+from sigmamem_jax.policies.feedback import Feedback, Request
 
 _SHIFT = 0.8  # in log-odds: the change that is tested for
 _DRIFT = 0.4255  # e^shift − 1 − shift, which makes the score a supermartingale (Bennett)
-_THRESHOLD = 11.0  # in nats
-_MIN_LABELS = 30  # before which too little is expected of a peer
+_THRESHOLD = 11.0
+_MIN_LABELS = 30  # with fewer, too little is known of what to expect
 _MEMORY = 1e5  # labels
-
-Sums = Float[Array, "3 peers"]  # the number of labels, their sum, and the sum that was expected
 
 
 class Watch(NamedTuple):
-    period: Sums
+    """An axis of 3 holds the number of labels, their sum, and the sum that was expected."""
+
+    period: Float[Array, "3 peers"]  # gathered in this period
     runs: Float[Array, "2 3 peers"]  # for a fall, and for a rise
     steady: Float[Array, "2 peers"]  # the number and the sum of the labels since the last change
     found: Float[Array, "3 peers"]  # the last change: 1 + its clock, and the rates before and after
@@ -37,39 +42,45 @@ def init(peers: int) -> Watch:
     return Watch(*(jnp.zeros(shape, jnp.float32) for shape in shapes))
 
 
-def step(state: Watch, batch: Batch, expected: Float[Array, "events peers"] | None) -> Watch:
-    """With no forecast given, each peer is expected to do as it has since its last change."""
-    if expected is None:
-        expected = ((state.steady[1] + 0.5) / (state.steady[0] + 1))[None]
-    # A weighted label is no sample of the peer's traffic. A weight of −1 retracts a label.
-    weights = jnp.ones_like(batch.chance) if batch.weights is None else batch.weights
-    counts = jnp.where(batch.graded & (jnp.abs(weights) == 1)[:, None], weights[:, None], 0)
-    terms = counts, counts * jnp.where(batch.graded, batch.labels, 0), counts * expected
-    period = state.period + jnp.stack([term.sum(axis=0) for term in terms])
-    clock = jnp.where(batch.present.any(), batch.clock.max().astype(jnp.float32), state.clock)
-    late = False if batch.live is None else batch.live.late[0]
-    return state._replace(period=period, clock=jnp.where(late, state.clock, clock))
+def steady_rates(state: Watch) -> Float[Array, "1 peers"]:
+    """Return how often each peer has been right since its last change."""
+    return ((state.steady[1] + 0.5) / (state.steady[0] + 1))[None]
+
+
+def tick(state: Watch, request: Request) -> Watch:
+    """Note the time, by which a change is dated."""
+    clock = request.clock.max().astype(jnp.float32)
+    return state._replace(clock=jnp.where(request.present.any(), clock, state.clock))
+
+
+def learn(state: Watch, feedback: Feedback, expected: Float[Array, "#events peers"]) -> Watch:
+    # A weighted label is no sample of the peer's traffic. A weight of −1 takes a label back.
+    is_sample = jnp.abs(feedback.weight) == 1
+    counts = jnp.where(is_sample[:, None], feedback.weights, 0)
+    terms = counts, counts * feedback.credit, counts * expected
+    return state._replace(period=state.period + jnp.stack([term.sum(axis=0) for term in terms]))
 
 
 def refresh(state: Watch) -> tuple[Watch, Alarms]:
+    """Add the period to both runs, and test them."""
     runs = state.runs + jnp.where(state.steady[0] >= _MIN_LABELS, state.period, 0)[None]
-    labels, right, expected = runs[:, 0], runs[:, 1], runs[:, 2]
+    labels, right, expected = runs.swapaxes(0, 1)
     rate = expected / jnp.maximum(labels, 1)
     variance = labels * (rate * (1 - rate) + 0.02)
-    scores = (
-        _SHIFT * jnp.array([[-1.0], [1.0]], jnp.float32) * (right - expected) - _DRIFT * variance
-    )
+    signs = jnp.array([[-1.0], [1.0]], jnp.float32)
+    scores = _SHIFT * signs * (right - expected) - _DRIFT * variance
     alarmed = scores.max(axis=0) > _THRESHOLD
+
     run = jnp.where(scores[0] > scores[1], runs[0], runs[1])
     after, before = run[1:] / jnp.maximum(run[0], 1)
     found = jnp.stack([jnp.broadcast_to(1 + state.clock, after.shape), before, after])
     steady = state.steady + state.period[:2]
     steady *= _MEMORY / jnp.maximum(steady[0], _MEMORY)
     watch = Watch(
-        jnp.zeros_like(state.period),
-        jnp.where(((scores > 0) & ~alarmed)[:, None], runs, 0),
-        jnp.where(alarmed, run[:2], steady),
-        jnp.where(alarmed, found, state.found),
-        state.clock,
+        period=jnp.zeros_like(state.period),
+        runs=jnp.where(((scores > 0) & ~alarmed)[:, None], runs, 0),
+        steady=jnp.where(alarmed, run[:2], steady),
+        found=jnp.where(alarmed, found, state.found),
+        clock=state.clock,
     )
     return watch, Alarms(jnp.where(alarmed, run[0], 0), jnp.where(alarmed, after - before, 0))

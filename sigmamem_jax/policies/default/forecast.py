@@ -1,44 +1,63 @@
-"""The probability that each peer is right on a task, from several horizons mixed online.
+"""The probability that each peer is right on a task, when labels do not depend on the choice.
 
-A forecaster turns tallies into signals in log-odds, and `mixture` learns how to weigh them.
+It keeps tallies of past labels (see `tally.py`) at several horizons, some by task and some blind
+to it. From a tally's right answers R and labels N, a rate with a prior p of strength k is
+
+    rate(p, k) = (R + k p) / (N + k)
+
+Each peer then gets these signals, where L is the log-odds:
+
+    L(record)                                record = rate(the pool's rate, 8), long and blind
+    L(rate(record, 2)) − L(record)           for each horizon by task
+    L(rate(record, 16)) − L(record)          for each recent horizon, which is blind
+
+The forecast is a weighted sum of the signals, and `mixture.py` learns the weights.
 """
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax.scipy.special import logit
 from jaxtyping import Array, Float
 
-from sigmamem_jax.kernels import ordering
+from sigmamem_jax._base import pytrees
 from sigmamem_jax.policies import tally
 from sigmamem_jax.policies.default import changes, mixture
-from sigmamem_jax.policies.default.mixture import Mixture
+from sigmamem_jax.policies.default.mixture import Mixed, Mixture, Signals
 from sigmamem_jax.policies.directions import Change, Tasks, anchored
-from sigmamem_jax.policies.rule import Batch, Live
+from sigmamem_jax.policies.feedback import Calls, Feedback, Request
+from sigmamem_jax.policies.tally import Sums, Tally
 
-# Strengths of priors, in labels: a peer's record starts from the pool's, and the rest from that.
-_RECORD_PRIOR, _TASK_PRIOR, _RECENT_PRIOR = 8.0, 2.0, 16.0
-_MANY_CELLS = 1 << 13
-
-
-class ForecastState(NamedTuple):
-    tasks: tally.Tally  # conditioned on the task
-    blind: tally.Tally  # of rank 1: the long record first, then the recent horizons
-    mixture: Mixture
-    posterior: Any = None  # only when exploring, as are the trials
-    trials: Any = None
-    watch: changes.Watch | None = None
+# These are the strengths of the priors, in labels.
+_POOL_PRIOR = 2.0
+_RECORD_PRIOR = 8.0
+_TASK_PRIOR = 2.0
+_RECENT_PRIOR = 16.0
 
 
 class Forecast(NamedTuple):
-    log_odds: Float[Array, "events peers"]
+    mixed: Mixed
     evidence: Float[Array, "events peers"]  # past labels, weighted by likeness and age
-    labels: Float[Array, "events peers"]  # on any task
-    support: Float[Array, "events peers"]  # how many the estimate rests on, with its prior's
-    bonus: Float[Array, "events peers"] | None = None  # optimism, added to the probability
+    labels: Float[Array, "events peers"]  # past labels on any task
+    support: Float[Array, "events peers"]  # how many labels it rests on, with its prior's
+    # Only an `Explorer` gives these two.
+    bonus: Float[Array, "events peers"] | None = None  # optimism, to add to the probability
+    rate: Float[Array, "events peers"] | None = None  # the regression's forecast, before mixing
+
+    @property
+    def log_odds(self) -> Float[Array, "events peers"]:
+        return self.mixed.log_odds
 
 
+class ForecasterState(NamedTuple):
+    tasks: Tally  # a horizon for each of `task_decays`
+    blind: Tally  # of rank 1: the long record, and then one for each of `recent_decays`
+    mixture: Mixture
+    watch: changes.Watch | None
+
+
+@pytrees.register("rank", "watches")
 @dataclass(frozen=True)
 class Forecaster:
     """The part of `Default` that forecasts, when labels do not depend on the choice.
@@ -54,10 +73,8 @@ class Forecaster:
         watches: whether it also tests each peer for a change, which a live memory reports.
     """
 
-    one_at_a_time: ClassVar[bool] = False
-
     rank: int = 32
-    # Not 1: in float32, a count that never decays stops growing.
+    # The long decay is under 1, because in float32 a count that never decays stops growing.
     task_decays: tuple[float, ...] = (0.99995, 0.995)
     recent_decays: tuple[float, ...] = (0.998, 0.99, 0.9)
     anchor: float = 0.3
@@ -65,111 +82,124 @@ class Forecaster:
     mixture_ridge: float = 10.0
     watches: bool = False
 
-    def init(self, peers: int) -> ForecastState:
-        return ForecastState(
-            tally.init(len(self.task_decays), peers, self.rank + 1),
-            tally.init(1 + len(self.recent_decays), peers, 1),
-            mixture.init(self._prior()),
+    def init(self, peers: int) -> ForecasterState:
+        return ForecasterState(
+            tasks=tally.init(len(self.task_decays), peers, self.rank + 1),
+            blind=tally.init(1 + len(self.recent_decays), peers, 1),
+            mixture=mixture.init(self._prior()),
             watch=changes.init(peers) if self.watches else None,
         )
 
-    def step(self, state: ForecastState, batch: Batch) -> tuple[ForecastState, Forecast]:
-        if batch.prepared is None:
-            state, batch = self.ahead(state, batch)
-        blind, labels, record, recent = self._replay_blind(state, batch)
+    def predict(self, state: ForecasterState, request: Request) -> Forecast:
+        by_task = tally.read(state.tasks, self.directions(request.tasks))
+        blind = tally.read(state.blind)
+        return self.forecast(state, request, signals(by_task, blind), by_task, blind)
 
-        def on_task(scores: Array) -> list[Array]:
-            return _shifts(tally.sums(scores), record, _TASK_PRIOR)
-
-        large = batch.labels.size > _MANY_CELLS
-        similar = (
-            ordering.apart(on_task, batch.prepared, batch.clock)
-            if large
-            else on_task(batch.prepared)
+    def tick(self, state: ForecasterState, request: Request, calls: Calls) -> ForecasterState:
+        return state._replace(
+            tasks=tally.decayed(state.tasks, self.decays),
+            blind=tally.decayed(state.blind, self.blind_decays),
+            watch=state.watch and changes.tick(state.watch, request),
         )
-        mixed, log_odds = mixture.step(state.mixture, [_log_odds(record), *similar, *recent], batch)
-        evidence = self._evidence(tally.sums(batch.prepared), batch)
-        watch = state.watch and changes.step(state.watch, batch, None)
-        after = state._replace(blind=blind, mixture=mixed, watch=watch)
-        return after, Forecast(log_odds, evidence, labels, evidence + _TASK_PRIOR)
 
-    def ahead(self, state: ForecastState, batch: Batch) -> tuple[ForecastState, Batch]:
-        """The large tallies depend on no decision, so they can take many periods in one pass."""
-        directions, decays = self.directions(batch.tasks), self._decays(batch)
-        tasks, scores = tally.replay_scores(
-            state.tasks, directions, batch.labels, decays, batch.live, batch.weights
+    def learn(
+        self, state: ForecasterState, feedback: Feedback, forecast: Forecast
+    ) -> ForecasterState:
+        directions = self.directions(feedback.request.tasks)
+        state = state._replace(
+            tasks=tally.write(state.tasks, feedback, self.decays, directions),
+            blind=tally.write(state.blind, feedback, self.blind_decays),
         )
-        return state._replace(tasks=tasks), batch._replace(prepared=scores)
+        return self.learn_from_errors(state, feedback, forecast)
 
-    def refresh(self, state: ForecastState) -> ForecastState:
+    def refresh(self, state: ForecasterState) -> ForecasterState:
         return state._replace(
             mixture=mixture.refresh(state.mixture, self._prior(), self.mixture_ridge),
             watch=state.watch and changes.refresh(state.watch)[0],
         )
 
+    def forecast(
+        self, state: ForecasterState, request: Request, signals: Signals, by_task: Sums, blind: Sums
+    ) -> Forecast:
+        """Mix the signals, and count the labels behind them."""
+        mixed = mixture.predict(state.mixture, signals, request.present)
+        evidence = evidence_of(by_task, self.directions(request.tasks), request.tasks)
+        return Forecast(mixed, evidence, labels=blind.labels[0], support=evidence + _TASK_PRIOR)
+
+    def learn_from_errors(
+        self, state: ForecasterState, feedback: Feedback, forecast: Forecast
+    ) -> ForecasterState:
+        """Teach the mixture and the watch, neither of which changes a forecast until `refresh`."""
+        watch = state.watch
+        if watch is not None:
+            watch = changes.learn(watch, feedback, changes.steady_rates(watch))
+        mixed = mixture.learn(state.mixture, feedback, forecast.mixed)
+        return state._replace(mixture=mixed, watch=watch)
+
+    def directions(self, tasks: Tasks) -> Float[Array, "events anchored"]:
+        """Return the φ with which the tallies by task are read and written."""
+        return anchored(tasks.discounted(tasks.directions(self.rank, self.whitening)), self.anchor)
+
+    @property
+    def decays(self) -> Float[Array, " horizons"]:
+        return jnp.array(self.task_decays, jnp.float32)
+
+    @property
+    def blind_decays(self) -> Float[Array, " horizons"]:
+        return jnp.array([self.task_decays[0], *self.recent_decays], jnp.float32)
+
     def basis_map(self, change: Change) -> Float[Array, "anchored anchored"]:
         return change.of_anchored(self.rank, self.anchor, self.whitening)
 
     def rebase(
-        self, state: ForecastState, transform: Float[Array, "anchored anchored"]
-    ) -> ForecastState:
+        self, state: ForecasterState, transform: Float[Array, "anchored anchored"]
+    ) -> ForecasterState:
         return state._replace(tasks=tally.rebase(state.tasks, transform))
 
-    def decay_idle(self, state: ForecastState, events: Float[Array, ""]) -> ForecastState:
-        blind_decays = self.task_decays[:1] + self.recent_decays
+    def decay_idle(self, state: ForecasterState, events: Float[Array, ""]) -> ForecasterState:
         return state._replace(
-            tasks=tally.decayed(state.tasks, jnp.array(self.task_decays) ** events),
-            blind=tally.decayed(state.blind, jnp.array(blind_decays) ** events),
+            tasks=tally.decayed(state.tasks, self.decays**events),
+            blind=tally.decayed(state.blind, self.blind_decays**events),
         )
 
-    def directions(self, tasks: Tasks) -> Float[Array, "events anchored"]:
-        """Those that the task-conditioned tallies are written with."""
-        return anchored(tasks.discounted(tasks.directions(self.rank, self.whitening)), self.anchor)
-
     def _prior(self) -> Float[Array, " signals"]:
-        """Until it learns otherwise, the mixture is the long task-conditioned rate."""
+        """Until it learns otherwise, the mixture gives the long rate by task."""
         others = len(self.task_decays) - 1 + len(self.recent_decays)
         return jnp.array([1, 1] + [0] * others, jnp.float32)
 
-    def _decays(self, batch: Batch) -> Float[Array, " horizons"]:
-        return jnp.array(self.task_decays, jnp.float32)
 
-    def _evidence(self, sums: tally.Sums, batch: Batch) -> Float[Array, "events peers"]:
-        """Scaled so that a fresh label on this very task would count 1."""
-        likeness_to_itself = jnp.sum(self.directions(batch.tasks) ** 2, axis=1, keepdims=True) ** 2
-        return batch.tasks.discounted(sums.labels[0] / jnp.maximum(likeness_to_itself, 1e-12))
+def signals(by_task: Sums, blind: Sums) -> Signals:
+    """Return the signals that the top of this file lists."""
+    record = long_record(blind)
+    on_task = _departures(by_task, record, _TASK_PRIOR)
+    return [_log_odds(record), *on_task, *recent_signals(blind)]
 
-    def _replay_blind(
-        self, state: ForecastState, batch: Batch
-    ) -> tuple[
-        tally.Tally,
-        Float[Array, "events peers"],
-        Float[Array, "events peers"],
-        list[Float[Array, "events peers"]],
-    ]:
-        """Each peer's count of labels, its long record, and each recent horizon's departure."""
-        decays = jnp.append(self._decays(batch)[0], jnp.array(self.recent_decays, jnp.float32))
-        no_task = jnp.ones_like(batch.labels[:, :1])
-        live = batch.live
-        if live is None and batch.labelled is not None and len(no_task) == 1:  # write it in place
-            live = Live(
-                jnp.zeros(1, bool), jnp.zeros(1), batch.graded, batch.labelled[:, 0], batch.labelled
-            )
-        blind, sums = tally.replay(state.blind, no_task, batch.labels, decays, live, batch.weights)
-        longest = sums.at(0)
-        pool = tally.Sums(*(s.sum(axis=-1, keepdims=True) for s in longest)).rates(0.5, 2.0)
-        record = longest.rates(pool, _RECORD_PRIOR)
-        return blind, longest.labels, record, _shifts(sums, record, _RECENT_PRIOR)[1:]
+
+def long_record(blind: Sums) -> Float[Array, "events peers"]:
+    """Return each peer's rate on all tasks, drawn toward that of the whole pool."""
+    own = blind.at(0)
+    pooled = Sums(own.outcomes.sum(axis=1, keepdims=True), own.labels.sum(axis=1, keepdims=True))
+    return own.rates(pooled.rates(0.5, _POOL_PRIOR), _RECORD_PRIOR)
+
+
+def recent_signals(blind: Sums) -> Signals:
+    return _departures(blind, long_record(blind), _RECENT_PRIOR)[1:]
+
+
+def evidence_of(
+    by_task: Sums, directions: Float[Array, "events anchored"], tasks: Tasks
+) -> Float[Array, "events peers"]:
+    """Count the long record's labels, so that a fresh one on this very task would count 1."""
+    likeness_to_itself = jnp.sum(directions**2, axis=1, keepdims=True) ** 2
+    return tasks.discounted(by_task.labels[0] / jnp.maximum(likeness_to_itself, 1e-12))
+
+
+def _departures(sums: Sums, record: Float[Array, "events peers"], strength: float) -> Signals:
+    """Return how far the rate at each horizon departs from the record, in log-odds."""
+    rates = (sums.at(horizon).rates(record, strength) for horizon in range(len(sums.labels)))
+    return [_log_odds(rate) - _log_odds(record) for rate in rates]
 
 
 def _log_odds(rates: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-    # Squeezed, not clipped, so that two nearly perfect peers keep their order.
+    # Rates are squeezed away from 0 and 1, so that two nearly perfect peers keep their order.
     return logit(0.005 + 0.99 * jnp.clip(rates, 0, 1))
-
-
-def _shifts(
-    sums: tally.Sums, record: Float[Array, "events peers"], strength: float
-) -> list[Float[Array, "events peers"]]:
-    """At each horizon, how far the rate departs from the record."""
-    rates = (sums.at(h).rates(record, strength) for h in range(len(sums.labels)))
-    return [_log_odds(rate) - _log_odds(record) for rate in rates]

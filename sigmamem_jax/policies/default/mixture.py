@@ -1,4 +1,11 @@
-"""A small online logistic regression, shared by all peers, that learns how to weigh signals."""
+"""A small online logistic regression, shared by all peers, that learns how to weigh signals.
+
+    log-odds = own · (signals − means) + shared · means + constant
+
+The means are over the peers that are present, so they tell how easy the task is, and that is
+weighed apart from how one peer differs from the rest. Labels are gathered into a quadratic
+approximation of the log loss. The weights move to its minimum once a period, in `refresh`.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,26 +13,34 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from sigmamem_jax.kernels import inverse, moments
-from sigmamem_jax.policies.rule import PERIOD, Batch
+from sigmamem_jax.policies.feedback import Feedback
+from sigmamem_jax.policies.rule import PERIOD
 
-DECAY = 0.9995
+DECAY = 0.9995  # an event
 FORGETTING = DECAY**PERIOD
 _MIN_VARIANCE = 0.02  # bounds the step that one surprising label can cause
 _MIN_RELATIVE_RIDGE = 1e-5  # keeps float32 solving well when features coincide in a huge pool
 
-
-Signals = Sequence[Float[Array, "events peers"]]  # not stacked, which would cost a pass on a CPU
+Signals = Sequence[Float[Array, "events peers"]]
 
 
 class Mixture(NamedTuple):
-    """The weights, and a quadratic approximation of the loss so far."""
+    """The loss so far is about wᵀ · curvature · w / 2 − moment · w."""
 
-    weights: Float[Array, " features"]
+    weights: Float[Array, " features"]  # own, shared, and the constant
     curvature: Float[Array, "features features"]
     moment: Float[Array, " features"]
+
+
+class Mixed(NamedTuple):
+    """A prediction, with the features that `learn` needs to correct it."""
+
+    log_odds: Float[Array, "events peers"]
+    signals: Signals
+    means: Float[Array, "events signals"]
 
 
 def init(prior: Float[Array, " signals"]) -> Mixture:
@@ -33,61 +48,50 @@ def init(prior: Float[Array, " signals"]) -> Mixture:
     return Mixture(weights, jnp.zeros(weights.shape * 2, weights.dtype), jnp.zeros_like(weights))
 
 
-def step(
-    state: Mixture, signals: Signals, batch: Batch
-) -> tuple[Mixture, Float[Array, "events peers"]]:
-    """The log-odds of each peer being right. Labels are gathered, and take effect at `refresh`."""
-    # What a signal says of the task (its mean over the peers) is weighed apart from the rest.
-    present, labels, live = batch.present.astype(jnp.float32), batch.labels, batch.live
-    means = jnp.stack([(signal * present).sum(axis=1) for signal in signals], axis=1)
-    means /= jnp.maximum(present.sum(axis=1, keepdims=True), 1)
-    log_odds = seen = _weighed(state.weights, signals, means)
-    if (few := live.graded if live and live.graded is not None else batch.labelled) is not None:
-        labels, seen, *signals = (
-            jnp.take_along_axis(x, few.clip(0), 1) for x in (labels, seen, *signals)
-        )
-        labels = jnp.where(few >= 0, labels, jnp.nan)
-    weights = jnp.ones_like(labels[:, 0]) if batch.weights is None else batch.weights
-    weights *= 1 if live is None else live.weight(DECAY)
-    return _gather(state, signals, means, seen, labels, weights[:, None]), log_odds
+def predict(state: Mixture, signals: Signals, present: Bool[Array, "events peers"]) -> Mixed:
+    counted = present.astype(jnp.float32)
+    totals = jnp.stack([(signal * counted).sum(axis=1) for signal in signals], axis=1)
+    means = totals / jnp.maximum(counted.sum(axis=1, keepdims=True), 1)
+    own = state.weights[: len(signals)]
+    shared = state.weights[len(signals) : -1]
+    log_odds = jnp.sum((shared - own)[None] * means, axis=1, keepdims=True) + state.weights[-1]
+    for i, signal in enumerate(signals):
+        log_odds = log_odds + own[i] * signal
+    return Mixed(log_odds, signals, means)
 
 
-def refresh(state: Mixture, prior: Float[Array, " signals"], strength: float) -> Mixture:
-    """One Newton step, with a ridge of this strength toward the prior weights."""
+def learn(state: Mixture, feedback: Feedback, mixed: Mixed) -> Mixture:
+    """Expand each label's log loss around its prediction p, whose log-odds are z.
+
+    For features x, curvature += v x xᵀ and moment += (v z + label − p) x, with v = p (1 − p).
+    """
+    weights = feedback.of_graded(feedback.weights) * (DECAY**feedback.age)[:, None]
+    log_odds = feedback.of_graded(mixed.log_odds)
+    predicted = jax.nn.sigmoid(log_odds)
+    variance = jnp.maximum(predicted * (1 - predicted), _MIN_VARIANCE)
+    target = variance * log_odds + feedback.of_graded(feedback.credit) - predicted
+    departures = [
+        feedback.of_graded(signal) - mixed.means[:, i, None]
+        for i, signal in enumerate(mixed.signals)
+    ]
+    seconds, firsts = moments.of(departures, weights * variance, weights * target)
+
+    # The means are the same for all peers, so their sums are the constant's, times the means.
+    count = len(departures)
+    terms = np.minimum(np.arange(len(state.weights)), count)
+    scales = jnp.pad(mixed.means, ((0, 0), (count, 1)), constant_values=1)
+    curvature = seconds[:, terms[:, None], terms] * scales[:, :, None] * scales[:, None]
+    moment = firsts[:, terms] * scales
+    return Mixture(state.weights, state.curvature + curvature.sum(0), state.moment + moment.sum(0))
+
+
+def refresh(state: Mixture, prior: Float[Array, " signals"], strength: ArrayLike) -> Mixture:
+    """Take one Newton step, with a ridge of this strength toward the prior weights."""
     ridge = strength + _MIN_RELATIVE_RIDGE * jnp.diag(state.curvature)
     weights = inverse.solve(
         state.curvature + jnp.diag(ridge), state.moment + ridge * _prior_weights(prior)
     )
     return Mixture(weights, FORGETTING * state.curvature, FORGETTING * state.moment)
-
-
-def _weighed(
-    weights: Float[Array, " features"], signals: Signals, means: Float[Array, "events signals"]
-) -> Float[Array, "events peers"]:
-    own, shared = weights[: len(signals)], weights[len(signals) : -1]
-    of_task = jnp.sum((shared - own)[None] * means, axis=1, keepdims=True) + weights[-1]
-    return sum((own[i] * signal for i, signal in enumerate(signals)), of_task)
-
-
-def _gather(
-    state: Mixture,
-    signals: Signals,
-    means: Float[Array, "events signals"],
-    log_odds: Float[Array, "events peers"],
-    labels: Float[Array, "events peers"],
-    weights: Float[Array, "events 1"],
-) -> Mixture:
-    graded, predicted = ~jnp.isnan(labels), jax.nn.sigmoid(log_odds)
-    variance = jnp.where(graded, jnp.maximum(predicted * (1 - predicted), _MIN_VARIANCE), 0)
-    target = variance * log_odds + jnp.where(graded, labels - predicted, 0)
-    own = [signal - means[:, i, None] for i, signal in enumerate(signals)]
-    seconds, firsts = moments.of(own, weights * variance, weights * target)
-    # The means are the same for all peers, so their features are the constant's, scaled.
-    terms = np.minimum(np.arange(len(state.weights)), len(signals))
-    scales = jnp.pad(means, ((0, 0), (len(signals), 1)), constant_values=1)
-    curvature = seconds[:, terms[:, None], terms] * scales[:, :, None] * scales[:, None]
-    moment = firsts[:, terms] * scales
-    return Mixture(state.weights, state.curvature + curvature.sum(0), state.moment + moment.sum(0))
 
 
 def _prior_weights(prior: Float[Array, " signals"]) -> Float[Array, " features"]:

@@ -26,16 +26,16 @@ class Adagrad(NamedTuple):
 def with_none(
     logits: Float[Array, "events answers"], counted: Bool[Array, "events answers"]
 ) -> Float[Array, "events answers"]:
+    """Return the softmax over the counted answers and one more, whose logit is 0."""
     last = ((0, 0), (0, 1))
-    return jax.nn.softmax(
-        jnp.pad(logits, last), where=jnp.pad(counted, last, constant_values=True)
-    )[:, :-1]
+    counted = jnp.pad(counted, last, constant_values=True)
+    return jax.nn.softmax(jnp.pad(logits, last), where=counted)[:, :-1]
 
 
 def error(
     logits: Float[Array, "events answers"], answers: Answers, labels: Float[Array, "events peers"]
 ) -> Float[Array, "events answers"]:
-    """The log-likelihood's gradient in the logits; 0 for an event that was not graded.
+    """Return the log-likelihood's gradient in the logits, which is 0 on an ungraded event.
 
     Credit that no graded answer earned belongs to the answers not graded, or to none.
     """
@@ -56,7 +56,7 @@ def adagrad(rows: int, columns: int) -> Adagrad:
 def by_kind(
     state: Adagrad, errors: Float[Array, "events answers"], kinds: Int[Array, "events answers"]
 ) -> Adagrad:
-    """With these gradients gathered for the kinds of answer."""
+    """Gather these gradients for the kinds of answer."""
     first, second = (
         choice.sums_by(x.reshape(1, -1), kinds.reshape(1, -1), KINDS) for x in (errors, errors**2)
     )
@@ -69,7 +69,7 @@ def descend(state: Adagrad, rate: float, inertia: float) -> Adagrad:
 
 
 def inputs(directions: Float[Array, "events rank"]) -> Float[Array, "events anchored"]:
-    """What each peer's own weight is linear in."""
+    """Return what each peer's own weight is linear in: a constant, and the direction."""
     return jnp.pad(directions, ((0, 0), (1, 0)), constant_values=0.7)
 
 

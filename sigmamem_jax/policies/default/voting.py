@@ -16,15 +16,17 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.special import logit
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
+from sigmamem_jax._base import pytrees
 from sigmamem_jax.kernels import inverse
 from sigmamem_jax.kernels.precision import contract
 from sigmamem_jax.policies import choice, tally
 from sigmamem_jax.policies.choice import Answers
 from sigmamem_jax.policies.default import mixture, softmax
-from sigmamem_jax.policies.default.mixture import FORGETTING, Mixture
+from sigmamem_jax.policies.default.mixture import FORGETTING, Mixed, Mixture
 from sigmamem_jax.policies.default.softmax import (
     KINDS,
     PEER_INERTIA,
@@ -32,10 +34,15 @@ from sigmamem_jax.policies.default.softmax import (
     SLOW_DECAY,
     Adagrad,
 )
-from sigmamem_jax.policies.rule import Batch, Decisions
+from sigmamem_jax.policies.feedback import Feedback, Request
+from sigmamem_jax.policies.rule import Decisions, Scores
 
+ERROR_DECAYS = np.array([SLOW_DECAY], np.float32)
 _FIRST_SHARED = (0.7, 0.7, 0.0, 0.5)
-_FIRST_CALIBRATION, _CALIBRATION_RIDGE = (1.0, 0.0), 10.0
+_FIRST_CALIBRATION = (1.0, 0.0)
+_CALIBRATION_RIDGE = 10.0
+
+Lineages = Int[Array, " peers"] | None
 
 
 class VoteState(NamedTuple):
@@ -48,6 +55,16 @@ class VoteState(NamedTuple):
     calibration: Mixture
 
 
+class Ballot(NamedTuple):
+    """A vote's result, with the terms that `Voter.learn` needs to correct it."""
+
+    decisions: Decisions
+    logits: Float[Array, "events answers"]
+    features: Float[Array, "features events answers"]
+    calibrated: Mixed  # the winner's log-odds of being right, in a column of their own
+
+
+@pytrees.register("rank", "discount")
 @dataclass(frozen=True)
 class Voter:
     """The part of `Default` that votes.
@@ -78,54 +95,79 @@ class Voter:
             mixture.init(jnp.array(_FIRST_CALIBRATION)),
         )
 
-    def step(
+    def decide(
         self,
         state: VoteState,
+        request: Request,
+        log_odds: Float[Array, "1 peers"],
+        lineages: Lineages,
+    ) -> Ballot:
+        return self.ballot(state, request, log_odds, lineages, tally.read(state.errors))
+
+    def tick(self, state: VoteState, events: Float[Array, ""] | int = 1) -> VoteState:
+        """Only the record of errors decays by the event, so several ticks can be made at once."""
+        return state._replace(errors=tally.decayed(state.errors, jnp.power(ERROR_DECAYS, events)))
+
+    def learn(
+        self, state: VoteState, feedback: Feedback, ballot: Ballot, lineages: Lineages
+    ) -> VoteState:
+        errors = tally.write(state.errors, solitude(feedback, lineages), jnp.asarray(ERROR_DECAYS))
+        return self.learn_weights(state._replace(errors=errors), feedback, ballot)
+
+    def ballot(
+        self,
+        state: VoteState,
+        request: Request,
         log_odds: Float[Array, "events peers"],
-        batch: Batch,
-        lineages: Int[Array, " peers"] | None,
-    ) -> tuple[VoteState, Decisions]:
-        """Gradients are gathered, and take effect at `refresh`."""
-        votes, answers = _votes(batch.groups >= 0, lineages), batch.answers
-        errors, originality = _originality(state.errors, votes, answers, batch)
+        lineages: Lineages,
+        errors: tally.Sums,
+    ) -> Ballot:
+        """Weigh the answers, given what the record of errors has been read to hold."""
+        answers = request.answers
+        votes = _votes(request, lineages)
+        originality = errors.at(0).rates(0.5, 1.0)
         shares = votes * originality if self.discount else votes
         features = _features(log_odds, shares, answers)
-        inputs = softmax.inputs(batch.tasks.directions(self.rank))
-        given, kinds = (
-            answers.speakers >= 0,
-            choice.of_answer(batch.kinds, answers.speakers) % KINDS,
-        )
-
-        own = shares * contract("tr,pr->tp", inputs, state.peers.weights)
+        own = shares * contract("tr,pr->tp", self._inputs(request), state.peers.weights)
         logits = jnp.sum(features * state.shared[:, None, None], axis=0)
-        logits += answers.sums(own) + state.kinds.weights[kinds, 0]
-        column = choice.best(logits, given, batch.clock)
-        winner, share = (
-            answers.speaker(column),
-            choice.of_peer(softmax.with_none(logits, given), column),
-        )
-        calibration, confidence = _confidence(state.calibration, share, log_odds, winner, batch)
+        logits += answers.sums(own) + state.kinds.weights[_kinds(request), 0]
 
-        error = softmax.error(logits, answers, batch.labels)
-        by_event = jnp.sum(features * error[None], axis=2)
-        # Without the factor `shares`, which AdaGrad's scaling would cancel anyway.
-        by_peer = answers.spread(error)
+        given = answers.speakers >= 0
+        column = choice.best(logits, given, request.clock)
+        winner = answers.speaker(column)
+        # The softmax alone would be too low where several different answers can all be right.
+        share = choice.of_peer(softmax.with_none(logits, given), column)
+        signals = logit(jnp.clip(share, 1e-4, 1 - 1e-4)), choice.of_peer(log_odds, winner)
+        exists = (winner >= 0)[:, None]
+        calibrated = mixture.predict(state.calibration, [one[:, None] for one in signals], exists)
+        confidence = jnp.where(exists, jax.nn.sigmoid(calibrated.log_odds), 0)[:, 0]
+
+        speaks = request.groups == jnp.arange(request.groups.shape[1])[None]
+        scores = Scores(jnp.where(speaks, answers.spread(logits), 0), winner)
+        return Ballot(Decisions(winner, confidence, scores=scores), logits, features, calibrated)
+
+    def learn_weights(self, state: VoteState, feedback: Feedback, ballot: Ballot) -> VoteState:
+        """Gather the gradients of the log-likelihood, which take effect at `refresh`."""
+        request = feedback.request
+        error = softmax.error(ballot.logits, request.answers, feedback.labels)
+        by_event = jnp.sum(ballot.features * error[None], axis=2)
+        # This leaves out the factor `shares`, which AdaGrad's scaling would cancel anyway.
+        by_peer = request.answers.spread(error)
         peers = state.peers._replace(
-            gradient=state.peers.gradient + contract("tp,tr->pr", by_peer, inputs),
+            gradient=state.peers.gradient + contract("tp,tr->pr", by_peer, self._inputs(request)),
             squares=state.peers.squares + jnp.sum(by_peer**2, axis=0),
         )
-        by_kind = softmax.by_kind(state.kinds, error, kinds)
-        gradient = state.shared_gradient + by_event.sum(axis=1)
-        squares = state.shared_squares + contract("ft,gt->fg", by_event, by_event)
-        state = VoteState(errors, state.shared, gradient, squares, peers, by_kind, calibration)
-        return state, Decisions(winner, confidence)
-
-    def idle(self, state: VoteState, events: Float[Array, ""]) -> VoteState:
-        """The state after so many events with no answers, at which it need not step."""
-        return state._replace(errors=tally.decayed(state.errors, (SLOW_DECAY**events)[None]))
+        of_winner = _of_winner(feedback, ballot.decisions.peer)
+        return state._replace(
+            shared_gradient=state.shared_gradient + by_event.sum(axis=1),
+            shared_squares=state.shared_squares + contract("ft,gt->fg", by_event, by_event),
+            peers=peers,
+            kinds=softmax.by_kind(state.kinds, error, _kinds(request)),
+            calibration=mixture.learn(state.calibration, of_winner, ballot.calibrated),
+        )
 
     def refresh(self, state: VoteState) -> VoteState:
-        """An online Newton step for the shared weights, and an AdaGrad step for the rest."""
+        """Take an online Newton step for the shared weights, and an AdaGrad step for the rest."""
         ridge = self.shared_ridge * jnp.eye(len(state.shared), dtype=state.shared.dtype)
         return VoteState(
             state.errors,
@@ -138,37 +180,38 @@ class Voter:
         )
 
     def decay_idle(self, state: VoteState, events: Float[Array, ""]) -> VoteState:
-        """After whole periods, and their calls of `refresh`, without its peers."""
-        fade = SLOW_DECAY**events
-        peers = state.peers._replace(squares=fade * state.peers.squares)
-        return state._replace(errors=tally.decayed(state.errors, fade[None]), peers=peers)
+        """Do to absent peers what so many ticks and their refreshes would have done."""
+        peers = state.peers._replace(squares=SLOW_DECAY**events * state.peers.squares)
+        return self.tick(state, events)._replace(peers=peers)
 
     def rebase(self, state: VoteState, transform: Float[Array, "rank rank"]) -> VoteState:
         return state._replace(peers=softmax.rebased(state.peers, transform))
 
+    def _inputs(self, request: Request) -> Float[Array, "events anchored"]:
+        return softmax.inputs(request.tasks.directions(self.rank))
 
-def _votes(
-    answered: Bool[Array, "events peers"], lineages: Int[Array, " peers"] | None
-) -> Float[Array, "events peers"]:
-    """One vote for each lineage, split among those of its members that answered."""
-    votes = answered.astype(jnp.float32)
+
+def solitude(feedback: Feedback, lineages: Lineages) -> Feedback:
+    """Label each wrong answer with one over the number of votes that it had."""
+    request = feedback.request
+    company = request.answers.spread(request.answers.sums(_votes(request, lineages)))
+    wrong = (feedback.labels < 0.5) & (request.groups >= 0)
+    labels = jnp.where(wrong, 1 / jnp.maximum(company, 1), jnp.nan)
+    return feedback.unweighted()._replace(labels=labels, graded=wrong.astype(jnp.float32))
+
+
+def _votes(request: Request, lineages: Lineages) -> Float[Array, "events peers"]:
+    """Give each lineage one vote, split among those of its members that answered."""
+    votes = (request.groups >= 0).astype(jnp.float32)
     if lineages is None:
         return votes
     lineages = jnp.broadcast_to(lineages, votes.shape)
-    return votes / jnp.maximum(
-        choice.of_answer(choice.sums_by(votes, lineages, votes.shape[1]), lineages), 1
-    )
+    members = choice.of_answer(choice.sums_by(votes, lineages, votes.shape[1]), lineages)
+    return votes / jnp.maximum(members, 1)
 
 
-def _originality(
-    errors: tally.Tally, votes: Float[Array, "events peers"], answers: Answers, batch: Batch
-) -> tuple[tally.Tally, Float[Array, "events peers"]]:
-    company = answers.spread(answers.sums(votes))
-    wrong = (batch.labels < 0.5) & (batch.groups >= 0)
-    alone = jnp.where(wrong, 1 / jnp.maximum(company, 1), jnp.nan)
-    decays = jnp.array([SLOW_DECAY], jnp.float32)
-    errors, sums = tally.replay(errors, jnp.ones_like(votes[:, :1]), alone, decays, batch.live)
-    return errors, sums.at(0).rates(0.5, 1.0)
+def _kinds(request: Request) -> Int[Array, "events answers"]:
+    return choice.of_answer(request.kinds, request.answers.speakers) % KINDS
 
 
 def _features(
@@ -176,8 +219,13 @@ def _features(
     shares: Float[Array, "events peers"],
     answers: Answers,
 ) -> Float[Array, "features events answers"]:
-    """The answer's part of the best peers' support; all its support; the task's ease; 1."""
-    say = jax.nn.softmax(SHARPNESS * log_odds + jnp.log(shares), where=answers.places >= 0)
+    """Describe each answer by four features.
+
+    They are its share of the best peers' support, all its support, the task's ease, and 1.
+    """
+    answered = answers.places >= 0
+    strength = SHARPNESS * log_odds + jnp.log(jnp.where(answered, shares, 1))
+    say = choice.softmax(strength, answered)
     ease = jnp.sum(say * log_odds, axis=1, keepdims=True)
     return jnp.stack(
         [
@@ -189,21 +237,10 @@ def _features(
     )
 
 
-def _confidence(
-    state: Mixture,
-    share: Float[Array, " events"],
-    log_odds: Float[Array, "events peers"],
-    winner: Int[Array, " events"],
-    batch: Batch,
-) -> tuple[Mixture, Float[Array, " events"]]:
-    """The chance that the winner is right, from its softmax share and its speaker's forecast.
-
-    The share alone would be too low where several different answers can all be right.
-    """
-    signals = logit(jnp.clip(share, 1e-4, 1 - 1e-4)), choice.of_peer(log_odds, winner)
-    there = (winner >= 0)[:, None]
-    label = jnp.where(there, choice.of_peer(batch.labels, winner)[:, None], jnp.nan)
-    live = batch.live and batch.live._replace(graded=None)  # the one column here is no peer's
-    one = batch._replace(present=there, labels=label, live=live, labelled=None, weights=None)
-    state, calibrated = mixture.step(state, [signal[:, None] for signal in signals], one)
-    return state, jnp.where(there, jax.nn.sigmoid(calibrated), 0)[:, 0]
+def _of_winner(feedback: Feedback, winner: Int[Array, " events"]) -> Feedback:
+    """Keep the winner's label alone, in one column."""
+    return feedback.unweighted()._replace(
+        labels=choice.of_peer(feedback.labels, winner)[:, None],
+        graded=choice.of_peer(feedback.graded, winner)[:, None],
+        peers=None,
+    )
