@@ -18,12 +18,15 @@ from weakref import WeakKeyDictionary
 
 import jax
 import jax.numpy as jnp
+import jaxtyping
 import numpy as np
 
 from sigmamem_jax.errors import InputError
 
+Scalar = jaxtyping.Real[jaxtyping.ArrayLike, ""]  # a number, which may be traced
 Data = dict[str, Any]  # by names such as `forecaster.task_decays.0`
 
+_FLOATS = float, "float", Scalar  # the annotations under which a whole number is a float
 _LONGEST_SEQUENCE = 64  # A longer tuple of numbers is a table, and is compiled in.
 # For each class, the fields on which its Python code has been found to branch.
 _COMPILED_IN: WeakKeyDictionary[type, set[str]] = WeakKeyDictionary()
@@ -157,7 +160,7 @@ def _fields(value: Any, prefix: str = "") -> Iterator[tuple[str, Any, type | Non
         if _children(child):
             yield from _fields(child, f"{prefix}{name}.")
         elif isinstance(child, Real) and not isinstance(child, bool):
-            is_float = isinstance(child, float | np.floating) or annotation in (float, "float")
+            is_float = isinstance(child, float | np.floating) or annotation in _FLOATS
             yield prefix + name, child, float if is_float else int
         elif type(child) not in (tuple, list):
             yield prefix + name, child, None

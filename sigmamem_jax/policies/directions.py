@@ -10,6 +10,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
+from sigmamem_jax._base.captured import Scalar
+
 _VARIANCE_FLOOR = 0.01  # of the largest, so that whitening does not blow up rounding noise
 
 
@@ -26,7 +28,7 @@ class Tasks(NamedTuple):
     variances: Float[Array, "*events components"]
     familiarity: Float[Array, "*events"] | None = None  # 0 for one that is like no earlier task
 
-    def directions(self, rank: int, whitening: float = 0.0) -> Float[Array, "*events rank"]:
+    def directions(self, rank: int, whitening: Scalar = 0.0) -> Float[Array, "*events rank"]:
         """Each task as a unit vector, or as zeros if nothing is known of it.
 
         Args:
@@ -70,7 +72,7 @@ class Change(NamedTuple):
         return padded(jnp.asarray(self.rotation)[:rank, :rank], rank, axes=2)
 
     def of_anchored(
-        self, rank: int, anchor: float, whitening: float
+        self, rank: int, anchor: Scalar, whitening: Scalar
     ) -> Float[Array, "anchored anchored"]:
         """Return the map from old anchored directions to new ones.
 
@@ -95,7 +97,7 @@ class Change(NamedTuple):
 
 
 def anchored(
-    directions: Float[Array, "events rank"], anchor: float
+    directions: Float[Array, "events rank"], anchor: Scalar
 ) -> Float[Array, "events anchored"]:
     """Give the directions a constant first coordinate, and keep their length of 1.
 
@@ -107,7 +109,7 @@ def anchored(
 
 
 def scales(
-    variances: Float[Array, "*events rank"], whitening: float
+    variances: Float[Array, "*events rank"], whitening: Scalar
 ) -> Float[Array, "*events rank"]:
     relative = variances / jnp.maximum(variances[..., :1], 1e-30)
     return jnp.power(relative + _VARIANCE_FLOOR, -whitening / 2)

@@ -100,7 +100,7 @@ class Feedback(NamedTuple):
         )
 
     @property
-    def credit(self) -> Float[Array, "events peers"]:
+    def credit(self) -> Float[Array, "*events peers"]:
         """The labels with 0 for none, which keeps NaN out of sums and gradients."""
         return jnp.where(jnp.isnan(self.labels), 0, self.labels)
 

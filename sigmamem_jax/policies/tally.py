@@ -170,7 +170,8 @@ def readouts(
 
 def first_rows(tally: Tally) -> tuple[Float[Array, "rank peers"], Float[Array, "rank peers"]]:
     """Return the first rows of M and N at the first horizon, and unpack nothing else."""
-    return _parted(packing.first_row(_fold(tally)[0]))
+    rows = packing.first_row(tally.packed[0])
+    return _parted(rows if tally.scale is None else tally.scale[0] * rows)
 
 
 def folded(state: Any, lazy: bool) -> Any:

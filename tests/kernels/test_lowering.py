@@ -96,7 +96,9 @@ def test_rules(chosen, platform):
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_a_simulation_with_full_feedback_stays_on_the_device_and_adds_in_a_fixed_order(platform):
     world = World(peers=5000, events=256)
-    rollout_of = jax.jit(lambda seed: rollout(world, Default(Forecaster(rank=4), Voter(rank=4)), seed))
+    rollout_of = jax.jit(
+        lambda seed: rollout(world, Default(Forecaster(rank=4), Voter(rank=4)), seed)
+    )
     text = rollout_of.trace(np.int32(0)).lower(lowering_platforms=(platform,)).as_text()
     assert not re.search("callback|infeed|outfeed|stablehlo.send|sigmamem_replay", text)
     scatters = re.findall(r'"stablehlo\.scatter".*?stablehlo\.return.*?\n', text, re.DOTALL)

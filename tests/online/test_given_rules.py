@@ -41,9 +41,12 @@ class Noisy(Rule):
         return state["weights"] @ self.features(event) + self.noise * noise
 
     def update(self, state, event):
-        errors = jnp.where(event.graded, event.outcomes - state["weights"] @ self.features(event), 0)
+        errors = jnp.where(
+            event.graded, event.outcomes - state["weights"] @ self.features(event), 0
+        )
         return {
-            "weights": state["weights"] + 0.2 * event.chance * jnp.outer(errors, self.features(event)),
+            "weights": state["weights"]
+            + 0.2 * event.chance * jnp.outer(errors, self.features(event)),
             "together": state["together"] + (event.graded[:, None] & event.graded[None]),
             "key": jax.random.split(state["key"])[0],
         }
@@ -105,7 +108,7 @@ def test_a_vote_of_ones_own_decides_as_evaluate_does_and_makes_no_route():
 
 
 def test_late_labels_are_learned_and_peers_keep_their_state_as_others_come_and_go():
-    memory = SigmaMem(worlds.PEERS, rule=Noisy())
+    memory = SigmaMem(worlds.PEERS, rule=Noisy(noise=0.0))
     first = memory.route("a task")
     memory.route("another")
     memory.feedback(first.id, {"b": True, "d": False})
@@ -126,7 +129,9 @@ def test_a_restart_changes_no_decision_and_needs_the_rule(tmp_path):
     memory = SigmaMem(worlds.PEERS, rule=Noisy())
     routes(memory, RECORDS[:40])
     memory.save(tmp_path)
-    assert routes(SigmaMem.load(tmp_path, rule=Noisy()), RECORDS[40:]) == routes(memory, RECORDS[40:])
+    assert routes(SigmaMem.load(tmp_path, rule=Noisy()), RECORDS[40:]) == routes(
+        memory, RECORDS[40:]
+    )
     with pytest.raises(InputError, match=r"runs the rule '.*:Noisy'.*--rule"):
         SigmaMem.load(tmp_path)
     with pytest.warns(match="made with the rule"), pytest.raises(InputError, match="does not fit"):
@@ -148,14 +153,18 @@ def test_a_tuned_default_is_stored_whole_and_one_of_another_meaning_is_refused(t
     memory.save(tmp_path)
     bonus = SigmaMem.load(tmp_path).explain("a task")["a"].bonus
     assert bonus == memory.explain("a task")["a"].bonus
-    assert SigmaMem.load(tmp_path, rule=Default(Explorer())).explain("a task")["a"].bonus < bonus / 2
+    assert (
+        SigmaMem.load(tmp_path, rule=Default(Explorer())).explain("a task")["a"].bonus < bonus / 2
+    )
     for other in (Default(Explorer(anchor=2.0)), Default(Explorer(rank=8)), Noisy()):
         with pytest.raises(InputError, match="does not fit"):
             SigmaMem.load(tmp_path, rule=other)
 
 
 def test_a_store_with_a_rule_still_opens(tmp_path):
-    memory = SigmaMem.load(shutil.copytree(FIXTURES / "memory-v3-rule", tmp_path / "s"), rule=Noisy())
+    memory = SigmaMem.load(
+        shutil.copytree(FIXTURES / "memory-v3-rule", tmp_path / "s"), rule=Noisy()
+    )
     assert own_state(memory)["together"].trace() == memory.events == 6
 
 

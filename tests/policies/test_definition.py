@@ -91,7 +91,12 @@ def test_a_live_write_of_a_few_labels_copies_no_large_tally(feedback):
     engine = SigmaMem(map(str, range(5000)), feedback=feedback)._state.timeline.engine
     rows = np.tile(engine.layout.blank, 2)
     held = Held(engine._held.routing, None)
-    text = engine._calls.step(True, False).lower(engine._settings, held, rows, None).compile().as_text()
+    text = (
+        engine._calls.step(True, False)
+        .lower(engine._settings, held, rows, None)
+        .compile()
+        .as_text()
+    )
     shape = ",".join(map(str, engine.state.default.forecast.tasks.packed.shape))
     made_by = set(re.findall(rf"= f32\[{shape}\]\S* ([\w-]+)\(", text))
     assert "dynamic-update-slice" in made_by

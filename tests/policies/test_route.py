@@ -8,8 +8,7 @@ import pytest
 from sigmamem_jax.errors import InputError
 from sigmamem_jax.evaluation import cost_curve, evaluate
 from sigmamem_jax.events import from_records
-from sigmamem_jax.policies import choice
-from sigmamem_jax.policies import Default, Forecaster
+from sigmamem_jax.policies import Default, Forecaster, choice
 from sigmamem_jax.policies.default import routing
 from tests import worlds
 from tests.policies.test_posterior import batch_of

@@ -156,7 +156,7 @@ def test_the_gradient_in_every_float_agrees_with_finite_differences(case):
 
 def test_a_low_temperature_gives_the_hard_choices():
     soft = rollout(OVERLOAD, Average(), temperature=1e-6)
-    assert soft.regret == pytest.approx(rollout(OVERLOAD, Average()).regret, rel=1e-3)
+    assert soft.regret == pytest.approx(float(rollout(OVERLOAD, Average()).regret), rel=1e-3)
 
 
 @pytest.mark.slow
@@ -181,7 +181,9 @@ def test_a_rule_that_holds_a_flax_module_is_trained_through_it():
             return self.module(state)[:, 0]
 
         def update(self, state, event):
-            return jnp.array([0.98, 0.5]) * state + jnp.outer(event.outcomes, jnp.array([0.02, 0.5]))
+            return jnp.array([0.98, 0.5]) * state + jnp.outer(
+                event.outcomes, jnp.array([0.02, 0.5])
+            )
 
     def regret(module):
         return rollout(WORLD.changed(domains=1), Learned(module), temperature=0.1).regret
@@ -275,7 +277,7 @@ def test_a_sweep_takes_a_list_of_settings_and_results_are_picked_by_them():
     result = simulate(OVERLOAD, rules={"a": Average()}, sweep=listed, seeds=2)
     picked = result.where({"a.rate": 0.05, "seed": 1})
     alone = rollout(replace(OVERLOAD, strain=0.7), Average(0.05), seed=1)
-    assert picked.regret["a"] == pytest.approx([alone.regret], rel=1e-4)
+    assert picked.regret["a"] == pytest.approx([float(alone.regret)], rel=1e-4)
     assert len(result.runs) == 4 and len(result.where({"strain": 0.1}).summary()["seeds"]) == 2
     assert [axes.get_xlabel() for axes in result.plot().axes[:2]] == ["strain", "a.rate"]
     with pytest.raises(InputError, match=r"no such run has strain = 0\.2"):

@@ -11,8 +11,17 @@ from sigmamem_jax import competence
 from sigmamem_jax.errors import InputError
 from sigmamem_jax.policies.registry import RULES, Options
 from sigmamem_jax.policies.rule import Decisions, Rule
-from sigmamem_jax.simulation import batching, jobs
-from sigmamem_jax.simulation import Simulation, World, draw, drawing, run, simulate, sizing, sweeps
+from sigmamem_jax.simulation import (
+    Simulation,
+    World,
+    batching,
+    draw,
+    drawing,
+    jobs,
+    simulate,
+    sizing,
+    sweeps,
+)
 from sigmamem_jax.simulation.loop import Outcome
 from tests.marks import slow
 from tests.paths import FIXTURES

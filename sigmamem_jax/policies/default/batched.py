@@ -4,14 +4,14 @@ Nothing here is a formula. These forms differ from the definition only in when t
 the large tallies, and they hold all the steering of XLA that the default rule needs.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from sigmamem_jax._base import pytrees
+from sigmamem_jax._base import captured, pytrees
 from sigmamem_jax.kernels import ordering
 from sigmamem_jax.policies import schedule, tally
 from sigmamem_jax.policies.default import changes, posterior, voting
@@ -213,8 +213,9 @@ def _explore(
 
     def one(state: DefaultState, row: tuple[Batch, TaskPrediction]) -> tuple[Any, Decided]:
         event, task = row
-        stand_in: Any = _WithinPeriod(explorer, task)
-        return replace(rule, forecaster=stand_in).run_event(state, event, chosen)
+        stand_in = {"forecaster": _WithinPeriod(explorer, task)}
+        within: Definition = captured.changed(rule, stand_in, checked=False)
+        return within.run_event(state, event, chosen)
 
     opened = _Open(
         start._replace(blind=tally.folded(start.blind, lazy=chosen)),

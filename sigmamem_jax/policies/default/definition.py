@@ -8,7 +8,7 @@ Every 32 events, `refresh` takes the slow steps, such as solving for the mixture
 """
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -215,7 +215,7 @@ class Definition(Rule):
             state = state._replace(vote=self.voter.decay_idle(state.vote, events))
         return state
 
-    def subset(self, peers: Int[Array, " columns"]) -> Self:
+    def subset(self, peers: Int[Array, " columns"]) -> "Definition":
         if self.lineages is None:
             return self
         roots = self.lineages[peers]

@@ -20,6 +20,7 @@ from jax.scipy.special import logit
 from jaxtyping import Array, Float
 
 from sigmamem_jax._base import checks, pytrees
+from sigmamem_jax._base.captured import Scalar
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.policies import tally
 from sigmamem_jax.policies.default import changes, mixture, posterior
@@ -77,15 +78,15 @@ class Explorer:
     """
 
     rank: int = 16
-    task_decays: tuple[float, ...] = (_BY_POOL_SIZE,)
-    recent_decays: tuple[float, ...] = (0.998, 0.99, 0.9)
-    anchor: float = 1.0
-    whitening: float = 0.0
-    mixture_ridge: float = 100.0  # It is stiff, as each label is from a peer picked for its score.
+    task_decays: tuple[Scalar, ...] = (_BY_POOL_SIZE,)
+    recent_decays: tuple[Scalar, ...] = (0.998, 0.99, 0.9)
+    anchor: Scalar = 1.0
+    whitening: Scalar = 0.0
+    mixture_ridge: Scalar = 100.0  # It is stiff, as each label is from a peer picked for its score.
     watches: bool = True
     ridges: Ridges = RIDGES
-    level_bonus: float = 0.45
-    task_bonus: float = 0.3
+    level_bonus: Scalar = 0.45
+    task_bonus: Scalar = 0.3
     explores: bool = True  # This is false on a log of another router's choices.
 
     def __post_init__(self) -> None:

@@ -22,6 +22,7 @@ from jax.scipy.special import logit
 from jaxtyping import Array, Float
 
 from sigmamem_jax._base import pytrees
+from sigmamem_jax._base.captured import Scalar
 from sigmamem_jax.policies import tally
 from sigmamem_jax.policies.default import changes, mixture
 from sigmamem_jax.policies.default.mixture import Mixed, Mixture, Signals
@@ -46,7 +47,7 @@ class Forecast(NamedTuple):
     rate: Float[Array, "events peers"] | None = None  # the regression's forecast, before mixing
 
     @property
-    def log_odds(self) -> Float[Array, "events peers"]:
+    def log_odds(self) -> Float[Array, "*events peers"]:
         return self.mixed.log_odds
 
 
@@ -75,11 +76,11 @@ class Forecaster:
 
     rank: int = 32
     # The long decay is under 1, because in float32 a count that never decays stops growing.
-    task_decays: tuple[float, ...] = (0.99995, 0.995)
-    recent_decays: tuple[float, ...] = (0.998, 0.99, 0.9)
-    anchor: float = 0.3
-    whitening: float = 0.5
-    mixture_ridge: float = 10.0
+    task_decays: tuple[Scalar, ...] = (0.99995, 0.995)
+    recent_decays: tuple[Scalar, ...] = (0.998, 0.99, 0.9)
+    anchor: Scalar = 0.3
+    whitening: Scalar = 0.5
+    mixture_ridge: Scalar = 10.0
     watches: bool = False
 
     def init(self, peers: int) -> ForecasterState:

@@ -12,8 +12,9 @@ The slopes and their covariance are solved once a period. The levels follow each
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, Float
 
+from sigmamem_jax._base.captured import Scalar
 from sigmamem_jax.kernels import inverse, packing
 from sigmamem_jax.kernels.precision import contract
 from sigmamem_jax.policies import tally
@@ -27,9 +28,9 @@ _POOL_LEVEL_RIDGE = 1.0
 class Ridges(NamedTuple):
     """How strongly slopes are drawn toward their prior, in labels."""
 
-    pool: float  # the pool's slopes, toward 0
-    peers: float  # a peer's slopes, toward the pool's. This is the first value of a learned one.
-    inertia: float  # how slowly that is learned
+    pool: Scalar  # the pool's slopes, toward 0
+    peers: Scalar  # a peer's slopes, toward the pool's. This is the first value of a learned one.
+    inertia: Scalar  # how slowly that is learned
 
 
 RIDGES = Ridges(pool=10.0, peers=100.0, inertia=4.0)
@@ -73,7 +74,7 @@ def predict(state: Posterior, directions: Float[Array, "events rank"]) -> TaskPr
     return TaskPrediction(shift, jnp.sqrt(jnp.maximum(variance, 1e-30)))
 
 
-def level_sums(state: Posterior, tasks: Tally, anchor: ArrayLike) -> LevelSums:
+def level_sums(state: Posterior, tasks: Tally, anchor: Scalar) -> LevelSums:
     moment, input_sums = _first_rows(tasks, anchor)
     return LevelSums(moment[0], input_sums[0], jnp.sum(state.slopes * input_sums[1:], axis=0))
 
@@ -87,7 +88,7 @@ def levels(
 
 
 def solve(
-    state: Posterior, tasks: Tally, noise: Float[Array, ""], ridges: Ridges, anchor: ArrayLike
+    state: Posterior, tasks: Tally, noise: Float[Array, ""], ridges: Ridges, anchor: Scalar
 ) -> Posterior:
     """Solve for the pool's and all peers' coefficients jointly. `noise` is a variance."""
     moment, _ = _first_rows(tasks, anchor)
@@ -117,13 +118,13 @@ def solve(
     return Posterior(slopes, covariance, pool[0], jnp.maximum(learned, 1))
 
 
-def _unanchoring(rank: int, anchor: ArrayLike) -> Float[Array, " rank"]:
+def _unanchoring(rank: int, anchor: Scalar) -> Float[Array, " rank"]:
     """Return the factors that turn an anchored direction into the inputs [1, φ]."""
     length = jnp.sqrt(1 + anchor**2)
     return jnp.where(jnp.arange(rank) == 0, length / anchor, length)
 
 
-def _first_rows(tasks: Tally, anchor: ArrayLike) -> list[Float[Array, "rank peers"]]:
+def _first_rows(tasks: Tally, anchor: Scalar) -> list[Float[Array, "rank peers"]]:
     """Sum outcome · [1, φ], and also [1, φ], over each peer's labels."""
     scales = _unanchoring(tasks.rank, anchor)
     return [scales[0] * scales[:, None] * rows for rows in tally.first_rows(tasks)]

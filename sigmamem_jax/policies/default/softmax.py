@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from sigmamem_jax._base.captured import Scalar
 from sigmamem_jax.kernels.precision import contract
 from sigmamem_jax.policies import choice
 from sigmamem_jax.policies.choice import Answers
@@ -63,7 +64,7 @@ def by_kind(
     return state._replace(gradient=state.gradient + first.T, squares=state.squares + second[0])
 
 
-def descend(state: Adagrad, rate: float, inertia: float) -> Adagrad:
+def descend(state: Adagrad, rate: Scalar, inertia: Scalar) -> Adagrad:
     step = rate * jax.lax.rsqrt(inertia + state.squares)[:, None] * state.gradient
     return Adagrad(state.weights + step, jnp.zeros_like(step), SLOW_DECAY**PERIOD * state.squares)
 

@@ -21,6 +21,7 @@ from jax.scipy.special import logit
 from jaxtyping import Array, Float, Int
 
 from sigmamem_jax._base import pytrees
+from sigmamem_jax._base.captured import Scalar
 from sigmamem_jax.kernels import inverse
 from sigmamem_jax.kernels.precision import contract
 from sigmamem_jax.policies import choice, tally
@@ -78,9 +79,9 @@ class Voter:
     """
 
     rank: int = 32
-    shared_ridge: float = 3.0
-    peer_rate: float = 0.5
-    kind_rate: float = 0.3
+    shared_ridge: Scalar = 3.0
+    peer_rate: Scalar = 0.5
+    kind_rate: Scalar = 0.3
     discount: bool = True
 
     def init(self, peers: int) -> VoteState:
