@@ -141,7 +141,8 @@ def replay(
     if chunk_size is not None:
         checks.count("chunk_size", chunk_size)
     directions = _directions(state, directions, events=None)
-    terms, window = _decay_and_rate(state, decay, rate), None
+    terms = _decay_and_rate(state, decay, rate)
+    window = None
     if not (form or chunk_size or isinstance(decay, jax.core.Tracer)):
         window = dispatch.choose_window(float(np.asarray(decay)), len(directions), state.rank)
     outcomes = checks.outcomes(outcomes, values=False, events=len(directions), peers=state.peers)

@@ -31,7 +31,8 @@ def number(name: str, value: object, low: float, high: float, advice: str = "") 
 
 def shape(name: str, value: ArrayLike, **axes: int | None) -> None:
     """The array has these axes; a size of None allows any."""
-    found, sizes = np.shape(value), axes.values()
+    found = np.shape(value)
+    sizes = axes.values()
     if len(found) != len(axes) or any(
         s not in (None, f) for s, f in zip(sizes, found, strict=True)
     ):
@@ -62,7 +63,8 @@ def within(name: str, value: ArrayLike, low: float, high: float, advice: str = "
         if not isinstance(excess, jax.core.Tracer) and not excess:
             return
     values = np.asarray(value)
-    smallest, largest = float(values.min()), float(values.max())
+    smallest = float(values.min())
+    largest = float(values.max())
     if low <= smallest and largest <= high and math.isfinite(largest - smallest):
         return
     place = np.argwhere(~((values >= low) & (values <= high) & np.isfinite(values)))[0]

@@ -26,7 +26,8 @@ def read(kind: type[Settings], path: str | os.PathLike[str]) -> Settings:
 
 
 def require_known(given: Iterable[str], names: list[str]) -> None:
-    if unknown := [name for name in given if name not in names]:
+    unknown = [name for name in given if name not in names]
+    if unknown:
         raise InputError(
             f"there is no setting {excerpt(unknown[0])}. Choose from {', '.join(names)}."
         )

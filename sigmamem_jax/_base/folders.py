@@ -11,7 +11,8 @@ Folder = str | os.PathLike[str]
 
 def local(path: Folder) -> Path:
     """A path to write to or load from. A URL is refused, since `Path` would make it a folder."""
-    if url := re.match(r"([a-z][a-z0-9+]+):/", os.fspath(path), re.IGNORECASE):
+    url = re.match(r"([a-z][a-z0-9+]+):/", os.fspath(path), re.IGNORECASE)
+    if url:
         raise InputError(
             f"{path}: {url[1]}:// addresses are not supported. Name a local folder, such as one "
             "where the bucket is mounted, or copy the files there."

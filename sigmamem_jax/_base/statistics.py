@@ -27,13 +27,15 @@ def from_sums(
     count: float, total: float, squares: float, at_least: float, z: float = _Z
 ) -> Interval:
     """A mean, from its terms' sum and squares. Their sum's variance is `at_least` this."""
-    value, half = total / count, z * math.sqrt(max(squares - total**2 / count, at_least, 0)) / count
+    value = total / count
+    half = z * math.sqrt(max(squares - total**2 / count, at_least, 0)) / count
     return Interval(value, value - half, value + half)
 
 
 def accuracy(credit: Float[np.ndarray, " events"]) -> Interval:
     """The mean, with Wilson's interval. With partial credit the interval errs on the wide side."""
-    mean, spread = float(credit.mean()), _Z**2 / len(credit)
+    mean = float(credit.mean())
+    spread = _Z**2 / len(credit)
     centre = (mean + spread / 2) / (1 + spread)
     half = math.sqrt(spread * mean * (1 - mean) + spread**2 / 4) / (1 + spread)
     return Interval(mean, max(centre - half, 0), min(centre + half, 1))
@@ -78,7 +80,9 @@ def correlations(
         (np.nan_to_num(labels).astype(float), np.isfinite(labels).astype(float))
         for labels in (first, second)
     )
-    shared, x_sums, y_sums = x_graded.T @ y_graded, x.T @ y_graded, x_graded.T @ y
+    shared = x_graded.T @ y_graded
+    x_sums = x.T @ y_graded
+    y_sums = x_graded.T @ y
     spreads = shared * ((x**2).T @ y_graded) - x_sums**2
     spreads *= shared * (x_graded.T @ y**2) - y_sums**2
     scales = np.sqrt(np.where((shared >= _MIN_SHARED) & (spreads > 1e-9), spreads, np.nan))
@@ -90,7 +94,8 @@ def calibration_sums(
 ) -> Float[np.ndarray, "3 bins"]:
     """Each bin's count, probabilities and labels, if graded. Sums from blocks can be added."""
     graded = ~np.isnan(labels)
-    probabilities, labels = probabilities[graded], labels[graded]
+    probabilities = probabilities[graded]
+    labels = labels[graded]
     bins = np.minimum((probabilities * _BINS).astype(int), _BINS - 1)
     return np.stack([np.bincount(bins, summed, _BINS) for summed in (None, probabilities, labels)])
 

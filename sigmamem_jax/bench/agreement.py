@@ -40,7 +40,8 @@ def _of_replay(thorough: bool) -> Errors:
 def _of_spectrum(thorough: bool) -> Errors:
     state, _ = competence.replay(competence.init(8, 16), *random_events(200, 8, 16))
     exact = np.linalg.eigvalsh(np.asarray(competence.matrices(state), np.float64))
-    top, norm = np.sort(np.abs(exact))[:, :-5:-1], np.abs(exact).max()
+    top = np.sort(np.abs(exact))[:, :-5:-1]
+    norm = np.abs(exact).max()
     forms = {"eigh": lambda: competence.spectrum(state, 4)}
     forms |= {"tiled": lambda: spectral.tiled(state.packed, 4)} if thorough else {}
     for name, form in forms.items():
@@ -51,7 +52,8 @@ def _of_spectrum(thorough: bool) -> Errors:
 
 def _of_relations(peers: int = 6) -> Errors:
     rng = np.random.default_rng(0)
-    outcomes, matrix = rng.choice([-1.0, 1.0], (40, peers)), np.zeros((peers, peers))
+    outcomes = rng.choice([-1.0, 1.0], (40, peers))
+    matrix = np.zeros((peers, peers))
     for centred in outcomes - outcomes.mean(axis=1, keepdims=True):
         matrix = 0.9 * matrix + 0.1 * np.outer(centred, centred)
     state = relations.replay(relations.init(peers), outcomes)

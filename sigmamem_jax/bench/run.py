@@ -31,18 +31,21 @@ def run(
     parts: Sequence[str], sizes: Sizes, rounds: int, progress: Listener | None = None
 ) -> dict[str, Any]:
     """If `check` is the only part, every form of every kernel is checked."""
-    if unknown := [part for part in parts if part not in PARTS]:
+    unknown = [part for part in parts if part not in PARTS]
+    if unknown:
         raise InputError(f"there is no part {excerpt(unknown[0])}. Choose from {', '.join(PARTS)}.")
     checks.count("rounds", rounds)
     work = [(name, size) for name in parts if name != "check" for size in _sizes(name, sizes)]
-    advance, found = counter(progress, "bench", len(work) + 1), dict[str, Any]()
+    advance = counter(progress, "bench", len(work) + 1)
+    found = dict[str, Any]()
     errors = agreement.errors(thorough=not work) if "check" in parts else ()
     found["checks"] = [
         {"name": name, "error": error if np.isfinite(error) else None, "passed": error <= TOLERANCE}
         for name, error in errors
     ]
     advance(1)
-    limits, results = timing.limits() if work else {}, []
+    limits = timing.limits() if work else {}
+    results = []
     for name, size in work:
         results.append(_timed(name, size, limits, rounds))
         advance(1)
@@ -56,7 +59,8 @@ def run(
 def tune(sizes: Sizes, rounds: int, progress: Listener | None = None) -> dict[str, Any]:
     """Replay's rate by default, and in each of XLA's chunked forms at each chunk size."""
     checks.count("rounds", rounds)
-    every, results = _sizes("replay", sizes), []
+    every = _sizes("replay", sizes)
+    results = []
     advance = counter(progress, "tune", len(every))
     for size in every:
         given = workloads.random_events(size.events, size.peers, size.rank)
@@ -82,7 +86,8 @@ def _timed(name: str, size: Size, limits: dict[str, timing.Limit], rounds: int) 
     timing.seconds(workload.call)
     calls = {name: workload.call} | {key: limit.call for key, limit in limits.items()}
     times = timing.interleaved(calls, rounds)
-    taken, (flops, bandwidth) = float(np.median(times[name])), timing.rates(limits, times)
+    taken = float(np.median(times[name]))
+    (flops, bandwidth) = timing.rates(limits, times)
     return {
         "name": name,
         **size._asdict(),
@@ -113,7 +118,8 @@ def _sizes(name: str, given: Sizes) -> list[Size]:
     for size in found if name != "simulation" else ():  # which checks its own, and streams events
         # The events and the state, each with its copies; training also keeps them for the gradient.
         floats = size.peers * (size.events + 2 * packing.packed_size(size.rank))
-        if (needed := floats * (100 if name == "training" else 16)) > free:
+        needed = floats * (100 if name == "training" else 16)
+        if needed > free:
             raise InputError(
                 f"{name} at {size.peers:,} peers, rank {size.rank} and {size.events:,} events "
                 f"needs about {needed / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB is free. Give "

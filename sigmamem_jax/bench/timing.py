@@ -50,7 +50,8 @@ def limits() -> dict[str, Limit]:
     on_cpu = jax.default_backend() == "cpu"
     side, floats = (2048, 1 << 26) if on_cpu else (8192, 1 << 28)
     square = np.random.default_rng(0).random((side, side), np.float32)
-    here, negated = jax.device_put(square), [jnp.ones(floats, jnp.float32)]
+    here = jax.device_put(square)
+    negated = [jnp.ones(floats, jnp.float32)]
     negate = jax.jit(jnp.negative, donate_argnums=0)
 
     def one_pass() -> jax.Array:

@@ -102,14 +102,16 @@ def training(size: Size, loss: Callable[..., Array] | None = None) -> Workload:
     from sigmamem_jax.training.head import Regularisation, Window, window_loss
     from sigmamem_jax.training.parallel import params_of, with_params
 
-    rng, rank = np.random.default_rng(0), max(size.rank, 2)
+    rng = np.random.default_rng(0)
+    rank = max(size.rank, 2)
     head = GeneralHead(OWN_VECTORS, _WIDTH, groups=16, rank=rank)
     head.components[...] = jnp.asarray(rng.standard_normal((_WIDTH, rank - 1), np.float32))
     head.start_at(horizon=1000, rate=6)
     vectors, outcomes = random_events(size.events, size.peers, _WIDTH)
     domains = jnp.full(size.events, -1, jnp.int32)
     window = Window(vectors, (outcomes + 1) / 2, domains, 1.0, jnp.zeros(vectors.shape, jnp.uint8))
-    optimiser, loss = optax.adamw(1e-3), loss or window_loss
+    optimiser = optax.adamw(1e-3)
+    loss = loss or window_loss
 
     def step(params: Any, state: Any, window: Window) -> Any:
         def of(params: Any) -> Array:

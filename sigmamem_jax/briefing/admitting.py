@@ -18,11 +18,9 @@ def admit(
     write: Callable[[float, tuple[str, ...]], None],
 ) -> Admission:
     """`write` takes a confidence and the sources' names. A `fresh` claim is no replay."""
-    trusted, drift, item = (
-        registry.settings.trusted,
-        registry.settings.drift,
-        registry.by_name.get(name),
-    )
+    trusted = registry.settings.trusted
+    drift = registry.settings.drift
+    item = registry.by_name.get(name)
     heard = registry.claims[name] = registry.claims.pop(name, Claims())
     claims.keep_last(registry.claims, _KEPT_NAMES)
     held = Incumbent(item.text, 1 - registry.status(item).stale) if item else None

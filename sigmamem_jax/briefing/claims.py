@@ -100,7 +100,8 @@ class Claims:
         """Those that are not repeating what has since been superseded."""
         if incumbent is None:
             return sources
-        said, backers = self.by_text.get(text, {}), self.by_text.get(incumbent.text, {})
+        said = self.by_text.get(text, {})
+        backers = self.by_text.get(incumbent.text, {})
 
         def is_news(one: Source) -> bool:
             if not (one.asserts and one.name in said and said[one.name].outdated):
@@ -140,10 +141,13 @@ def judged(
     new: list[Source], earlier: list[Source], trusted: Collection[str], bar: float
 ) -> Admission:
     """On its support alone. Only a trusted source that speaks now can vouch for it."""
-    confidence, lineages = weighed(sources := [*new, *earlier])
-    if denial := next((s for s in sources if not s.asserts and s.kind in trusted), None):
+    sources = [*new, *earlier]
+    confidence, lineages = weighed(sources)
+    denial = next((s for s in sources if not s.asserts and s.kind in trusted), None)
+    if denial:
         return Admission(False, confidence, lineages, f"A trusted {denial.kind} denies it.")
-    if vouched := [one for one in new if one.kind in trusted]:
+    vouched = [one for one in new if one.kind in trusted]
+    if vouched:
         # Even odds are no evidence, and must not raise it.
         confidence = max([confidence * (confidence > 0.5), *(s.reliability for s in vouched)])
         return Admission(True, confidence, lineages, f"Its source {vouched[0].kind} is trusted.")
@@ -184,11 +188,13 @@ def sources_of(given: Vote | Iterable[Source], trusted: Collection[str]) -> list
 
 
 def weighed(sources: list[Source]) -> tuple[float, int]:
-    size, roots = max(8, 1 << len(sources).bit_length()), dict[str, int]()
+    size = max(8, 1 << len(sources).bit_length())
+    roots = dict[str, int]()
     stances, reliabilities = np.zeros((2, 1, size), np.float32)
     lineages = np.zeros(size, np.int32)
     for i, one in enumerate(sources):
-        stances[0, i], reliabilities[0, i] = 1 if one.asserts else -1, one.reliability
+        stances[0, i] = 1 if one.asserts else -1
+        reliabilities[0, i] = one.reliability
         lineages[i] = roots.setdefault(one.lineage or one.name, len(roots))
     confidence, count = admission.support(*jax.device_put((stances, reliabilities, lineages)))
     return confidence.item(), count.item()

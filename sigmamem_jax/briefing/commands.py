@@ -21,7 +21,8 @@ def run(
     """A check goes by its number. The result is False for one that no longer waits."""
     if method not in _METHODS:
         raise LookupError(f"there is no command {method!r}")
-    registry, given = briefing._registry, dict(arguments)
+    registry = briefing._registry
+    given = dict(arguments)
     if "sources" in given:
         given["support"] = [Source(**source) for source in given.pop("sources")]
     if "check" in given:

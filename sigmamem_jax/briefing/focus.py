@@ -68,7 +68,8 @@ class Focus:
 
     def __init__(self, briefing: "Revalidator", remind_after: int = 12) -> None:
         checks.count("remind_after", remind_after)
-        self._briefing, self._remind_after = briefing, remind_after
+        self._briefing = briefing
+        self._remind_after = remind_after
 
     @property
     def tools(self) -> list[dict[str, Any]]:
@@ -91,7 +92,9 @@ class Focus:
         Args:
             call: one of an assistant message's `tool_calls`.
         """
-        if (name := _name(call := _plain(call))) not in _TOOLS:
+        call = _plain(call)
+        name = _name(call)
+        if name not in _TOOLS:
             return None
         try:
             content = getattr(self, name)(**vars(_arguments(call)))
@@ -164,7 +167,9 @@ def _turns(messages: Iterable[Any]) -> list[_Turn]:
 
 
 def _compacted(turns: list[_Turn]) -> tuple[list[_Turn], list[Any]]:
-    kept, learned, mark = list[_Turn](), [], None
+    kept = list[_Turn]()
+    learned = []
+    mark = None
     for turn in turns:
         closing = {id for id, result in turn.results.items() if result["content"] == _DONE}
         closing &= {call["id"] for call in turn.calls if _name(call) == "complete_focus"}
@@ -177,7 +182,8 @@ def _compacted(turns: list[_Turn]) -> tuple[list[_Turn], list[Any]]:
                     if one.message["role"] != "assistant" or not one.answered
                 ]
                 # The model has not yet seen the results of the calls beside the closing one.
-                calls, mark = [call for call in turn.calls if call["id"] not in closing], None
+                calls = [call for call in turn.calls if call["id"] not in closing]
+                mark = None
                 if not calls:
                     continue
                 turn = _Turn(

@@ -83,13 +83,16 @@ class ItemRegistry:
     @contextmanager
     def up_to_date(self, changing: bool) -> Iterator[None]:
         """Age the facts to the present. That is undone after a look, and after an error."""
-        seconds, now = self.settings.step_seconds, self.frozen or time.time()
+        seconds = self.settings.step_seconds
+        now = self.frozen or time.time()
         if not seconds or (steps := int((now - self.aged_at) // seconds)) <= 0:
             yield
             return
         before = self.arrays.state, self.age, self.aged_at
         self.arrays.state = revalidation.wait(before[0], steps)
-        self.age, self.aged_at, kept = self.age + steps, self.aged_at + steps * seconds, False
+        self.age = self.age + steps
+        self.aged_at = self.aged_at + steps * seconds
+        kept = False
         try:
             yield
             kept = changing
@@ -110,7 +113,8 @@ class ItemRegistry:
 
     def use(self, item: Item) -> bool:
         self.used.append(item.column)
-        if (served := bool(self.served()[item.column])) and item.column not in self.telling:
+        served = bool(self.served()[item.column])
+        if served and item.column not in self.telling:
             self.telling.append(item.column)
         return served
 
@@ -124,24 +128,26 @@ class ItemRegistry:
         columns = self.used if own is None else own
         others = list((Counter(self.used) - Counter(columns)).elements())
         used = np.full(max(4, 1 << len(columns).bit_length()), -1, np.int32)
-        used[: len(columns)], stakes = columns, np.zeros(len(used), np.float32)
+        used[: len(columns)] = columns
+        stakes = np.zeros(len(used), np.float32)
         for column in set(self.telling).intersection(columns):
             stakes[columns.index(column)] = sum(self.items[column].terms[:2])  # loss + gain
         ages = self.settings.step_seconds is None
         self.arrays.state = revalidation.tick(
             self.arrays.state, used, reward, self.wanting, stakes=stakes, ages=ages
         )
-        self.clock, self.age, self.used, self.wanting = (
-            self.clock + 1,
-            self.age + ages,
-            others,
-            False,
-        )
-        self.telling, self.released = [column for column in self.telling if column in others], []
+        self.clock = self.clock + 1
+        self.age = self.age + ages
+        self.used = others
+        self.wanting = False
+        self.telling = [column for column in self.telling if column in others]
+        self.released = []
         self.note_shelving()
 
     def send_check(self, before: list[str] | None, steps_left: float) -> Check | None:
-        board, eligible, needed = self.arrays, self.live(), None
+        board = self.arrays
+        eligible = self.live()
+        needed = None
         if before is not None:
             needed = np.zeros_like(eligible)
             needed[[self.current(name, retired=True).column for name in before]] = True
@@ -151,12 +157,14 @@ class ItemRegistry:
         errand = revalidation.next_errand(
             board.state, board.terms, steps_left, needed=needed, eligible=eligible
         )
-        if not (errand := jax.device_get(errand)).due:
+        errand = jax.device_get(errand)
+        if not errand.due:
             self.wanting |= bool(errand.funded)
             return None
         board.state = revalidation.pay(board.state, errand.cost)
         self.checks += 1
-        item, grade = self.items[int(errand.item)], GRADES[int(errand.grade)]
+        item = self.items[int(errand.item)]
+        grade = GRADES[int(errand.grade)]
         cost = getattr(item.terms, grade)
         item.out = Check(item.name, item.version, grade, cost, why(grade, errand), self.last_check)
         item.sent_at = self.clock
@@ -176,7 +184,8 @@ class ItemRegistry:
         settings = replace(self.settings, budget=budget)
         for item in self.items:
             require_fit(max(item.terms.retest, item.terms.repair, item.terms.proxy), settings.cap)  # type: ignore[type-var, arg-type]
-        self.settings, state = replace(settings, budget=budget and float(budget)), self.arrays.state
+        self.settings = replace(settings, budget=budget and float(budget))
+        state = self.arrays.state
         new = wages.init(settings.cap)
         self.arrays.state = state._replace(
             budget=state.budget._replace(cap=new.cap, pressure=new.pressure)
@@ -186,7 +195,8 @@ class ItemRegistry:
         return self.statuses([item])[0]
 
     def statuses(self, items: list[Item] | None = None) -> list[Status]:
-        served, items = self.served(), self.items if items is None else items
+        served = self.served()
+        items = self.items if items is None else items
         columns = (
             np.arange(len(served)) if items[1:] else np.array([items[0].column if items else 0])
         )
@@ -227,7 +237,8 @@ class ItemRegistry:
         if item.versions and (heard := self.claims.get(item.name)):
             # Sources may still be gathering for a third text, unless this one was seen directly.
             heard.outdate(({item.text} if sources else set(heard.by_text)) - {text})
-        item.atoms, version = tuple(atoms) or item.atoms, item.version + 1 if item.versions else 1
+        item.atoms = tuple(atoms) or item.atoms
+        version = item.version + 1 if item.versions else 1
         item.versions.append(Entry(self.clock, version, event, None, text, sources=sources))
         self._place(item, confidence)
         self.retired.discard(item.column)
@@ -251,7 +262,8 @@ class ItemRegistry:
     ) -> None:
         if not isinstance(stale, bool | np.bool_):
             raise InputError(f"stale is {excerpt(stale)}. Give True or False.")
-        board, named = self.arrays, names("changed", changed)
+        board = self.arrays
+        named = names("changed", changed)
         if named and not (stale and event != "proxy" and set(named) <= set(item.atoms)):
             raise InputError(
                 f"changed is {excerpt(named)}. Name atoms among {excerpt(item.atoms, 200)}, and "
@@ -289,7 +301,8 @@ class ItemRegistry:
 
     def note_shelving(self) -> None:
         shelved = np.flatnonzero(self.live() & ~self.arrays.in_service()).tolist()
-        now, before = set(shelved), set(self.shelved)
+        now = set(shelved)
+        before = set(self.shelved)
         for column in (now ^ before) - self.retired:
             item = self.items[column]
             item.observations.append(

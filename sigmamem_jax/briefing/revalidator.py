@@ -77,7 +77,9 @@ class Revalidator:
         )
 
     def _start(self, registry: ItemRegistry, checkpointer: Checkpointer) -> None:
-        self._registry, self._checkpointer, self._lock = registry, checkpointer, threading.RLock()
+        self._registry = registry
+        self._checkpointer = checkpointer
+        self._lock = threading.RLock()
 
     @contextmanager
     def _now(self, changing: bool = True) -> Iterator[ItemRegistry]:
@@ -85,7 +87,8 @@ class Revalidator:
             yield self._registry
 
     def __repr__(self) -> str:
-        budget, count = self._registry.settings.budget, len(self._registry.by_name)
+        budget = self._registry.settings.budget
+        count = len(self._registry.by_name)
         return f"Revalidator({count:,} items, budget={budget}, {self.steps:,} steps)"
 
     @property
@@ -337,8 +340,10 @@ class Revalidator:
         """As plain data: the budget left, each item's status, and what waits."""
         with self._now(changing=False):
             registry = self._registry
-            budget, statuses = registry.arrays.state.budget, registry.statuses()
-            spent, cap = float(budget.spent.sum()), registry.settings.budget
+            budget = registry.arrays.state.budget
+            statuses = registry.statuses()
+            spent = float(budget.spent.sum())
+            cap = registry.settings.budget
             return {
                 "steps": registry.clock,
                 "checks": registry.checks,
@@ -401,7 +406,8 @@ class Revalidator:
         Args:
             path: the folder.
         """
-        loaded, checkpointer = cls.__new__(cls), Checkpointer(formats.BRIEFING)
+        loaded = cls.__new__(cls)
+        checkpointer = Checkpointer(formats.BRIEFING)
         with snapshots.locked(path):
             loaded._start(saving.restore(checkpointer.load(path)), checkpointer)
             checkpointer.replay(path, functools.partial(commands.replay, loaded))

@@ -51,18 +51,14 @@ def snapshot(registry: ItemRegistry) -> Snapshot:
 
 
 def restore(stored: Snapshot) -> ItemRegistry:
-    details, found, like = (
-        stored.details,
-        stored.arrays,
-        scheduler_arrays.blank(*stored.details["sizes"]),
-    )
+    details = stored.details
+    found = stored.arrays
+    like = scheduler_arrays.blank(*stored.details["sizes"])
     if "claims" not in details:  # version 1, whose later parts start as in a new briefing
         new = arrays.flatten(like, "state")
         found = {key: new[key] for key in new if ".signs." in key or key.endswith(".given")} | found
-        rows, step = (
-            [[*item, 0.0] for item in details["items"]],
-            [*details["step"], details["step"][0]],
-        )
+        rows = [[*item, 0.0] for item in details["items"]]
+        step = [*details["step"], details["step"][0]]
         details = details | {"claims": {}, "items": rows, "step": step}
     terms = arrays.restore(Terms(*[like.beliefs.residual] * len(Terms())), found, "terms")
     made = SchedulerArrays(arrays.restore(like, found, "state"), terms)

@@ -50,7 +50,8 @@ class SchedulerArrays:
         return self._terms
 
     def restore_atoms(self, names: Sequence[str]) -> None:
-        self.atoms, self._placed_atoms = {name: i for i, name in enumerate(names)}, len(names)
+        self.atoms = {name: i for i, name in enumerate(names)}
+        self._placed_atoms = len(names)
 
     def place(
         self, column: int, atoms: Sequence[str], terms: Terms, confidence: float, drift: float
@@ -67,14 +68,17 @@ class SchedulerArrays:
             return
         waiting = {one.column: one for one in self._waiting}.values()
         state, terms = self._grown()
-        held, fresh = state.beliefs, slice(self._placed_atoms, len(self.atoms))
+        held = state.beliefs
+        fresh = slice(self._placed_atoms, len(self.atoms))
         held.stale[fresh], held.settled_at[fresh] = 0, held.clock  # a spare atom has been drifting
         for column, atoms, own, _, drift in waiting:
             if held.links[0, column] < 0:
                 state.traffic.steps[column] = 0
             held.links[:, column] = [*atoms, *[-1] * (len(held.links) - len(atoms))]
-            terms[:, column], state.diagnosed[column] = own, False
-            state.signs.ratio[column], state.signs.surprise[column] = 1, 0
+            terms[:, column] = own
+            state.diagnosed[column] = False
+            state.signs.ratio[column] = 1
+            state.signs.surprise[column] = 0
             held.rates.given[atoms] = drift or held.rates.given[atoms]
         for one in [one for one in waiting if held.stale[one.atoms].any()]:
             state = revalidation.repair(state, one.column)

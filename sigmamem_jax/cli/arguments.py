@@ -70,7 +70,8 @@ def pairs(what: str, texts: Sequence[str], names: Collection[str] = ()) -> dict[
     """From `NAME=VALUE`, cut after the longest of `names`, or else at the first equals sign."""
     found: dict[str, str] = {}
     for text in texts:
-        if not (signs := [i for i, sign in enumerate(text) if sign == "="]):
+        signs = [i for i, sign in enumerate(text) if sign == "="]
+        if not signs:
             raise InputError(f"{what} is {excerpt(text)}. Write the name, then =, then the value.")
         cut = max((i for i in signs if text[:i] in names), default=signs[0])
         if found.setdefault(text[:cut], text[cut + 1 :]) != text[cut + 1 :]:

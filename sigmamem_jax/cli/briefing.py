@@ -72,7 +72,8 @@ def next(
     """Print the check most worth doing now, and charge it to the budget."""
     reply = _call(_opened(store), "/next", {"before": before})
     line = "No check is worth doing now, or none fits the budget."
-    if check := reply["check"]:
+    check = reply["check"]
+    if check:
         line = f"Check {check['number']}: {check['grade']} {check['item']}. {check['why']}"
     print(json.dumps(reply) if as_json else printable(line))
 
@@ -147,16 +148,16 @@ def show(
     """Show the items, the budget left, and the checks and claims that wait. Changes nothing."""
     held = _opened(store).held
     if name is None:
-        found, header = held.summary(), columns.ITEM
+        found = held.summary()
+        header = columns.ITEM
         rows = [[item, *columns.of_item(status)] for item, status in found["items"].items()]
         lines = [". ".join(columns.briefing(found)), *columns.waiting(found)]
     else:
-        entries, lines = held.history(name), []
+        entries = held.history(name)
+        lines = []
         found = {"history": [one._asdict() for one in entries]}
-        header, said = (
-            ("event", "step", "version", "sources", "text"),
-            {True: "stale", False: "valid"},
-        )
+        header = ("event", "step", "version", "sources", "text")
+        said = {True: "stale", False: "valid"}
         rows = [
             [e.event, e.step, e.version, ", ".join(e.sources), said.get(e.stale, e.text or "")]
             for e in entries
@@ -165,7 +166,8 @@ def show(
         print(json.dumps(found))
         return
     made = tables.table(*header)
-    made.columns[-1].justify, made.columns[-1].no_wrap = "left", False
+    made.columns[-1].justify = "left"
+    made.columns[-1].no_wrap = False
     for row in rows:
         made.add_row(*(Text(printable(str(cell))) for cell in row))
     terminal.console().print(made)

@@ -38,7 +38,8 @@ def demo(
         "starts empty, reads each task's text, and learns whom to ask. Costs are in GFLOPs.\n"
     )
     tables.print_summary(console, summary, result.rules)
-    accuracy, cost = summary["accuracy"], summary["cost"]
+    accuracy = summary["accuracy"]
+    cost = summary["cost"]
     console.print(
         f"\nThe cascade asked {summary['calls']['cascade']:.1f} of the 4 models a task. It scored "
         f"{accuracy['cascade']:.1%} against the vote's {accuracy['vote']:.1%}, and saved "

@@ -83,7 +83,8 @@ def _print(summary: dict[str, Any]) -> None:
         margin = scale * (estimate["high"] - estimate["low"]) / 2
         return f"  {scale * estimate['value']:{sign}.1f} ±{margin:.1f}"
 
-    out, world = terminal.console(), summary["world"]
+    out = terminal.console()
+    world = summary["world"]
     out.print(
         f"{printable(world['schedule'])}: {world['items']:,} items, {world['steps']:,} steps, "
         f"{world['gap']:.0%} never observed; {len(summary['seeds']):,} seeds. "

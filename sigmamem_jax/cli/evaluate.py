@@ -13,7 +13,10 @@ from sigmamem_jax.cli.logs import Logs, arranged, takes_logs, tell
 from sigmamem_jax.cli.options import BASELINE, CONFIDENCE, LINEAGE, MAX_LOSS, NEW_PEER_SHARE, RULES
 from sigmamem_jax.errors import InputError
 
-_MEMORY, _TRAINED, _COST, _OUTPUT = "Memory", "Trained parts", "Cost and confidence", "Output"
+_MEMORY = "Memory"
+_TRAINED = "Trained parts"
+_COST = "Cost and confidence"
+_OUTPUT = "Output"
 _MOST_ENTRIES_FOR_A_FREE_CURVE = 2_000_000  # in a report, without --cost-curve
 
 

@@ -27,7 +27,8 @@ def inspect(
     as_json: AsJson = False,
 ) -> None:
     """Show a store, a peer's profile, a task's estimates, a head or a steering. Changes nothing."""
-    if (asked := (peer is not None) + (task is not None) + pending) > 1:
+    asked = (peer is not None) + (task is not None) + pending
+    if asked > 1:
         raise InputError("a peer, --task and --pending each show something else. Give one.")
     process.prepare()
     from sigmamem_jax import SigmaMem, nn

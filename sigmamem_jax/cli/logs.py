@@ -113,7 +113,8 @@ def arranged(stream: "Stream", vectors: Path | None, seed: int | None) -> tuple[
     if seed is None:
         stream, order = times.in_order(stream)
     else:
-        stream = stream.take(order := stream.random_order(seed))
+        order = stream.random_order(seed)
+        stream = stream.take(order)
     return stream, None if own is None else own[order]
 
 

@@ -37,7 +37,8 @@ def is_reference(text: str) -> bool:
 
 def load(reference: str) -> Any:
     """The object, or if it is a class or a function, what it returns when given nothing."""
-    if not (parts := _REFERENCE.fullmatch(reference)):
+    parts = _REFERENCE.fullmatch(reference)
+    if not parts:
         raise InputError(
             f"{excerpt(reference)} names no object. Write module:name, as in my_rules:Mine for "
             "my_rules.py in this folder."

@@ -23,7 +23,8 @@ def print_store(memory: "SigmaMem", as_json: bool) -> None:
     if as_json:
         print(json.dumps(found))
         return
-    out, peers = terminal.console(), found["by_peer"]
+    out = terminal.console()
+    peers = found["by_peer"]
     encoder = printable(memory.encoder or "not yet set")
     out.print(
         f"{found['events']:,} events, {found['pending']:,} waiting for feedback. Feedback is "
@@ -31,7 +32,8 @@ def print_store(memory: "SigmaMem", as_json: bool) -> None:
     )
     if "rule" in found:
         out.print(printable(f"It decides by the rule {found['rule']['name']}."))
-    if head := found.get("head"):
+    head = found.get("head")
+    if head:
         out.print(f"Directions come from a head ({head['form']}, rank {head['rank']}).")
     gain = [columns.gain(found["gain"], found["settings"]["baseline"])] if "gain" in found else []
     for line in (*columns.allowances(found), *gain, *map(columns.change, found["changes"])):
@@ -67,7 +69,8 @@ def print_profile(profile: "Profile", keeps_text: bool, as_json: bool) -> None:
     if as_json:
         print(json.dumps(profile.summary()))
         return
-    out, (accuracy, labels, _, _) = terminal.console(), profile.standing
+    out = terminal.console()
+    (accuracy, labels, _, _) = profile.standing
     record = (
         "no labels yet" if accuracy is None else f"{accuracy:.1%} right on {labels:,.0f} labels"
     )

@@ -91,7 +91,8 @@ def _arrivals() -> Iterator[list[Placed]]:
     threading.Thread(target=read, daemon=True).start()
     while True:
         group = [waiting.get(), *(waiting.get() for _ in range(waiting.qsize()))]
-        if requests := [placed for placed in group if placed is not None]:
+        requests = [placed for placed in group if placed is not None]
+        if requests:
             yield requests
         if group[-1] is None:
             return

@@ -35,7 +35,8 @@ def serve(
     from sigmamem_jax.service import requests, server
     from sigmamem_jax.service.upstreams import read
 
-    token, models = os.environ.get("SIGMAMEM_TOKEN") or None, read(upstreams) if upstreams else {}
+    token = os.environ.get("SIGMAMEM_TOKEN") or None
+    models = read(upstreams) if upstreams else {}
     logging.basicConfig(format="sigmamem: %(message)s")
     with server.listen(host, port, token) as listener:
         opened = server.open_store(store, encoder, models, own_code.rule(rule))

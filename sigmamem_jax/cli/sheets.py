@@ -26,7 +26,8 @@ def write_decisions(result: Evaluation, path: Path) -> None:
         name, choices = f"{name}_rule" if name == "id" else name, result.choices(name)
         columns[name] = choices
         for field in ("confidence", "evidence", "propensity", "graded"):
-            if (values := getattr(record, field)) is not None:
+            values = getattr(record, field)
+            if values is not None:
                 columns[f"{name}_{field}"] = values.tolist()
         if record.asked is not None:
             asked = ([result.stream.peers[p] for p in row if p >= 0] for row in record.asked)

@@ -151,7 +151,9 @@ def _deliver(result: "Simulation", out: Path | None, report: Path | None, as_jso
 def _print(summary: dict[str, Any], resumed_from: int) -> None:
     from sigmamem_jax.simulation.sweeps import described
 
-    out, world, seeds = terminal.console(), summary["world"], len(summary["seeds"])
+    out = terminal.console()
+    world = summary["world"]
+    seeds = len(summary["seeds"])
     present = f", {world['present']:,} an event" if world.get("present") else ""
     pool = (
         "Simulated"

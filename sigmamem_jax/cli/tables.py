@@ -31,7 +31,8 @@ def print_summary(out: Console, summary: dict[str, Any], rules: "Entries") -> No
         out.print(printable(f"For {joined(titles)}: {reason}"), soft_wrap=True)
     if "cost_to_match" in summary:
         out.print(printable(summary["cost_to_match"]), soft_wrap=True)
-    if gain := summary.get("gain"):
+    gain = summary.get("gain")
+    if gain:
         out.print(printable(columns.gain(gain, gain["baseline"])), soft_wrap=True)
     out.print(f"\n{size}. Accuracy in percent and differences in points, with 95% intervals.\n")
     order = sorted(rules, key=lambda name: _ORDER.index(rules[name].kind))
@@ -49,7 +50,8 @@ def print_summary(out: Console, summary: dict[str, Any], rules: "Entries") -> No
     if "off_policy" in summary:
         out.print()
         out.print(_of_peers(summary))
-    if lines := _remarks(summary):
+    lines = _remarks(summary)
+    if lines:
         out.print()
     for line in lines:
         out.print(printable(line), soft_wrap=True)
@@ -102,9 +104,11 @@ def _cost_curve(name: str, points: list[dict[str, float]]) -> Table:
 
 def _remarks(summary: dict[str, Any]) -> list[str]:
     lines = []
-    if best := summary.get("best_fixed"):
+    best = summary.get("best_fixed")
+    if best:
         lines.append(f"best_fixed is {best['peer']}, chosen in hindsight.")
-    if errors := summary.get("calibration_error"):
+    errors = summary.get("calibration_error")
+    if errors:
         listed = ", ".join(f"{name.replace('_', ' ')} {e:.3f}" for name, e in errors.items())
         lines.append(f"Calibration error: {listed}.")
     for share in list(summary.get("graded", {}).values())[:1]:

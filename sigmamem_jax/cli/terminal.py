@@ -55,7 +55,8 @@ def progress() -> Iterator[Listener]:
         text = ", ".join(f"{k.replace('_', ' ')} {v:.4f}" for k, v in sorted(losses[stage].items()))
         bars.update(tasks[stage], completed=done, losses=text)
         if bars.disable and time.monotonic() - last_line >= _SECONDS_A_LINE:
-            last_line, left = time.monotonic(), bars.tasks[tasks[stage]].time_remaining
+            last_line = time.monotonic()
+            left = bars.tasks[tasks[stage]].time_remaining
             parts = [
                 f"{stage} {done:,}/{total:,}",
                 text,

@@ -153,7 +153,8 @@ def _report(name: str, run: "Run[Any]", stream: "Stream", out: Path, as_json: bo
     if as_json:
         print(json.dumps(summary | {name: run.model.summary(), "input": stream.origin.summary()}))
         return
-    start, best = summary["start_validation_loss"], summary["best_validation_loss"]
+    start = summary["start_validation_loss"]
+    best = summary["best_validation_loss"]
     lines = [
         f"Validation loss fell from {start:.4f} to {best:.4f} at step {summary['best_step']:,} "
         f"of {summary['steps']:,}, and that {name} is kept."

@@ -26,7 +26,8 @@ def entries(
     unasked = (*_HINDSIGHT, *(name for name in judged if name != "shuffled"))
     asked = registry.entries(rules, len(stream.peers), (*_HINDSIGHT, *_JUDGED), unasked)
     judges = [entry.builtin for entry in asked.values() if entry.kind == "judge"]
-    if unmet := [name for name in judges if name not in judged]:
+    unmet = [name for name in judges if name not in judged]
+    if unmet:
         needed = {"judge": "judge", "judge_with_g": '"judge_score" in the log, and no judge model'}
         raise InputError(
             f"{unmet[0]} needs a {needed.get(unmet[0], 'trained steering')}. Give one."
@@ -66,7 +67,8 @@ def require_labels(stream: Stream) -> None:
 def require_costs(stream: Stream) -> None:
     """A peer with no cost would look free, and take all the traffic."""
     priced = stream.entries.peer[~np.isnan(stream.entries.cost)]
-    if len(missing := np.setdiff1d(stream.entries.peer, priced)):
+    missing = np.setdiff1d(stream.entries.peer, priced)
+    if len(missing):
         raise InputError(
             f"peer {excerpt(stream.peers[missing[0]])} has no cost in any event, and routing by "
             'cost needs one for every peer. Add "cost" beside "correct"; 0 means free.'

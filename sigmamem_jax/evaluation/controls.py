@@ -22,18 +22,23 @@ def check_order(
     seed: int,
 ) -> Evaluation:
     """Where the log's order may flatter a rule, a gain counts only if a control replay has it."""
-    stream, won = result.stream, [name for name, v in result.verdict.items() if v == "better"]
+    stream = result.stream
+    won = [name for name, v in result.verdict.items() if v == "better"]
     if remarks.is_grouped(stream):
-        note, cause, order = remarks.GROUPED, "the events are shuffled", stream.random_order(seed)
+        note = remarks.GROUPED
+        cause = "the events are shuffled"
+        order = stream.random_order(seed)
 
         def shuffled(start: int, stop: int) -> Float[np.ndarray, "events width"]:
             return blocks.vectors_of(order[start:stop])
 
         control = replace(blocks, stream=stream.take(order), vectors=shuffled), arrivals, order
     elif may_be_late and times.share_times(stream):
-        note, cause = remarks.SHARED_TIMES, "labels wait until the time has moved on"
+        note = remarks.SHARED_TIMES
+        cause = "labels wait until the time has moved on"
         late = times.arrivals(stream, "0.001s")
-        control, won = (blocks, late, np.arange(len(stream))), won * bool(late[0] < len(stream))
+        control = (blocks, late, np.arange(len(stream)))
+        won = won * bool(late[0] < len(stream))
     else:
         return result
     found = again(*control).verdict if won else {}
@@ -44,8 +49,10 @@ def check_order(
 
 def check_text(result: Evaluation, encoder: Encoder | None) -> Evaluation:
     """A rule that could not read what tells the tasks apart has not been shown to gain nothing."""
-    tasks, doubts = result.stream.tasks, dict(result.doubts)
-    cut, notes = getattr(encoder, "note_on_cut", lambda _: "")(tasks), remarks.preambles(tasks)
+    tasks = result.stream.tasks
+    doubts = dict(result.doubts)
+    cut = getattr(encoder, "note_on_cut", lambda _: "")(tasks)
+    notes = remarks.preambles(tasks)
     if cut and notes:  # reading more of a preamble is no remedy
         notes = [f"{cut.partition('. ')[0]}. {notes[0]}"]
         failed = [name for name, found in result.verdict.items() if found in ("level", "worse")]

@@ -33,8 +33,11 @@ class Judging:
         seed: int,
         advance: Advance,
     ) -> None:
-        self._stream, self._judge, self._steering = stream, judge, steering
-        self._seed, self._advance = seed, advance
+        self._stream = stream
+        self._judge = judge
+        self._steering = steering
+        self._seed = seed
+        self._advance = advance
         wanted = {name.removesuffix("_with_g") for name in names}
         self._variants = [name for name in ("judge", "steered", "shuffled") if name in wanted]
         peers = len(stream.peers)
@@ -58,10 +61,12 @@ class Judging:
         return decided
 
     def _shifts(self, block: Block) -> Iterator[Shifts | None]:
-        present, batch = block.table.present, block.batch
+        present = block.table.present
+        batch = block.batch
         if self._steering is None:
             return iter([None] * len(present))
-        head, maps = self._steering.head, self._steering.maps
+        head = self._steering.head
+        maps = self._steering.maps
         # Without the padding, which would decay the memory.
         real = batch.tasks.coordinates[: len(present)], batch.labels[: len(present)]
         self._memory, found = readout.replay(self._memory, *real, head.decay, head.rate)
@@ -72,7 +77,8 @@ class Judging:
         variants = {"judge": None, "steered": shifts}
         if shifts is not None:
             variants["shuffled"] = np.random.default_rng([self._seed, event]).permutation(shifts)
-        task, candidates = self._stream.tasks[event], _candidates(self._stream, event)
+        task = self._stream.tasks[event]
+        candidates = _candidates(self._stream, event)
         with _at(self._stream, event):
             return self._judge.utilities(task, candidates, [variants[v] for v in self._variants])
 

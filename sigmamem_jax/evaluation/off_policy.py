@@ -45,12 +45,15 @@ class Estimator:
     """Sums for each choice: first every peer, and then every rule."""
 
     def __init__(self, stream: Stream, rules: list[str]) -> None:
-        self._stream, self._rules, self._peers = stream, rules, len(stream.peers)
+        self._stream = stream
+        self._rules = rules
+        self._peers = len(stream.peers)
         self.events, self._sums = 0, np.zeros((6, self._peers + len(rules)))
         self._gaps = np.zeros((2, len(rules), self._peers))  # squares, and variances by the model
 
     def add(self, block: Block, decided: Mapping[str, Decisions], forecast: Columns) -> None:
-        table, (size, _) = block.table, block.table.present.shape
+        table = block.table
+        (size, _) = block.table.present.shape
         rows = slice(*self._stream.offsets[[block.start, block.start + size]])
         propensities = np.full(table.labels.shape, np.nan)
         propensities[table.present] = self._stream.entries.propensity[rows]
@@ -70,7 +73,8 @@ class Estimator:
         self.events += len(terms)
         self._sums += np.sum([terms, terms**2, noise, weights, weights**2, uncovered], axis=1)
         for r, pick in enumerate(picks[used].T):
-            own, differs = self._peers + r, pick[:, None] != np.arange(self._peers)
+            own = self._peers + r
+            differs = pick[:, None] != np.arange(self._peers)
             squares = (terms[:, own, None] - terms[:, : self._peers]) ** 2
             variances = differs * (noise[:, own, None] + noise[:, : self._peers])
             self._gaps[:, r] += np.sum([squares, variances], axis=1)
@@ -83,21 +87,25 @@ class Estimator:
 
     def comparison(self, rule: str) -> Comparison:
         """Better means better than every peer. Worse allows for picking the best of many."""
-        own, peers = self.of_rules()[rule], [*self.of_peers().values()]
+        own = self.of_rules()[rule]
+        peers = [*self.of_peers().values()]
         known = {p: one.interval.value for p, one in enumerate(peers) if one.interval}
         if not (own.interval and known):
             return Comparison("unknown", own.reason or "The log covers no single peer well enough.")
-        r, best = self._rules.index(rule), max(known, key=lambda p: known[p])
+        r = self._rules.index(rule)
+        best = max(known, key=lambda p: known[p])
 
         def gap(peer: int, sides: int = 1) -> Interval:
             total = self._sums[0, self._peers + r] - self._sums[0, peer]
-            (squares, noise), z = self._gaps[:, r, peer], ndtri(1 - 0.025 / sides)
+            (squares, noise) = self._gaps[:, r, peer]
+            z = ndtri(1 - 0.025 / sides)
             return statistics.from_sums(self.events, total, squares, noise, z).within(-1, 1)
 
         closest = min(known, key=lambda p: gap(p).low)
         rival = closest if gap(best).low > 0 >= gap(closest).low else best
         shown = gap(rival, len(known)) if gap(rival).high < 0 else gap(rival)
-        name, more = self._stream.peers[rival], ", both estimated from the log's propensities"
+        name = self._stream.peers[rival]
+        more = ", both estimated from the log's propensities"
         found = verdicts.comparison(
             shown, own.interval.value, known[rival], name, self.events, more
         )
@@ -142,8 +150,10 @@ class LoggedEvaluation(Evaluation):
         return {n: c.doubted(self.doubts[n]) if n in self.doubts else c for n, c in found.items()}
 
     def summary(self) -> dict[str, Any]:
-        rules, peers = self.estimator.of_rules(), self.estimator.of_peers()
-        comparisons, titles = self._comparisons, registry.titles(self.rules)
+        rules = self.estimator.of_rules()
+        peers = self.estimator.of_peers()
+        comparisons = self._comparisons
+        titles = registry.titles(self.rules)
         logged = self.stream.entries.label[self.stream.entries.propensity > 0]
         note = (
             f"The log shows one peer's label on most events, and scored {np.nanmean(logged):.1%}. "

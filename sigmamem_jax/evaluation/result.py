@@ -123,7 +123,8 @@ class Evaluation:
         own, other = (
             self._known_credit(registry.known(name, self.records)) for name in (first, second)
         )
-        if not (both := self.comparer.firsts & ~np.isnan(own + other)).any():
+        both = self.comparer.firsts & ~np.isnan(own + other)
+        if not both.any():
             return Interval(0, -1, 1)
         return statistics.difference(own[both], other[both])
 
@@ -185,9 +186,12 @@ class Evaluation:
 
     def _versus_best_fixed(self) -> dict[str, Any]:
         """On the events that can tell; if there are none, on those that its peer saw."""
-        if not (best := self.records.get(fixed := self.name_of("best_fixed"))):
+        best = self.records.get(fixed := self.name_of("best_fixed"))
+        if not best:
             return {}
-        found, peer, there = {}, int(best.choice.max()), best.choice >= 0
+        found = {}
+        peer = int(best.choice.max())
+        there = best.choice >= 0
         for name in (name for name in self.records if name != fixed):
             gap = self.comparer.against_peer(self._known_credit(name), peer).gap
             pair = self.credit(name)[there], self.credit(fixed)[there]
@@ -211,10 +215,8 @@ class Evaluation:
 
     def _cost_to_match(self) -> str | None:
         """The least that `route` was seen to spend for the best peer's accuracy, as a sentence."""
-        if (
-            not (found := self._comparisons.get(route := self.name_of("route")))
-            or found.verdict == "unknown"
-        ):
+        found = self._comparisons.get(route := self.name_of("route"))
+        if not found or found.verdict == "unknown":
             return None
         peer = self.stream.peers.index(found.rival)
         labels, costs = (self.comparer.of_peer(peer, field) for field in ("label", "cost"))
@@ -251,7 +253,8 @@ class Evaluation:
         }
 
     def _best_fixed(self) -> dict[str, Any]:
-        if not (name := self.name_of("best_fixed")):
+        name = self.name_of("best_fixed")
+        if not name:
             return {}
         choice = self.records[name].choice
         return {"peer": self.stream.peers[choice.max()], "missed_events": int(np.sum(choice < 0))}
@@ -279,14 +282,17 @@ class Evaluation:
         }
 
     def _notes(self) -> list[str]:
-        notes, events = list(self.warnings), len(self.stream)
-        if missed := self._best_fixed().get("missed_events"):
+        notes = list(self.warnings)
+        events = len(self.stream)
+        missed = self._best_fixed().get("missed_events")
+        if missed:
             notes.append(
                 f"best_fixed's peer missed {missed:,} of {events:,} events. They count as wrong in "
                 "its accuracy, and are left out of the comparisons."
             )
         ungraded = {name: int(np.isnan(r.label).sum()) for name, r in self.records.items()}
-        if counts := ", ".join(f"{name} {count:,}" for name, count in ungraded.items() if count):
+        counts = ", ".join(f"{name} {count:,}" for name, count in ungraded.items() if count)
+        if counts:
             notes.append(f"Choices that have no label earn nothing: {counts}.")
         votes = [record for name, record in self.records.items() if self.rules[name].kind == "vote"]
         if votes and (silent := int(np.sum(votes[0].choice < 0))):

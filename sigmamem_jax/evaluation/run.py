@@ -109,7 +109,8 @@ def evaluate(
         result = evaluate(demo_stream(), rules="route,best_fixed", feedback="chosen")
         print(result.accuracy, result.verdict)
     """
-    given, chosen = as_stream(events), feedback == "chosen"
+    given = as_stream(events)
+    chosen = feedback == "chosen"
     stream, order = times.in_order(given)
     applicable.require_labels(stream)
     if abstain_below is not None:
@@ -138,7 +139,8 @@ def evaluate(
             "a label budget needs full or chosen feedback, and no judge. Change those, or leave "
             "the budget out."
         )
-    if (allowance := registry.allowance(budget, give_up)) is not None:
+    allowance = registry.allowance(budget, give_up)
+    if allowance is not None:
         if np.isnan(stream.entries.cost).all() and not registry.name_of("route", running):
             calls = stream.entries._replace(cost=np.ones_like(stream.entries.label))
             stream = replace(stream, entries=calls)
@@ -183,10 +185,8 @@ def evaluate(
     )
     if logged:
         blocks = replace(blocks, weights=logs.weights(stream), offered=len(stream.peers))
-    judged, doubts = (
-        _judged(stream, running, trained, seed, progress),
-        registry.doubts(running, len(stream.peers)),
-    )
+    judged = _judged(stream, running, trained, seed, progress)
+    doubts = registry.doubts(running, len(stream.peers))
     for doubt in doubts.values():
         warnings.warn(doubt, stacklevel=3)
 
@@ -203,7 +203,8 @@ def evaluate(
             )
         for point, routed in zip(curve, decided[len(lineup.rules) :], strict=True):
             point.add(block.table, routed)
-    records, by_budget = card.records(), {"route": {}, "cascade": dict[float, scoring.Record]()}
+    records = card.records()
+    by_budget = {"route": {}, "cascade": dict[float, scoring.Record]()}
     for (name, amount), point in zip(points, curve, strict=True):
         by_budget[name][amount] = point.records()[name]
     if labels:
@@ -261,7 +262,8 @@ def evaluate(
 
 
 def _at_budget(options: Options, name: str, amount: float) -> Rule:
-    make, allowance = RULES[name].make, registry.allowance(amount, None)
+    make = RULES[name].make
+    allowance = registry.allowance(amount, None)
     assert make is not None
     rule = make(replace(options, allowance=allowance, lineages=None, confidence=None), [name])
     return programs.with_float32(rule)
@@ -271,7 +273,8 @@ def _task_keys(blocks: Blocks, own_vectors: bool) -> Iterator[Hashable]:
     """Equal for two events of one task: by its text, or else its vector, or else its id."""
     stream = blocks.stream
     for t, task in enumerate(stream.tasks):
-        if text := " ".join(task.casefold().split()):
+        text = " ".join(task.casefold().split())
+        if text:
             yield hash(text)
         elif own_vectors and (vector := blocks.vectors(t, t + 1)).any():
             yield hash(vector.tobytes())

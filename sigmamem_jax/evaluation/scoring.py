@@ -43,9 +43,11 @@ class Scorecard:
     """Gathers the records of these rules, block after block."""
 
     def __init__(self, stream: Stream, running: Entries, keep_estimates: bool = False) -> None:
-        self._running, self.invalid = running, Counter[str]()
+        self._running = running
+        self.invalid = Counter[str]()
         self._parts: dict[str, list[Record]] = {name: [] for name in running}
-        self._best, self._keep_estimates = best_fixed_peer(stream), keep_estimates
+        self._best = best_fixed_peer(stream)
+        self._keep_estimates = keep_estimates
         self._logged = keep_estimates and logs.is_logged(stream)
         self._calibration: list[Float[np.ndarray, "3 bins"]] = []
         self._estimates: list[Float[np.ndarray, "2 events peers"]] = []
@@ -62,8 +64,10 @@ class Scorecard:
                 if entry.rule and (stated := decisions[name].confidence) is not None:
                     checks.within(f"the confidence of {name}", stated, 0, 1)
                 self.invalid[name] += int(np.sum(decisions[name].peer == INVALID))
-        if routed := decisions.get(registry.name_of("route", self._running)):
-            probabilities, evidence = np.asarray(routed.probabilities), np.asarray(routed.evidence)
+        routed = decisions.get(registry.name_of("route", self._running))
+        if routed:
+            probabilities = np.asarray(routed.probabilities)
+            evidence = np.asarray(routed.evidence)
             self._calibration.append(statistics.calibration_sums(probabilities, table.labels))
             if self._keep_estimates:
                 shown = table.present | self._logged  # in a log, any peer could have been asked
@@ -90,10 +94,12 @@ def score(kind: str, decisions: Decisions, table: Table) -> Record:
     chosen = np.arange(len(peer)), peer
     label = table.labels[chosen]
     cost = table.costs.sum(axis=1, where=table.present)
-    if (asked := decisions.asked) is not None:
+    asked = decisions.asked
+    if asked is not None:
         cost = table.costs[chosen[0][:, None], asked].sum(axis=1, where=np.asarray(asked) >= 0)
     if kind != "vote":
-        choice, cost = table.peer_in(peer), cost if kind == "judge" else table.costs[chosen]
+        choice = table.peer_in(peer)
+        cost = cost if kind == "judge" else table.costs[chosen]
     else:
         choice = table.answers[chosen]
         # If the speaker was not graded, others who gave its answer may have been.
@@ -119,7 +125,8 @@ def join(parts: list[Record]) -> Record:
 
 def best_fixed_peer(stream: Stream) -> int | None:
     """The peer with the most credit among those that saw at least half the events."""
-    peer, count = stream.entries.peer, len(stream.peers)
+    peer = stream.entries.peer
+    count = len(stream.peers)
     regular = 2 * np.bincount(peer, minlength=count) >= len(stream)
     credit = np.bincount(peer, np.nan_to_num(stream.entries.label), count)
     return int(np.where(regular, credit, -1).argmax()) if regular.any() else None

@@ -65,11 +65,14 @@ def headline(verdicts: Mapping[str, str], rival: str) -> str:
         titles = [title for title, found in verdicts.items() if found == verdict]
         return f"{joined(titles)} {several if titles[1:] else one}" if titles else ""
 
-    if won := having("better", "beats", "beat"):
+    won = having("better", "beats", "beat")
+    if won:
         return f"Yes: {won} {rival}, by more than noise."
-    if unknown := having("unknown", "beats", "beat"):
+    unknown = having("unknown", "beats", "beat")
+    if unknown:
         return f"Unknown: this cannot tell whether {unknown} {rival}."
-    if level := having("level", "is", "are"):
+    level = having("level", "is", "are")
+    if level:
         return f"Not clearly: {level} within noise of {rival}."
     lost = having("worse", "does", "do")
     return f"No: {lost} worse than {rival}." if lost else "No rule ran that could be compared."
@@ -84,8 +87,10 @@ class Comparer:
     """Compares each event's credit with that of one stream's peers."""
 
     def __init__(self, stream: Stream, firsts: Mask) -> None:
-        self._stream, self.firsts = stream, firsts
-        self._events, self._graded = stream.event_of_entries(), ~np.isnan(stream.entries.label)
+        self._stream = stream
+        self.firsts = firsts
+        self._events = stream.event_of_entries()
+        self._graded = ~np.isnan(stream.entries.label)
         self._counts = np.bincount(self._events, self._graded, len(stream))
 
     def verdict(self, credit: Credit) -> Comparison:
@@ -129,7 +134,8 @@ class Comparer:
 
     def of_peer(self, peer: int, field: str) -> Float[np.ndarray, " events"]:
         """Its label or its cost on each event."""
-        its, found = self._stream.entries.peer == peer, np.full(len(self._stream), np.nan)
+        its = self._stream.entries.peer == peer
+        found = np.full(len(self._stream), np.nan)
         found[self._events[its]] = getattr(self._stream.entries, field)[its]
         return found
 
@@ -139,7 +145,9 @@ class Comparer:
     def _on(self, events: Mask, credit: Credit, theirs: Credit, rival: str) -> Comparison:
         if not events.any():
             return Comparison("unknown", "", rival)
-        own, other, total = credit[events], theirs[events], len(events)
+        own = credit[events]
+        other = theirs[events]
+        total = len(events)
         kinds = [
             "it and another peer were graded" * (not self._shared(theirs).all()),
             "the decision has a label" * bool(np.isnan(credit[self._shared(theirs)]).any()),
@@ -148,7 +156,8 @@ class Comparer:
         which = (
             f", on the {len(own):,} of {total:,} events where {' and '.join(filter(None, kinds))}"
         )
-        gap, means = statistics.difference(own, other), (float(own.mean()), float(other.mean()))
+        gap = statistics.difference(own, other)
+        means = (float(own.mean()), float(other.mean()))
         return comparison(gap, *means, rival, len(own), which * (len(own) < total))
 
     @cached_property
@@ -157,8 +166,10 @@ class Comparer:
 
         A peer is measured by its lead over the others on its own events, which may be easy ones.
         """
-        (peer, label, *_), size = self._stream.entries, len(self._stream.peers)
-        sums, counts = np.bincount(self._events, np.nan_to_num(label)), self._counts
+        (peer, label, *_) = self._stream.entries
+        size = len(self._stream.peers)
+        sums = np.bincount(self._events, np.nan_to_num(label))
+        counts = self._counts
         used = self._graded & (counts > 1)[self._events]
         leads = label - (sums[self._events] - label) / np.maximum(counts - 1, 1)[self._events]
         seen = np.bincount(peer[used], minlength=size)

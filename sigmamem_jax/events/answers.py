@@ -43,9 +43,11 @@ def canonical(answer: str) -> str | None:
     # Not NFKC, which would turn 2² into 22.
     text = " ".join(unicodedata.normalize("NFC", answer).translate(_FULL_WIDTH).split())
     text = text.removesuffix(".").rstrip() or text
-    if choice := _CHOICE.fullmatch(text):
+    choice = _CHOICE.fullmatch(text)
+    if choice:
         return (choice[1] or choice[2]).upper()
-    if (number := _NUMBER.fullmatch(text)) and not (number[1] and number[2]):
+    number = _NUMBER.fullmatch(text)
+    if number and not (number[1] and number[2]):
         value = Decimal(number[1] + number[2] + number[3].replace(",", "") + (number[4] or ""))
         digits = f"{value:f}" if value else "0"
         return digits.rstrip("0").rstrip(".") if "." in digits else digits
@@ -93,5 +95,6 @@ def as_list(text: str) -> list[Any] | None:
     if text.startswith("[") and text.endswith("]") and len(text) < 1 << 20:
         for parse in (json.loads, ast.literal_eval):
             with suppress(*_NO_LITERAL), warnings.catch_warnings(action="ignore"):
-                return found if isinstance(found := parse(text), list) else None
+                found = parse(text)
+                return found if isinstance(found, list) else None
     return None

@@ -30,7 +30,8 @@ def counterfactual(stream: Stream, ratio: float, seed: int = 0) -> Stream:
     checks.within("ratio", ratio, 0, _ELIGIBLE_TENTHS / 10, ", such as 0.5 for CF@50")
     checks.count("seed", seed, low=0)
     rng = np.random.default_rng(seed)
-    entries, event = stream.entries, stream.event_of_entries()
+    entries = stream.entries
+    event = stream.event_of_entries()
     source = np.arange(len(event))
     domains = np.unique([domain or "" for domain in stream.domains], return_inverse=True)[1]
     kept = []
@@ -71,4 +72,5 @@ def _swap(
         wrong = start + np.flatnonzero(stream.entries.label[start:stop] <= 0.5)
         other = wrong[uses[stream.entries.peer[wrong]].argmin()]
         uses[stream.entries.peer[other]] += 1
-        source[row], source[other] = other, row
+        source[row] = other
+        source[other] = row

@@ -28,8 +28,11 @@ class Gatherer:
         self._texts: dict[str, str] = {}
         self._peer_index: dict[str, int] = {}
         self._answer_index: dict[str, int] = {}
-        self._events, self._peers, self._answers = array("i"), array("i"), array("i")
-        self._labels, self._costs = array("d"), array("d")
+        self._events = array("i")
+        self._peers = array("i")
+        self._answers = array("i")
+        self._labels = array("d")
+        self._costs = array("d")
         self._responses: list[str | None] = []
         self._rare = array("d"), array("d"), array("d")  # the last columns, up to the last given
 
@@ -117,7 +120,8 @@ class Gatherer:
         answers = np.asarray(self._answers)
         answers[np.append(meanings, -1)[answers] < 0] = -1
         responses = np.broadcast_to(np.array(None), len(answers))
-        if given := len(self._rare[0]):
+        given = len(self._rare[0])
+        if given:
             self._add_rare([], [], [])
         entries = Entries(
             place[np.asarray(self._peers)],

@@ -40,9 +40,12 @@ def with_golds(stream: Stream, rows: Iterable[Gold]) -> Stream:
                 same.append(row)
     if not found:
         return stream
-    tasks, domains, golds = list(stream.tasks), list(stream.domains), list(stream.golds)
+    tasks = list(stream.tasks)
+    domains = list(stream.domains)
+    golds = list(stream.golds)
     for t, id in enumerate(stream.ids):
-        if matches := [found[key] for key in _keys(id, tasks[t], domains[t]) if key in found]:
+        matches = [found[key] for key in _keys(id, tasks[t], domains[t]) if key in found]
+        if matches:
             row, *other = min(matches, key=len)
             if other:
                 raise InputError(
@@ -50,7 +53,8 @@ def with_golds(stream: Stream, rows: Iterable[Gold]) -> Stream:
                     f"{excerpt(other[0].answer)}, and at {row.place} it is {excerpt(row.answer)}. "
                     "Keep one."
                 )
-            tasks[t], domains[t] = tasks[t] or row.task, domains[t] or row.domain or None
+            tasks[t] = tasks[t] or row.task
+            domains[t] = domains[t] or row.domain or None
             golds[t] = row.answer
     return replace(stream, tasks=tasks, domains=domains, golds=golds)
 
@@ -65,20 +69,24 @@ def graded(stream: Stream, notes: Notes) -> Stream:
             f"no task has a gold answer: the first is {excerpt(stream.ids[0] or stream.tasks[0])}. "
             "Check that the gold answers have the same ids or texts as the peers' answers."
         )
-    right, events = _matches(stream, waiting), stream.event_of_entries()[waiting]
+    right = _matches(stream, waiting)
+    events = stream.event_of_entries()[waiting]
     unknown = np.array([not gold for gold in stream.golds])[events]
     outages = _OUTAGES - {gold.strip().lower() for gold in set(stream.golds) if gold}
     failed = np.array([*(answer.strip().lower() in outages for answer in stream.answers), False])
     failed = failed[stream.entries.answer[waiting]]
     notes.add("Answers were graded by comparing them with the gold answers.")
-    if missing := len(np.unique(events[unknown])):
+    missing = len(np.unique(events[unknown]))
+    if missing:
         notes.add(f"Not graded, for want of a gold answer: {counted(missing, 'event')}.")
     if failed.any():
         notes.add(f"Not graded, as an error or a time-out: {counted(int(failed.sum()), 'answer')}.")
     if not right.any():
         notes.add("No answer equals its gold one. Check that both are written in the same way.")
-    labels, answers = stream.entries.label.copy(), stream.entries.answer.copy()
-    labels[waiting], answers[waiting[failed]] = np.where(unknown | failed, np.nan, right), -1
+    labels = stream.entries.label.copy()
+    answers = stream.entries.answer.copy()
+    labels[waiting] = np.where(unknown | failed, np.nan, right)
+    answers[waiting[failed]] = -1
     return replace(stream, entries=stream.entries._replace(label=labels, answer=answers))
 
 
@@ -86,22 +94,25 @@ def extreme(before: Stream, after: Stream) -> tuple[list[str], list[str]]:
     """Of the peers that gold answers graded: those never right, whose answers are mostly unlike
     any gold one, and those always right.
     """
-    if not (by_gold := (before.entries.label == BY_GOLD) & (after.entries.label >= 0)).any():
+    by_gold = (before.entries.label == BY_GOLD) & (after.entries.label >= 0)
+    if not by_gold.any():
         return [], []
     golds = {canonical(gold) for gold in set(before.golds) if gold}
     usual = np.array([*(canonical(answer) in golds for answer in before.answers), False])
-    peers, marks = before.entries.peer[by_gold], (after.entries.label, usual[after.entries.answer])
-    counts, (right, alike) = np.bincount(peers), (np.bincount(peers, of[by_gold]) for of in marks)
-    never, always = (
-        (counts >= 5) & (right == 0) & (2 * alike < counts),
-        (right == counts) & (counts >= 20),
-    )
+    peers = before.entries.peer[by_gold]
+    marks = (after.entries.label, usual[after.entries.answer])
+    counts = np.bincount(peers)
+    (right, alike) = (np.bincount(peers, of[by_gold]) for of in marks)
+    never = (counts >= 5) & (right == 0) & (2 * alike < counts)
+    always = (right == counts) & (counts >= 20)
     return [*compress(before.peers, never)], [*compress(before.peers, always)]
 
 
 def without_gold_as_answers(stream: Stream, notes: Notes) -> Stream:
     """If the peers always give one answer, and yet are graded differently, it is the gold one."""
-    answer, label, starts = stream.entries.answer, stream.entries.label, stream.offsets[:-1]
+    answer = stream.entries.answer
+    label = stream.entries.label
+    starts = stream.offsets[:-1]
     own = np.maximum.reduceat(answer, starts)
     if (answer < 0).any() or (np.minimum.reduceat(answer, starts) != own).any():
         return stream
@@ -115,7 +126,8 @@ def without_gold_as_answers(stream: Stream, notes: Notes) -> Stream:
 
 def contradictions(stream: Stream) -> float:
     """The share of labels that the gold answers contradict, as a column of something else would."""
-    label, answer = stream.entries.label, stream.entries.answer
+    label = stream.entries.label
+    answer = stream.entries.answer
     if not any(stream.golds) or not len(both := np.flatnonzero((label >= 0) & (answer >= 0))):
         return 0.0
     right = _matches(stream, both)
@@ -132,7 +144,8 @@ def _matches(stream: Stream, entries: Int[np.ndarray, " some"]) -> Bool[np.ndarr
     def form(text: str) -> Hashable:
         if as_sets:
             return frozenset(map(canonical, _texts(text) or [text]))
-        return truths.get(plain_form := canonical(text) or "", plain_form)
+        plain_form = canonical(text) or ""
+        return truths.get(plain_form, plain_form)
 
     forms = dict[Hashable, int]()
     given = np.array([*(forms.setdefault(form(a), len(forms)) for a in stream.answers), len(forms)])

@@ -48,7 +48,8 @@ def without_repeats(stream: Stream, notes: Notes) -> Stream:
     new[stream.offsets[:-1]] = True
     if new.all():
         return stream
-    starts, events = np.flatnonzero(new), stream.event_of_entries()
+    starts = np.flatnonzero(new)
+    events = stream.event_of_entries()
 
     def example(entry: int) -> str:
         task = stream.ids[events[entry]] or stream.tasks[events[entry]]
@@ -81,7 +82,9 @@ def without_repeats(stream: Stream, notes: Notes) -> Stream:
 
 def _places(stream: Stream, shared: Sequence[int], notes: Notes) -> Places | None:
     """None if nothing joins. Ids are trusted first, unless they name different texts."""
-    ids, tasks, domains = stream.ids, stream.tasks, stream.domains
+    ids = stream.ids
+    tasks = stream.tasks
+    domains = stream.domains
     by_id = by_text = None
     if all(ids[t] for t in shared):
         by_id = _firsts(stream, shared, ids.__getitem__)
@@ -115,7 +118,8 @@ def _places(stream: Stream, shared: Sequence[int], notes: Notes) -> Places | Non
 
 
 def _firsts(stream: Stream, shared: Sequence[int], key: Callable[[int], Hashable]) -> Places:
-    places, first = np.arange(len(stream)), dict[Hashable, int]()
+    places = np.arange(len(stream))
+    first = dict[Hashable, int]()
     places[shared] = [first.setdefault(key(t), t) for t in shared]
     return places
 
@@ -123,7 +127,8 @@ def _firsts(stream: Stream, shared: Sequence[int], key: Callable[[int], Hashable
 def _disagree(places: Places, values: Sequence[str | None]) -> int:
     """An event whose value differs from that of the one it joins; 0 if there is none."""
     for t in np.flatnonzero(places != np.arange(len(places))).tolist():
-        own, first = values[t], values[places[t]]
+        own = values[t]
+        first = values[places[t]]
         if own and first and plain(own) != plain(first):
             return int(t)
     return 0
@@ -131,19 +136,22 @@ def _disagree(places: Places, values: Sequence[str | None]) -> int:
 
 def _meets(stream: Stream, places: Places) -> bool:
     """Whether any event would have two peers."""
-    peer, starts = stream.entries.peer, stream.offsets[:-1]
+    peer = stream.entries.peer
+    starts = stream.offsets[:-1]
     return bool(_has_two_peers(stream).any() or (peer[starts] != peer[starts][places]).any())
 
 
 def _has_two_peers(stream: Stream) -> Bool[np.ndarray, " events"]:
-    peer, starts = stream.entries.peer, stream.offsets[:-1]
+    peer = stream.entries.peer
+    starts = stream.offsets[:-1]
     return np.maximum.reduceat(peer, starts) > np.minimum.reduceat(peer, starts)
 
 
 def with_peers(stream: Stream, kept: Sequence[bool]) -> Stream:
     """Without the others, and without the events that only they took part in."""
     rows = np.flatnonzero(np.array(kept)[stream.entries.peer])
-    entries, places = stream.entries.take(rows), np.cumsum(kept, dtype=np.int32) - 1
+    entries = stream.entries.take(rows)
+    places = np.cumsum(kept, dtype=np.int32) - 1
     entries = entries._replace(peer=places[entries.peer])
     offsets, entries = in_order(stream.event_of_entries()[rows], entries, len(stream))
     fewer = replace(

@@ -51,7 +51,8 @@ def merged(given: Mapping[str, Any], choice: Choice) -> dict[str, Any]:
 def _flags(choice: Choice) -> str:
     [(name, value)] = choice.items()
     if isinstance(value, dict):
-        name, value = "column", "=".join(*value.items())
+        name = "column"
+        value = "=".join(*value.items())
     elif isinstance(value, list):  # a comma would part a name, so a pattern stands for it
         value = ",".join(glob.escape(one).replace(",", "?") if "," in one else one for one in value)
     return f"--{name}{'=' if value.startswith('-') else ' '}{shlex.quote(value)}"

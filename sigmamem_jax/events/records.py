@@ -86,7 +86,8 @@ def add(record: object, into: Gatherer) -> None:
     task = chats.text(asked) if chats.is_chat(asked) else _text(record, "task")
     texts = _text(record, "id"), task, _text(record, "domain")
     event = into.event(*texts, answer_of(record.get("gold")))
-    if (time := record.get("time")) is not None and time == time:  # NaN is a missing one
+    time = record.get("time")
+    if time is not None and time == time:  # NaN is a missing one
         into.times[event] = time if type(time) in (int, float) else str(time)
     for name, entry in peers.items():
         try:
@@ -104,7 +105,9 @@ def _add_entry(event: int, name: str, entry: Any, into: Gatherer) -> None:
             f'there is no "correct" among {excerpt(list(entry))}. Put the label under '
             '"correct", or write "correct": null if the answer was not graded.'
         )
-    label, answer, cost = entry.get("correct"), entry.get("answer"), entry.get("cost")
+    label = entry.get("correct")
+    answer = entry.get("answer")
+    cost = entry.get("cost")
     into.add(
         event,
         name,

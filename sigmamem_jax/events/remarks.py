@@ -39,7 +39,8 @@ def repeats(stream: Stream) -> list[str]:
         f"Events that repeat an earlier id: {len(again):,}, such as "
         f"{excerpt(stream.ids[again[0][1]])}. All were kept."
     ]
-    if conflicts := [t for earlier, t in again if _conflict(stream, earlier, t)]:
+    conflicts = [t for earlier, t in again if _conflict(stream, earlier, t)]
+    if conflicts:
         found.append(
             f"Labels conflict with the earlier event's in {counted(len(conflicts), 'repeat')}, "
             f"such as {excerpt(stream.ids[conflicts[0]])}."
@@ -51,14 +52,16 @@ def twins(stream: Stream) -> list[str]:
     """Names that were probably meant to be one."""
     spellings: dict[str, str] = {}
     for name in stream.peers:
-        if (other := spellings.setdefault(name.strip().casefold(), name)) != name:
+        other = spellings.setdefault(name.strip().casefold(), name)
+        if other != name:
             return [f"{excerpt(other)} and {excerpt(name)} are two peers. If not, rename one."]
     return []
 
 
 def preambles(tasks: Sequence[str]) -> list[str]:
     """A note, if long openings are shared by many different tasks."""
-    groups, distinct = defaultdict(list), set(tasks)
+    groups = defaultdict(list)
+    distinct = set(tasks)
     for task in distinct:
         groups[task[:_PREAMBLE_CHARACTERS]].append(task)
     shared = [group for group in groups.values() if len(group) >= max(len(distinct) / 10, 5)]
@@ -78,10 +81,12 @@ def _shared_start(texts: list[str]) -> str:
 
 def is_grouped(stream: Stream) -> bool:
     """Whether neighbours are far more alike than any two events: by domain, or else by words."""
-    if (found := times.seconds(stream)) is not None and np.ptp(found):
+    found = times.seconds(stream)
+    if found is not None and np.ptp(found):
         return False  # this is the order in which they came
     shares = np.array([*Counter(stream.domains).values()]) / len(stream)
-    if (expected := (len(stream) - 1) * (1 - np.sum(shares**2))) >= 8:
+    expected = (len(stream) - 1) * (1 - np.sum(shares**2))
+    if expected >= 8:
         return bool(sum(a != b for a, b in pairwise(stream.domains)) < expected / 3)
     if len(stream) < 30:
         return False

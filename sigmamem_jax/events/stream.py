@@ -79,7 +79,8 @@ class Stream:
 
     def mean_costs(self) -> Float[np.ndarray, " peers"]:
         """NaN for a peer that never gave one."""
-        peer, cost = self.entries.peer, self.entries.cost
+        peer = self.entries.peer
+        cost = self.entries.cost
         given = np.bincount(peer, ~np.isnan(cost), len(self.peers))
         sums = np.bincount(peer, np.nan_to_num(cost), len(self.peers))
         return sums / np.where(given, given, np.nan)

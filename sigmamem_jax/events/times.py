@@ -44,7 +44,8 @@ def seconds(stream: Stream) -> Float[np.ndarray, " events"] | None:
 
 def in_order(stream: Stream) -> tuple[Stream, Int[np.ndarray, " events"] | slice]:
     """The stream oldest first, with a note, and the index that puts its vectors in that order."""
-    found, order = _parsed(stream), slice(None)
+    found = _parsed(stream)
+    order = slice(None)
     if np.isnan(found).any():
         t = int(np.isnan(found).argmax())
         time = "no time" if stream.times[t] is None else f"the time {excerpt(stream.times[t])}"
@@ -76,14 +77,16 @@ def arrivals(stream: Stream, delay: Delay) -> Int[np.ndarray, " events"]:
     if isinstance(delay, Integral) and int(delay) >= 0:
         return after + min(int(delay), len(stream))
     span = delay.total_seconds() if isinstance(delay, datetime.timedelta) else -1.0
-    if written := re.fullmatch(rf"(\d+\.?\d*) ?({'|'.join(_UNITS)})", str(delay).strip()):
+    written = re.fullmatch(rf"(\d+\.?\d*) ?({'|'.join(_UNITS)})", str(delay).strip())
+    if written:
         span = float(written[1]) * _UNITS[written[2]]
     if span < 0:
         raise InputError(
             f"delay is {excerpt(delay)}. Give a number of events, or a duration such as 90s, 30m, "
             "12h, 7d or 2w."
         )
-    if (found := seconds(stream)) is None:
+    found = seconds(stream)
+    if found is None:
         raise InputError(
             "a delay that is a duration needs a time for every event, and no shuffling. Add "
             '"time" (in a table, name it with --column time=NAME), or give a number of events.'

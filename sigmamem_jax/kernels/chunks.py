@@ -40,7 +40,8 @@ def scan(
 ) -> tuple[Float[Array, "rows columns"], Float[Array, "events peers"]]:
     """Run `step` over chunks of `size` events, and join the scores that it returns."""
     events, peers = outcomes.shape
-    count, index = -(-events // size), np.arange(size)
+    count = -(-events // size)
+    index = np.arange(size)
     real = np.minimum(events - size * np.arange(count), size)
     lag = index[:, None] - index[None, :] - 1
 

@@ -67,7 +67,8 @@ def choose_chunk_size(form: Form, events: int, peers: int, rank: int) -> int:
 
 def choose_window(decay: float, events: int, rank: int) -> int | None:
     """The window form's H, if it at least halves the arithmetic at this decay."""
-    size, exact = window.horizon(decay), 4 * packing.packed_size(rank)
+    size = window.horizon(decay)
+    exact = 4 * packing.packed_size(rank)
     pays = 2 * (size + window.CHUNK) * events + 2 * size * exact < exact * events / 2
     return int(size) if pays else None
 
@@ -138,7 +139,8 @@ def _replay(*arguments: Any) -> tuple[Array, Array]:
     *arrays, form, instructions, bound = arguments
 
     def by_xla(state: Array, directions: Array, outcomes: Array, *terms: Array) -> Any:
-        (events, planes, peers), one = outcomes.shape, partial(_by_xla, form=form)
+        (events, planes, peers) = outcomes.shape
+        one = partial(_by_xla, form=form)
         columns = outcomes.swapaxes(1, 2).reshape(events, peers * planes)
         if bound < math.inf:
             columns = jnp.where(jnp.abs(columns) > bound, jnp.nan, columns)

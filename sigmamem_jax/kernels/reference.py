@@ -41,14 +41,16 @@ def gradients(
     score_weights: Float[np.ndarray, "events peers"],
 ) -> Gradients:
     """The gradients of Σ matrix_weights ∘ M_final + Σ score_weights ∘ scores, by hand."""
-    directions, outcomes = directions.astype(np.float64), outcomes.astype(np.float64)
+    directions = directions.astype(np.float64)
+    outcomes = outcomes.astype(np.float64)
     states = [matrices.astype(np.float64)]
     for t in range(len(directions)):
         states.append(replay(states[t], directions[t : t + 1], outcomes[t : t + 1], decay, rate)[0])
 
     adjoint = matrix_weights.astype(np.float64)
     adjoint = (adjoint + adjoint.swapaxes(1, 2)) / 2
-    d_directions, d_outcomes = np.zeros_like(directions), np.zeros_like(outcomes)
+    d_directions = np.zeros_like(directions)
+    d_outcomes = np.zeros_like(outcomes)
     d_decay = d_rate = 0.0
     for t in reversed(range(len(directions))):
         direction = directions[t]

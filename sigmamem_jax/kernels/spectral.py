@@ -14,8 +14,11 @@ from sigmamem_jax.kernels import packing, tridiagonal
 from sigmamem_jax.kernels.precision import contract
 
 # Where the tiled form repays the seconds that it takes to compile.
-_LARGE_POOL, _FEW, _TILED_RANKS = 1024, 8, range(16, 129)
-_CPU_TILE, _ACCELERATOR_TILE = 64, 8192
+_LARGE_POOL = 1024
+_FEW = 8
+_TILED_RANKS = range(16, 129)
+_CPU_TILE = 64
+_ACCELERATOR_TILE = 8192
 _PART = 256  # peers in one thread's call
 
 
@@ -38,7 +41,8 @@ class Spectrum(NamedTuple):
 
 
 def of_pool(packed: Float[Array, "packed peers"], k: int) -> Spectrum:
-    rank, peers = packing.rank_of(len(packed)), packed.shape[1]
+    rank = packing.rank_of(len(packed))
+    peers = packed.shape[1]
     if peers >= _LARGE_POOL and k <= _FEW and rank in _TILED_RANKS:
         on_one_cpu = not isinstance(packed, jax.core.Tracer) and _on_one_cpu(packed)
         return _in_threads(packed, k) if on_one_cpu else tiled(packed, k)

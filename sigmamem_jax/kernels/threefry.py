@@ -16,10 +16,12 @@ def uniform(key: PRNGKeyArray, count: int) -> Float[Array, " count"]:
         return jax.random.uniform(key, (count,), jnp.float32)
     first, second = jax.random.key_data(key)
     keys = first, second, first ^ second ^ jnp.uint32(_PARITY)
-    x, y = first, jnp.arange(count, dtype=jnp.uint32) + second
+    x = first
+    y = jnp.arange(count, dtype=jnp.uint32) + second
     for group in range(1, 6):
         for bits in _ROTATIONS[(group - 1) % 2]:
             x = x + y
             y = ((y << bits) | (y >> (32 - bits))) ^ x
-        x, y = x + keys[group % 3], y + keys[(group + 1) % 3] + group
+        x = x + keys[group % 3]
+        y = y + keys[(group + 1) % 3] + group
     return ((x ^ y) >> 9).astype(jnp.int32).astype(jnp.float32) * 2.0**-23  # type: ignore[no-any-return]

@@ -33,7 +33,9 @@ class _Reflection(NamedTuple):
 
 
 def reduce(matrices: Float[Array, "rank rank peers"]) -> Tridiagonal:
-    rank, stages, zero = len(matrices), [], jnp.zeros_like(matrices[0])
+    rank = len(matrices)
+    stages = []
+    zero = jnp.zeros_like(matrices[0])
     carry = matrices, zero, zero, _reflection(matrices[0], jnp.int32(0))
     for done in range(0, rank, _STAGE):
         steps = min(_STAGE, rank - done)
@@ -54,10 +56,8 @@ def eigenvalues(form: Tridiagonal) -> Float[Array, "rank peers"]:
             pivot = _pivot(carry[0], middle, *row)
             return (pivot, carry[1] + jnp.where(pivot < 0, 1.0, 0.0)), None
 
-        start, rows = (
-            (jnp.ones_like(middle), jnp.zeros_like(middle)),
-            (form.diagonal, _before(form)),
-        )
+        start = (jnp.ones_like(middle), jnp.zeros_like(middle))
+        rows = (form.diagonal, _before(form))
         (_, below), _ = jax.lax.scan(count, start, rows)
         return middle + jnp.where(below > wanted, -step, step) * radius[None], None
 
@@ -112,7 +112,8 @@ def times(
 def _reflect(carry: Any, step: Int[Array, ""]) -> tuple[Any, _Reflection]:
     """A ← A − vwᵀ − wvᵀ. That is left to the next step, or XLA would compute v for each entry."""
     matrices, v, w, now = carry
-    matrices, v = matrices - v[:, None] * w[None] - w[:, None] * v[None], now.reflector
+    matrices = matrices - v[:, None] * w[None] - w[:, None] * v[None]
+    v = now.reflector
     # v·v should be 2. It is not where the row is all rounding error, which XLA may compute twice.
     squares = _dot(v, v)[None]
     factor = jnp.where(squares > 0, 2 / squares, 0)
@@ -128,7 +129,8 @@ def _reflection(row: Float[Array, "rank peers"], step: Int[Array, ""]) -> _Refle
     """The one that clears row `step`, beyond the entry beside its diagonal."""
     places = jnp.arange(len(row))[:, None]
     rest = jnp.where(places > step, row, 0)
-    first, length = jnp.sum(rest, axis=0, where=places == step + 1), jnp.sqrt(_dot(rest, rest))
+    first = jnp.sum(rest, axis=0, where=places == step + 1)
+    length = jnp.sqrt(_dot(rest, rest))
     beside = jnp.where(first < 0, length, -length)
     size = length * (length + jnp.abs(first))
     scale = jnp.where(size > 1e-20, jax.lax.rsqrt(size), 0)

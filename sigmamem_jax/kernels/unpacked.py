@@ -31,11 +31,14 @@ def replay(
 def _step(
     stacked: Float[Array, "rows rank"], chunk: chunks.Chunk
 ) -> tuple[Float[Array, "rows rank"], Float[Array, "chunk peers"]]:
-    directions, outcomes = chunk.directions.T, chunk.outcomes.T
-    (rank, size), peers = directions.shape, len(outcomes)
+    directions = chunk.directions.T
+    outcomes = chunk.outcomes.T
+    (rank, size) = directions.shape
+    peers = len(outcomes)
     # One product gives both Mφ and ΦΦᵀ: at these sizes, starting a product is much of its cost.
     products = contract("kr,rc->kc", jnp.concatenate([stacked, chunk.directions]), directions)
-    readouts, overlaps = products[: peers * rank], products[peers * rank :]
+    readouts = products[: peers * rank]
+    overlaps = products[peers * rank :]
     terms = readouts.reshape(peers, rank, size) * directions[None]
     from_state = functools.reduce(jnp.add, (terms[:, i] for i in range(rank)))
     from_chunk = _thin_product(outcomes, overlaps**2 * chunk.between.T)

@@ -37,7 +37,8 @@ def replay(
     size: int,
 ) -> tuple[Float[Array, "packed peers"], Float[Array, "events peers"]]:
     """`exact` replays the two ends, and `size` is H. There must be at least H + C events."""
-    events, lag = len(outcomes), size + np.arange(CHUNK)[:, None] - np.arange(size + CHUNK) - 1
+    events = len(outcomes)
+    lag = size + np.arange(CHUNK)[:, None] - np.arange(size + CHUNK) - 1
     band = jnp.where(lag >= 0, rate * chunks.decay_powers(decay, size + CHUNK)[lag.clip(0)], 0)
 
     def step(scores: Array, first: Any) -> tuple[Array, None]:

@@ -47,7 +47,8 @@ def refit(basis: Basis, vectors: Float[np.ndarray, "tasks width"]) -> Basis:
     vectors = vectors[vectors.any(axis=1)]  # an empty task says nothing about the others
     if not len(vectors):
         return basis
-    past, new = min(basis.tasks, MAX_PAST_WEIGHT), len(vectors)
+    past = min(basis.tasks, MAX_PAST_WEIGHT)
+    new = len(vectors)
     usual = float(basis.variances.sum() + basis.mean @ basis.mean) ** 0.5
     vectors = without_outsized(vectors, [usual] * 2 * bool(past))
     new_mean = vectors.mean(axis=0)
@@ -127,7 +128,8 @@ class Familiar(NamedTuple):
         """From 0 to 1, by how much of each task lies in the span of the mean and the components."""
         if not self.energy:
             return np.ones(len(vectors), np.float32)
-        inside, whole = coordinates + self.centre, np.vecdot(vectors, vectors)
+        inside = coordinates + self.centre
+        whole = np.vecdot(vectors, vectors)
         share = np.vecdot(inside, inside) + (vectors @ self.rest) ** 2
         share /= np.minimum(whole, self.energy) + 1e-30
         return np.minimum(np.maximum(share - _UNKNOWN, 0) / _UNSURE, 1) * (whole > 0)  # type: ignore[no-any-return]
@@ -167,7 +169,8 @@ def _top_components(
         loadings = rows @ summary.T
     summary = summary.astype(np.float64)
     scatter, rotation = np.linalg.eigh(summary @ summary.T)
-    scatter, rotation = scatter[::-1].clip(0), rotation[:, ::-1]
+    scatter = scatter[::-1].clip(0)
+    rotation = rotation[:, ::-1]
     real = scatter > 1e-10 * scatter[0] + 1e-12
     components = (rotation * np.where(real, scatter + ~real, np.inf) ** -0.5).T @ summary
     return components.astype(np.float32), (scatter * real).astype(np.float32)

@@ -34,9 +34,11 @@ class Block(nnx.Module):
     def __init__(self, config: DecoderConfig, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
         linear = partial(nnx.Linear, dtype=dtype, param_dtype=dtype, precision=PRECISION, rngs=rngs)
         norm = partial(nnx.RMSNorm, epsilon=config.epsilon, rngs=rngs)
-        width, head = config.width, config.head_width
+        width = config.width
+        head = config.head_width
         self.config = config
-        self.attention_norm, self.inner_norm = norm(width), norm(width)
+        self.attention_norm = norm(width)
+        self.inner_norm = norm(width)
         self.query = linear(width, config.heads * head, use_bias=config.query_bias)
         self.key = linear(width, config.key_heads * head, use_bias=config.query_bias)
         self.value = linear(width, config.key_heads * head, use_bias=config.query_bias)
@@ -152,7 +154,8 @@ def _attend(
     visible: Bool[Array, "#rows queries tokens"],
 ) -> Float[Array, "rows queries joined"]:
     """Heads that share a key are laid end to end, so that each key head takes one product."""
-    (rows, queries, _, head), key_heads = query.shape, key.shape[2]
+    (rows, queries, _, head) = query.shape
+    key_heads = key.shape[2]
     grouped = (query * head**-0.5).swapaxes(1, 2).reshape(rows, key_heads, -1, head)
     logits = contract("rhqd,rhkd->rhqk", grouped, key.swapaxes(1, 2)).astype(jnp.float32)
     hidden = jnp.tile(jnp.where(visible, 0.0, -1e30), (1, grouped.shape[2] // queries, 1))

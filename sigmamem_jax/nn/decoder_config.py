@@ -60,7 +60,8 @@ def read_config(files: ModelFiles, needs_logits: bool = True) -> DecoderConfig:
 
 
 def _config(files: ModelFiles, found: dict[str, Any]) -> DecoderConfig:
-    kind, heads = found["model_type"], int(found["num_attention_heads"])
+    kind = found["model_type"]
+    heads = int(found["num_attention_heads"])
     head_width = found.get("head_dim") or (
         128 if kind == "qwen3" else found["hidden_size"] // heads
     )

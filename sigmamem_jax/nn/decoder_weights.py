@@ -56,7 +56,8 @@ def load_decoder(
     decoder = nnx.eval_shape(lambda: Decoder(config, jnp.dtype(dtype), nnx.Rngs(0)))
     for path, parameter in nnx.to_flat_state(nnx.state(decoder)):
         name = ".".join(_CHECKPOINT_NAMES.get(str(part), str(part)) for part in path)
-        stacked, transposed = path[0] == "blocks", path[-1] == "kernel"
+        stacked = path[0] == "blocks"
+        transposed = path[-1] == "kernel"
         shape = parameter.shape[stacked:][:: -1 if transposed else 1]
         found = [
             files.tensor(weights, name.format(index), shape)

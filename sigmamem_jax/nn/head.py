@@ -49,13 +49,18 @@ class Head(nnx.Module):
     def __init__(
         self, encoder: Identity, width: int, groups: int, rank: int, columns: int, seed: int
     ) -> None:
-        self.encoder, self.width, self.groups, self.rank = encoder, width, groups, rank
+        self.encoder = encoder
+        self.width = width
+        self.groups = groups
+        self.rank = rank
         self.provenance: Provenance | None = None
         # Orthogonal where the rank allows, so that at first no group is mistaken for another.
         orthogonal = jax.nn.initializers.orthogonal()
         self.projection = nnx.Param(orthogonal(jax.random.key(seed), (groups, columns)))
-        self.mean, self.scale = Fitted(jnp.zeros(width)), Fitted(jnp.ones(width))
-        self.log_horizon, self.log_rate = nnx.Param(jnp.zeros(())), nnx.Param(jnp.zeros(()))
+        self.mean = Fitted(jnp.zeros(width))
+        self.scale = Fitted(jnp.ones(width))
+        self.log_horizon = nnx.Param(jnp.zeros(()))
+        self.log_rate = nnx.Param(jnp.zeros(()))
 
     @property
     def decay(self) -> Float[Array, ""]:
@@ -153,7 +158,8 @@ class GeneralHead(Head):
     ) -> None:
         super().__init__(encoder, width, groups, rank, rank - 1, seed)
         self.components = Fitted(jnp.zeros((width, rank - 1)))
-        self.anchor, self.blend = nnx.Param(jnp.zeros(())), nnx.Param(jnp.zeros(()))
+        self.anchor = nnx.Param(jnp.zeros(()))
+        self.blend = nnx.Param(jnp.zeros(()))
         self.gate = nnx.Linear(width, groups, precision=PRECISION, rngs=nnx.Rngs(seed))
 
     def group_logits(self, standard: Float[Array, "tasks width"]) -> Float[Array, "tasks groups"]:
@@ -257,7 +263,8 @@ FORMS = {kind.form: kind for kind in (GeneralHead, CentroidHead)}
 
 
 def from_snapshot(snapshot: Snapshot, module: nnx.Module | None = None) -> Head:
-    form, sizes = snapshot.details["form"], snapshot.details["sizes"]
+    form = snapshot.details["form"]
+    sizes = snapshot.details["sizes"]
     encoder = Identity(**snapshot.details["encoder"])
     if form != OwnHead.form:
         head: Head = nnx.eval_shape(lambda: FORMS[form](encoder, **sizes))
@@ -272,7 +279,8 @@ def from_snapshot(snapshot: Snapshot, module: nnx.Module | None = None) -> Head:
             {name: array.shape for name, array in of.items() if name.startswith("head.")}
             for of in (weights_of(head, "head"), snapshot.arrays)
         )
-        if odd := sorted(name for name in given | stored if given.get(name) != stored.get(name)):
+        odd = sorted(name for name in given | stored if given.get(name) != stored.get(name))
+        if odd:
             raise InputError(
                 f"the module differs from the one that was trained: {odd[0]} has the shape "
                 f"{given.get(odd[0])}, and was stored with {stored.get(odd[0])}. Give the same."
@@ -280,7 +288,8 @@ def from_snapshot(snapshot: Snapshot, module: nnx.Module | None = None) -> Head:
     set_weights(head, snapshot.arrays, "head")
     if isinstance(head, OwnHead):
         head.require_same_network(snapshot.arrays)
-    if known := snapshot.details.get("provenance"):
+    known = snapshot.details.get("provenance")
+    if known:
         head.provenance = Provenance(**known)
     return head
 

@@ -20,7 +20,8 @@ from sigmamem_jax.errors import InputError
 
 Weights = dict[str, tuple[Path, str]]  # each tensor's file, and its key there
 
-_WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
+_WEIGHTS = "model.safetensors"
+_INDEX = "model.safetensors.index.json"
 _CHARACTERS_PER_TOKEN = 100
 
 
@@ -50,7 +51,8 @@ class ModelFiles:
         return path
 
     def require(self, filename: str) -> Path:
-        if path := self.find(filename):
+        path = self.find(filename)
+        if path:
             return path
         if self._offline:
             raise InputError(
@@ -78,7 +80,8 @@ class ModelFiles:
 
     def settings(self, filename: str, default: dict[str, Any] | None = None) -> dict[str, Any]:
         """The content of a file that must hold one JSON object."""
-        if isinstance(found := self.json(filename, default), dict):
+        found = self.json(filename, default)
+        if isinstance(found, dict):
             return found
         raise _damaged(self.find(filename), "it holds no JSON object")
 

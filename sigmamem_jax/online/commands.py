@@ -34,8 +34,10 @@ def prepared(memory: Memory, arguments: Arguments) -> Arguments:
 
 def run(memory: Memory, method: str, arguments: Arguments, time: float) -> tuple[Any, Arguments]:
     """The method's result, and its arguments as plain data."""
-    state, plain = memory._state, dict(arguments)
-    if task := arguments.get("task"):
+    state = memory._state
+    plain = dict(arguments)
+    task = arguments.get("task")
+    if task:
         width, *parts = Compact.of(task.vector)
         text = task.text[:TEXT_CHARACTERS] if task.text and state.settings.keep_text else None
         coded = (
@@ -43,7 +45,8 @@ def run(memory: Memory, method: str, arguments: Arguments, time: float) -> tuple
             for part in parts
         )
         plain["task"] = [width, *coded, text, task.length, task.encoder]
-    if answers := arguments.get("answers"):
+    answers = arguments.get("answers")
+    if answers:
         grouped = GroupedAnswers.of(answers, state.timeline.roster)
         arguments = arguments | {"answers": Pregrouped(answers, grouped)}
         plain["answers"] = [list(answers), grouped.coded.tolist()]
@@ -55,14 +58,16 @@ def run(memory: Memory, method: str, arguments: Arguments, time: float) -> tuple
 
 def replay(memory: Memory, command: dict[str, Any]) -> None:
     arguments = command["arguments"]
-    if task := arguments.get("task"):
+    task = arguments.get("task")
+    if task:
         width, places, values, text, length, encoder = task
         parts = (
             np.frombuffer(base64.b64decode(x), t) for x, t in ((places, "<i4"), (values, "<f4"))
         )
         vector = Compact(width, *parts).dense()
         arguments["task"] = Embedded(vector, text, length, encoder and Identity(*encoder))
-    if answers := arguments.get("answers"):
+    answers = arguments.get("answers")
+    if answers:
         grouped = GroupedAnswers(np.array(answers[1], np.int32).reshape(3, -1), defaultdict(str))
         arguments["answers"] = Pregrouped(answers[0], grouped)
     timeline = memory._state.timeline

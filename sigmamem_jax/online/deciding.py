@@ -88,11 +88,13 @@ def route(memory: MemoryState, event: Event, top: int) -> Decision:
 
 def shadow(memory: MemoryState, event: Event) -> tuple[Decision, str]:
     """Route to the baseline, and also return the peer that it would otherwise have gone to."""
-    timeline, baseline = memory.timeline, memory.settings.baseline
+    timeline = memory.timeline
+    baseline = memory.settings.baseline
     if baseline is None:
         raise InputError("shadow mode serves the baseline. Set one, with sigmamem baseline.")
     favourite = next(iter(Estimates(timeline.roster, event.present, timeline.preview(event).terms)))
-    event.present, event.shares_present = timeline.roster.serials([baseline]), False
+    event.present = timeline.roster.serials([baseline])
+    event.shares_present = False
     event.shadow = timeline.roster[favourite].serial
     return route(memory, event, 1), favourite
 
@@ -106,7 +108,9 @@ def cascade(
     id: str | None,
 ) -> Step:
     """`event` is the new one, which is passed over if there is an id to join."""
-    timeline, roster, budget = memory.timeline, memory.timeline.roster, memory.settings.budget
+    timeline = memory.timeline
+    roster = memory.timeline.roster
+    budget = memory.settings.budget
     given_rule.require_kind(timeline.engine.own, "cascade")
     names = [*dict.fromkeys([*validation.by_peer("answer", answers), *wrong])]
     if not names:
@@ -119,17 +123,16 @@ def cascade(
     members = [roster[name].serial for name in names]
     grouped = GroupedAnswers.of(answers or dict.fromkeys(names), roster)
     if id is None:
-        event.present, event.shares_present = np.union1d(event.present, members), False
+        event.present = np.union1d(event.present, members)
+        event.shares_present = False
         event.answers = grouped.coded
         reading = timeline.begin(event)
     else:
         event, reading = _enter(memory, Embedded(event.vector, None), names, grouped.coded, id)
     rejected = [name in wrong for name in names]
     following, leader, confidence = timeline.advise(event, reading, members, rejected, target)
-    ask, estimates = (
-        roster.names[following] if following >= 0 else None,
-        Estimates(roster, event.present, reading.terms, reading.ranking),
-    )
+    ask = roster.names[following] if following >= 0 else None
+    estimates = Estimates(roster, event.present, reading.terms, reading.ranking)
 
     new = [n for n in (*names, *filter(None, [ask])) if roster[n].serial not in event.asked]
     event.asked += tuple(roster[name].serial for name in new)
@@ -173,7 +176,8 @@ def start_selection(
     memory: MemoryState, task: Embedded, request: selection.Request, id: str | None
 ) -> Callable[[], Selection]:
     """Read all that a selection needs. What is returned makes it, and needs no lock."""
-    timeline, roster = memory.timeline, memory.timeline.roster
+    timeline = memory.timeline
+    roster = memory.timeline.roster
     slots = roster.slot_of[roster.serials(request.peers)]
     selection.require_room(roster)
     event, reading = _enter(memory, task, request.peers, None, id)
@@ -209,7 +213,8 @@ def checked_feedback(
     release: Iterable[str] | None = None,
 ) -> Write:
     """Check the feedback, and return what is new in it."""
-    event, roster = memory.timeline.window[id], memory.timeline.roster
+    event = memory.timeline.window[id]
+    roster = memory.timeline.roster
     labels = validation.of_routed("label", labels, roster, event)
     costs = None if costs is None else validation.of_routed("cost", costs, roster, event)
     write = Write(
@@ -218,7 +223,8 @@ def checked_feedback(
     if release is None:
         return write
     named = {roster[name].serial: name for name in listed(release)}
-    if called := named.keys() & {*event.labels, *event.costs, *write.labels, *write.costs}:
+    called = named.keys() & {*event.labels, *event.costs, *write.labels, *write.costs}
+    if called:
         raise InputError(
             f"peer {excerpt(named[min(called)])} has a label or a cost on decision {id}, so it was "
             "called and cannot be released. Leave it out."
@@ -228,7 +234,8 @@ def checked_feedback(
 
 def revisions(memory: MemoryState, id: str, labels: Labels | Label) -> tuple[PeerValues, Labels]:
     """Return the labels that differ from those which the decision has, and the others."""
-    event, roster = memory.timeline.window[id], memory.timeline.roster
+    event = memory.timeline.window[id]
+    roster = memory.timeline.roster
     labels = validation.of_routed("label", labels, roster, event)
     graded = {
         n: y for n, y in labels.items() if n in roster.by_name and roster[n].serial in event.labels
@@ -247,11 +254,13 @@ def revisions(memory: MemoryState, id: str, labels: Labels | Label) -> tuple[Pee
 
 def grade(memory: MemoryState, write: Write) -> None:
     """Enter checked labels, costs and releases, and charge the budget for them."""
-    (event, labels, costs, released, _), budget = write, memory.settings.budget
+    (event, labels, costs, released, _) = write
+    budget = memory.settings.budget
     event.labels.update(labels)
     if costs or released:
         event.costs.update(costs)
-        released, owed = (*released, *spending.replaced(event, costs)), 0.0
+        released = (*released, *spending.replaced(event, costs))
+        owed = 0.0
         event.asked = tuple(serial for serial in event.asked if serial not in released)
         if budget is not None and event.clock >= memory.budget_since:
             owed = spending.recharge(event, costs, released, budget)
@@ -262,14 +271,17 @@ def grade(memory: MemoryState, write: Write) -> None:
 
 
 def appraise(memory: MemoryState, id: str) -> Appraisal:
-    timeline, settings = memory.timeline, memory.settings
-    if not (budget := label_budget.checked(settings.label_budget, settings.label_horizon)):
+    timeline = memory.timeline
+    settings = memory.settings
+    budget = label_budget.checked(settings.label_budget, settings.label_horizon)
+    if not budget:
         raise InputError("this memory has no label budget. Make it with label_budget=0.1, say.")
     event = timeline.window[id]
     if event.appraisal is None:
         if event.labels:
             raise InputError(f"decision {id} is already graded. Ask before you grade.")
-        slots, groups = timeline.roster.slot_of, np.full(timeline.roster.capacity, -1)
+        slots = timeline.roster.slot_of
+        groups = np.full(timeline.roster.capacity, -1)
         if event.answers is not None:
             groups[slots[event.answers[0]]] = event.answers[1]
         terms = (*timeline.reread(event).terms[:2], groups)
@@ -305,6 +317,7 @@ def _enter(
     for name in peers:
         validation.require_member(timeline.roster, name, event)
     if not np.isin(present, event.present).all():
-        event.present, event.shares_present = np.union1d(event.present, present), False
+        event.present = np.union1d(event.present, present)
+        event.shares_present = False
     event.answers = event.answers if answers is None else answers
     return event, timeline.reread(event)

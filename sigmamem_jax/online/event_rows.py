@@ -132,16 +132,19 @@ def describe(
     familiarity: float,
 ) -> Row:
     row = at.blank.copy()
-    row[CLOCK], row[FAMILIARITY] = event.clock % EXACT, familiarity
+    row[CLOCK] = event.clock % EXACT
+    row[FAMILIARITY] = familiarity
     row[LENGTH] = event.length or math.nan
     if event.quotes:
         _spread(row[at.stated], roster, event.quotes)
-    row[at.coordinates], row[at.variances] = coordinates, variances
+    row[at.coordinates] = coordinates
+    row[at.variances] = variances
     present = row[at.present]
     if event.present is roster.everyone:
         present[: len(event.present)] = 1
     else:
-        present[roster.slot_of[event.present]], present[roster.spare] = 1, 0
+        present[roster.slot_of[event.present]] = 1
+        present[roster.spare] = 0
     if event.answers is not None:
         peers, speakers = roster.slot_of[event.answers[:2]]
         here = (peers != roster.spare) & (speakers != roster.spare)
@@ -205,4 +208,5 @@ def late_costs(
 
 
 def _spread(column: Float[np.ndarray, " slots"], roster: Roster, marks: PeerValues) -> None:
-    column[roster.slot_of[list(marks)]], column[roster.spare] = list(marks.values()), np.nan
+    column[roster.slot_of[list(marks)]] = list(marks.values())
+    column[roster.spare] = np.nan

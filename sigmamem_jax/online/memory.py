@@ -162,7 +162,9 @@ class SigmaMem:
         self._state.warn_of_unpriced()
 
     def _start(self, state: MemoryState, checkpointer: Checkpointer) -> None:
-        self._state, self._checkpointer, self._lock = state, checkpointer, threading.RLock()
+        self._state = state
+        self._checkpointer = checkpointer
+        self._lock = threading.RLock()
 
     def __repr__(self) -> str:
         peers = excerpt(list(self.peers), 200)
@@ -279,7 +281,8 @@ class SigmaMem:
                 step = memory.cascade(task, answers, join=step.id)
         """
         target = registry.cascade_target(confidence)
-        embedded, wrong = self._state.embedder.one(task), listed(wrong)
+        embedded = self._state.embedder.one(task)
+        wrong = listed(wrong)
         with self._lock:
             event = deciding.request(self._state, embedded, available, costs)
             given = {} if answers is None else answers
@@ -559,7 +562,8 @@ class SigmaMem:
     def summary(self) -> dict[str, Any]:
         """Its settings, standings, recent traffic, gain and changes in peers, as plain data."""
         with self._lock:
-            settled, settings = self._state.timeline.settled(), self.settings
+            settled = self._state.timeline.settled()
+            settings = self.settings
             found: dict[str, Any] = {
                 "events": self.events,
                 "peers": len(self.peers),
@@ -568,7 +572,8 @@ class SigmaMem:
                 "settings": asdict(settings),
                 "by_peer": {name: s._asdict() for name, s in profile.standings(settled).items()},
             }
-            if head := settled.projector.head:
+            head = settled.projector.head
+            if head:
                 found["head"] = head.summary()
             if self._state.rule:
                 found["rule"] = given_rule.record_of(self._state.rule)
@@ -686,7 +691,8 @@ class SigmaMem:
             module: needed only if its head was trained from a Flax module of your own.
             rule: needed only if it runs a rule of your own. Its floats may have changed since.
         """
-        memory, checkpointer = cls.__new__(cls), Checkpointer(formats.MEMORY)
+        memory = cls.__new__(cls)
+        checkpointer = Checkpointer(formats.MEMORY)
         with snapshots.locked(path):
             stored = checkpointer.load(path)
             state = saving.restore(stored, f"the memory in {path}", encoder, judge, module, rule)

@@ -99,7 +99,8 @@ def direction_of(settled: Timeline, vector: Float[np.ndarray, " width"]) -> Floa
 def profile(settled: Timeline, peer: Peer) -> Profile:
     recent = list(islice(reversed(settled.window), RECENT_EVENTS))
     found = _traits(settled, peer, [event for event in recent if event.text])
-    standing, errs_with = standings(settled)[peer.name], _errs_with(settled, peer, recent)
+    standing = standings(settled)[peer.name]
+    errs_with = _errs_with(settled, peer, recent)
     return Profile(peer.name, standing, found.strengths, found.weaknesses, errs_with)
 
 

@@ -35,7 +35,8 @@ class Roster:
         left: Mapping[str, int] | None = None,
     ) -> None:
         self.left = left or {}  # the clock at which each was removed, while feedback may still come
-        self.peers, self.next_serial = sorted(peers), next_serial
+        self.peers = sorted(peers)
+        self.next_serial = next_serial
         self.by_name = {peer.name: peer for peer in self.peers}
         self.names = tuple(self.by_name)
         self.everyone: Serials = np.array([peer.serial for peer in self.peers], np.int32)

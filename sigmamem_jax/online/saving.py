@@ -37,8 +37,12 @@ _GIVE_UP_SCALE = 6 * math.sqrt(0.1) / (4 * math.sqrt(0.25))
 
 
 def snapshot(memory: MemoryState) -> Snapshot:
-    timeline, embedder, lazy_judge = memory.timeline, memory.embedder, memory.lazy_judge
-    projector, roster, events = timeline.projector, timeline.roster, list(timeline.window)
+    timeline = memory.timeline
+    embedder = memory.embedder
+    lazy_judge = memory.lazy_judge
+    projector = timeline.projector
+    roster = timeline.roster
+    events = list(timeline.window)
     trained = (lazy_judge and lazy_judge.steering) or projector.head
     model = trained.snapshot() if trained else Snapshot({}, {})
     details = {
@@ -116,12 +120,14 @@ def restore(
         running.own = OwnEngine(own, len(roster.peers), layout)
         given_rule.restore(running.own, stored.arrays, holder)
 
-    window, events = Window(settings.max_pending, settings.pending_seconds), _events(stored)
+    window = Window(settings.max_pending, settings.pending_seconds)
+    events = _events(stored)
     window.expired.extend(_marks(stored.arrays, "expired.labels"))
     window.expired_gain += details["expired_gain"]
     for event, request in zip(events, details["requests"], strict=True):
         event.length, event.weight, choice, quotes, event.time, event.shadow = request
-        event.choice, event.quotes = choice and Choice(*choice), dict(quotes)
+        event.choice = choice and Choice(*choice)
+        event.quotes = dict(quotes)
         event.charged = dict(details.get("charged", {}).get(event.id, ()))
         window.keep(event)
     late = {}
@@ -135,10 +141,12 @@ def restore(
     for event in events:
         event.charged = {p: event.costs.get(p, cost) for p, cost in event.charged.items()}
     since = min((event.clock for event in events if event.charged), default=details["clock"])
-    newest, full = events[-1] if details["open"] else None, settings.feedback == "full"
+    newest = events[-1] if details["open"] else None
+    full = settings.feedback == "full"
     timeline = Timeline(running, projector, roster, window, settings.seed, full, newest, late)
     label_state = LabelBudgetState(*details["label_budget"])
-    embedder, since = _embedder(details, encoder, holder), details.get("budget_since", since)
+    embedder = _embedder(details, encoder, holder)
+    since = details.get("budget_since", since)
     salt = details.get("salt", 0)
     return MemoryState(settings, embedder, timeline, lazy_judge, label_state, since, salt, rule)
 
@@ -186,7 +194,8 @@ def _embedder(details: dict[str, Any], given: str | Encoder | None, holder: str)
 
 def _trained(stored: Snapshot, module: Any) -> tuple[Any, Any]:
     """The head and the steering, where there are any."""
-    if not (details := stored.details["trained"]):
+    details = stored.details["trained"]
+    if not details:
         return None, None
     from sigmamem_jax.nn import head  # these load Flax
     from sigmamem_jax.nn.judge import steering  # these load Flax
@@ -199,7 +208,8 @@ def _trained(stored: Snapshot, module: Any) -> tuple[Any, Any]:
 
 def _projector(stored: Snapshot, settings: Settings, head: Any) -> Projector:
     projector = Projector.for_rules(settings.rank, head)
-    projector.count, projector.due = stored.details["clock"], stored.details["next_refit"]
+    projector.count = stored.details["clock"]
+    projector.due = stored.details["next_refit"]
     if "basis.mean" in stored.arrays:
         names = keys.of_leaves(Basis(0, 0, 0, 0), "basis")  # type: ignore[arg-type]
         mean, components, variances, tasks = (stored.arrays[name] for name in names)
@@ -237,7 +247,8 @@ def _mark_arrays(name: str, marks: Sequence[PeerValues]) -> Arrays:
 
 
 def _events(stored: Snapshot) -> list[Event]:
-    pools, answers = _parted(stored.arrays, "pools"), _parted(stored.arrays, "events.answers")
+    pools = _parted(stored.arrays, "pools")
+    answers = _parted(stored.arrays, "events.answers")
     labels, costs = (_marks(stored.arrays, f"events.{name}") for name in ("labels", "costs"))
     places, values = (_parted(stored.arrays, f"events.{name}") for name in ("places", "values"))
     salts = stored.arrays.get("events.salt", np.zeros(len(labels), np.int64)).tolist()
@@ -275,5 +286,6 @@ def _joined(name: str, rows: Sequence[Iterable[Any]], dtype: type) -> Arrays:
 def _parted(stored: Arrays, name: str) -> list[Shaped[np.ndarray, " row"]]:
     """The inverse of `_joined`. Orbax takes no empty array, so a missing one is empty."""
     empty = np.empty(0, np.int32)
-    whole, ends = stored.get(name, empty), stored.get(f"{name}.ends", empty).tolist()
+    whole = stored.get(name, empty)
+    ends = stored.get(f"{name}.ends", empty).tolist()
     return [whole[start:end] for start, end in pairwise([0, *ends])]

@@ -54,7 +54,8 @@ class LazyJudge:
     def shifts(self, timeline: Timeline, event: Event, slots: Slots) -> "Shifts | None":
         if self.steering is None:
             return None
-        state, rate = timeline.engine.state.readout, self.steering.head.rate
+        state = timeline.engine.state.readout
+        rate = self.steering.head.rate
         readouts = np.asarray(_readouts(state, timeline.coordinates(event), rate))
         return np.asarray(self.steering.maps(readouts[slots]))
 
@@ -90,7 +91,9 @@ class Request(NamedTuple):
             validation.by_peer("response", responses or {}),
             validation.by_peer("answer", answers or {}),
         )
-        peers, judge, text = sorted({*said[0], *said[1]}, key=str), lazy_judge.judge, task.text
+        peers = sorted({*said[0], *said[1]}, key=str)
+        judge = lazy_judge.judge
+        text = task.text
         candidates = [Candidate(*(records.answer_of(s.get(name)) for s in said)) for name in peers]
         judge.prompt(text, candidates)  # which refuses what is too long, before an event opens
         return cls(peers, lambda s: judge.utilities(text, candidates, [s])[0].tolist(), lazy_judge)

@@ -24,11 +24,13 @@ def bundle(tree: PyTree, library: Any = jnp) -> Bundle:
 
 
 def unbundle(arrays: Bundle, template: PyTree) -> Any:
-    large, end = iter(arrays[1:]), 0
+    large = iter(arrays[1:])
+    end = 0
 
     def leaf(like: jax.ShapeDtypeStruct) -> Array:
         nonlocal end
-        if (size := math.prod(like.shape)) > _SMALL_LEAF:
+        size = math.prod(like.shape)
+        if size > _SMALL_LEAF:
             return next(large)
         end += size
         return arrays[0][end - size : end].reshape(like.shape).astype(like.dtype)

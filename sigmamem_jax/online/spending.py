@@ -31,11 +31,13 @@ def first_charges(
 
 def affordable(timeline: Timeline, event: Event, max_cost: float) -> Serials:
     """Those of the event's peers that are expected to cost no more. An unpriced one is not."""
-    roster, slots = timeline.roster, timeline.roster.slot_of[event.present]
+    roster = timeline.roster
+    slots = timeline.roster.slot_of[event.present]
     learned, factor = timeline.engine.expected_costs(event.length)
     expected = np.where(np.isnan(learned), max(factor, 1) * roster.listed_costs, learned)
     expected[roster.slot_of[list(event.quotes)]] = list(event.quotes.values())
-    if not (within := expected[slots] <= np.float32(max_cost)).any():
+    within = expected[slots] <= np.float32(max_cost)
+    if not within.any():
         known = expected[slots][~np.isnan(expected[slots])]
         least = f"The cheapest is {money(known.min())}" if len(known) else "No cost is known"
         raise NoPeerError(

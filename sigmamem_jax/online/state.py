@@ -196,10 +196,8 @@ class MemoryState:
 
     def set_expiry(self, seconds: float) -> None:
         """Decisions that have no time yet count from now."""
-        self.settings, window = (
-            replace(self.settings, pending_seconds=seconds),
-            self.timeline.window,
-        )
+        self.settings = replace(self.settings, pending_seconds=seconds)
+        window = self.timeline.window
         window.seconds = seconds
         for event in list(window):
             window.keep(event)

@@ -32,7 +32,9 @@ class Embedder:
     def __init__(
         self, identity: Identity | None, width: int | None, encoder: Encoder | None = None
     ) -> None:
-        self.identity, self.width, self._encoder = identity, width, encoder
+        self.identity = identity
+        self.width = width
+        self._encoder = encoder
 
     @classmethod
     def of(cls, encoder: str | Encoder | None, head: "Head | None" = None) -> "Embedder":

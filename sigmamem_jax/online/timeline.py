@@ -119,7 +119,8 @@ class Timeline:
             self.open = None
             if schedule.is_due(self.clock):
                 self.engine.refresh()
-        if (change := self.projector.refit()) is not None:
+        change = self.projector.refit()
+        if change is not None:
             self.engine.rebase(change)
         for id in list(self.late):
             event, labels, costs, released, owed = self.late[id]
@@ -140,7 +141,9 @@ class Timeline:
         return twin
 
     def regroup(self, roster: Roster, engine: Engine) -> None:
-        self.roster, self.engine, self._open_row = roster, engine, None
+        self.roster = roster
+        self.engine = engine
+        self._open_row = None
 
     def coordinates(self, event: Event) -> Float[np.ndarray, " rank"]:
         return self.projector.project(event.vector[None]).squeeze(0)
@@ -151,7 +154,8 @@ class Timeline:
         row = self._row(event)
         row[event_rows.CHANCE] = self._generator.random(DRAWS).item(-1)
         packed = self._advance(self._closing(), row, event.answers is not None)
-        self.open, self._open_row = event, row
+        self.open = event
+        self._open_row = row
         self.projector.observe(event.vector[None])
         return packed, row
 

@@ -37,7 +37,8 @@ def listed_cost(name: object, value: object) -> float | None:
 
 
 def first_roster(names: list[str], costs: Costs, lineages: Mapping[str, str]) -> Roster:
-    costs, lineages = by_peer("cost", costs), by_peer("lineage", lineages)
+    costs = by_peer("cost", costs)
+    lineages = by_peer("lineage", lineages)
     plain = Roster().adding([(name, None, None) for name in names], 0)
     for name in (*costs, *lineages):
         plain[name]  # which refuses a name that is no peer's

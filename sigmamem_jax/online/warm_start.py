@@ -24,7 +24,8 @@ MIN_REPLAYED = 1024  # fewer events are learned one by one sooner than the repla
 
 def learn(memory: MemoryState, stream: Stream, vectors: Vectors, advance: Advance) -> None:
     timeline = memory.timeline
-    if new := [(name, None, None) for name in stream.peers if name not in timeline.roster.by_name]:
+    new = [(name, None, None) for name in stream.peers if name not in timeline.roster.by_name]
+    if new:
         memory.regroup(timeline.roster.adding(new, timeline.clock))
     chosen = memory.settings.feedback == "chosen" or logs.is_logged(stream)
     weights = logs.weights(stream) if logs.is_logged(stream) else None
@@ -58,7 +59,8 @@ class WarmStart:
             self.advance(1)
 
     def _replay(self, start: int, stop: int) -> None:
-        timeline, count = self.timeline, stop - start
+        timeline = self.timeline
+        count = stop - start
         timeline.settle()
         chance = event_draws(timeline.seed, timeline.clock).random((count, DRAWS))
         blocks = Blocks(
@@ -93,7 +95,8 @@ class WarmStart:
         return replace(self.stream, peers=("",) * roster.capacity, entries=entries)
 
     def _events(self, start: int, stop: int, clock: int) -> list[Event]:
-        roster, events = self.timeline.roster, []
+        roster = self.timeline.roster
+        events = []
         serials = np.array([roster[name].serial for name in self.stream.peers], np.int32)
         for t, vector in enumerate(self.vectors(start, stop) if stop > start else (), start):
             one = self.stream.take(np.array([t]))
@@ -101,7 +104,8 @@ class WarmStart:
             text = one.tasks[0][:TEXT_CHARACTERS] if self.keep_text else None
             event = Event(clock + t - start, Compact.of(vector.copy()), text, present, False)
             if self.chosen and len(present) == 1:
-                event.present, event.shares_present = roster.everyone, True
+                event.present = roster.everyone
+                event.shares_present = True
             event.length = len(one.tasks[0])
             event.weight = 1.0 if self.weights is None else self.weights.item(t)
             event.labels, event.costs = (

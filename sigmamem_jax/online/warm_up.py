@@ -16,11 +16,13 @@ from sigmamem_jax.policies.rule import PERIOD
 
 def warm_up(memory: SigmaMem, method: str = "", arguments: dict[str, Any] | None = None) -> None:
     """For the memory as it is, or as it will be after this change to its peers or its settings."""
-    state, twin = memory._state, SigmaMem.__new__(SigmaMem)
+    state = memory._state
+    twin = SigmaMem.__new__(SigmaMem)
     if not method and state.embedder.identity and state.embedder.identity.loadable:
         for words in (1, 24, 48, 96, 192, 384, 768):  # a model compiles for each padded length
             state.embedder.encode(["a " * words])
-    embedder, head = copy.copy(state.embedder), state.timeline.projector.head
+    embedder = copy.copy(state.embedder)
+    head = state.timeline.projector.head
     roster = state.timeline.roster
     roster = type(roster)([peer._replace(joined=0) for peer in roster.peers], roster.next_serial)
     settings = replace(state.settings, pending_seconds=None, max_pending=4 * PERIOD)

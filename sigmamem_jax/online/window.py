@@ -107,9 +107,11 @@ def gain_terms(event: Event) -> tuple[float, ...]:
 
     The rest are the gain's square, the squared residual, and the variance in units of that.
     """
-    if not (choice := event.choice) or choice.baseline is None or choice.peer not in event.labels:
+    choice = event.choice
+    if not choice or choice.baseline is None or choice.peer not in event.labels:
         return (0.0,) * 5
-    label, share = event.labels[choice.peer], choice.baseline_propensity
+    label = event.labels[choice.peer]
+    share = choice.baseline_propensity
     residual = label - choice.baseline_probability
     if 0 < share < 1:
         gain = residual * (1 - 1 / share if choice.peer == choice.baseline else 1)
@@ -136,7 +138,9 @@ class Window:
     """The last `limit` events, or else those of the last `seconds`, if they fit in `MAX_BYTES`."""
 
     def __init__(self, limit: int, seconds: float | None) -> None:
-        self._limit, self.seconds, self._bytes = limit, seconds, 0
+        self._limit = limit
+        self.seconds = seconds
+        self._bytes = 0
         self.frozen: float | None = None  # the time of the journal's command that is running
         self._events: OrderedDict[str, Event] = OrderedDict()
         self._sizes: dict[str, int] = {}
@@ -157,7 +161,8 @@ class Window:
                     "Give feedback sooner, or record the task as a new event."
                 )
             return self._events[id]
-        clock, oldest = str(id).partition("-")[0], next(iter(self), None)
+        clock = str(id).partition("-")[0]
+        oldest = next(iter(self), None)
         if oldest and clock.isdecimal() and len(clock) < 20 and int(clock) < oldest.clock:
             raise UnknownDecisionError(
                 f"decision {excerpt(id)} is unknown or has expired: the oldest that takes feedback "
@@ -187,7 +192,8 @@ class Window:
         if self.seconds and not event.time:
             event.time = self.now
         self._bytes += size - self._sizes.get(event.id, 0)
-        self._events[event.id], self._sizes[event.id] = event, size
+        self._events[event.id] = event
+        self._sizes[event.id] = size
 
     def trim(self) -> None:
         while len(self._events) > 1 and (

@@ -16,7 +16,8 @@ from sigmamem_jax.policies.own import Own
 from sigmamem_jax.policies.peer_axes import PeerAxes
 from sigmamem_jax.policies.rule import INVALID, PERIOD, Batch, Decided, Rule
 
-_PEERS, _COMPONENTS = 8, 32
+_PEERS = 8
+_COMPONENTS = 32
 _CHECKED = (0, 1, 64)  # periods; the last comes after any usual warm-up
 _NEAR_TIES = 2  # decisions that rounding alone may change
 
@@ -43,7 +44,8 @@ def check_rule(rule: Rule, *, peers: int = _PEERS, seed: int = 0) -> None:
     require_rule(rule, "the rule")
     checks.count("peers", peers, low=2)
     checks.count("seed", seed, low=0)
-    if found := [*dict.fromkeys(_faults(Own.of(rule, peers), peers, seed, choices=True))]:
+    found = [*dict.fromkeys(_faults(Own.of(rule, peers), peers, seed, choices=True))]
+    if found:
         raise InputError(f"{type(rule).__name__} fails its checks. {' '.join(found)}")
 
 
@@ -148,7 +150,8 @@ def _close(first: Any, second: Any) -> bool:
     def close(a: Any, b: Any) -> bool:
         if jnp.issubdtype(a.dtype, jax.dtypes.prng_key):
             return bool((a == b).all())
-        a, b = np.asarray(a, float), np.asarray(b, float)
+        a = np.asarray(a, float)
+        b = np.asarray(b, float)
         scale = np.abs(a).max(initial=1e-3, where=np.isfinite(a))
         return np.allclose(a, b, 0, 1e-3 * min(scale, 100), equal_nan=True)
 

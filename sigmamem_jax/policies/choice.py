@@ -6,8 +6,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Real
 
-FEW_ANSWERS, _MOST_MASKED = 8, 4096
-_LONG, _BLOCK = 1024, 128
+FEW_ANSWERS = 8
+_MOST_MASKED = 4096
+_LONG = 1024
+_BLOCK = 128
 
 
 def best(

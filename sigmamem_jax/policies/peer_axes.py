@@ -39,7 +39,8 @@ class PeerAxes:
         return [leaf for leaf, axis in leaves if axis is not None]
 
     def with_own(self, state: Any, own: Sequence[ArrayLike]) -> Any:
-        given, leaves = iter(own), zip(jax.tree.leaves(state), self.axes, strict=True)
+        given = iter(own)
+        leaves = zip(jax.tree.leaves(state), self.axes, strict=True)
         return jax.tree.unflatten(
             self._structure, [s if a is None else next(given) for s, a in leaves]
         )

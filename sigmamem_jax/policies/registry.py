@@ -57,7 +57,8 @@ class Options:
         if self.rank is not None:
             checks.count("rank", self.rank, high=MAX_RANK)
         for name in ("decay", "new_peer_share"):
-            if (value := getattr(self, name)) is not None:
+            value = getattr(self, name)
+            if value is not None:
                 checks.number(name, value, 0, 1)
 
     def ranked(self, part: Any) -> Any:
@@ -83,7 +84,8 @@ def default(options: Options, wanted: Collection[str]) -> Default:
 
 def cascade(options: Options, _: Collection[str]) -> Default:
     budget = options.allowance if isinstance(options.allowance, Budget) else None
-    forecaster, target = default(options, ()).forecaster, cascade_target(options.confidence)
+    forecaster = default(options, ()).forecaster
+    target = cascade_target(options.confidence)
     return Default(forecaster, allowance=budget, cascade=options.ranked(Cascade()), target=target)
 
 
@@ -95,7 +97,8 @@ def cascade_target(confidence: Any) -> float:
 
 
 def _paper(options: Options, _: Collection[str]) -> Any:
-    paper = Paper(float(head.decay), float(head.rate)) if (head := options.head) else Paper()
+    head = options.head
+    paper = Paper(float(head.decay), float(head.rate)) if head else Paper()
     decay = paper.decay if options.decay is None else float(options.decay)
     return options.ranked(replace(paper, decay=decay))
 
@@ -115,7 +118,8 @@ class Entry(NamedTuple):
 
 _EITHER = "rank abstain_below label_budget"
 _ROUTE = f"{_EITHER} budget give_up keep_estimates baseline new_peer_share"
-_VOTE, _CASCADE = f"{_EITHER} lineages", f"{_EITHER} budget confidence"
+_VOTE = f"{_EITHER} lineages"
+_CASCADE = f"{_EITHER} budget confidence"
 
 RULES = {
     "route": Entry("route", "asks one peer, chosen by the memory", default, _ROUTE),
@@ -150,7 +154,8 @@ def entries(
 
     A driver offers `others` beside the rules that learn, and adds `unasked` to each preset.
     """
-    offered, found = (*LEARNED, *others), dict[str, Entry]()
+    offered = (*LEARNED, *others)
+    found = dict[str, Entry]()
     presets = {preset: (*names, *unasked) for preset, names in PRESETS.items()}
     for name, rule in _named(rules, offered, presets).items():
         if not (isinstance(name, str) and name.isprintable() and 0 < len(name) <= _LONGEST_NAME):
@@ -174,9 +179,11 @@ def _named(rules: Any, known: Sequence[str], presets: Mapping[str, Sequence[str]
     given = list(given) if isinstance(given, Iterable) else [given]
     found: dict[str, Any] = {}
     for rule in (rule for rule in given if not isinstance(rule, str)):
-        if found.setdefault(name := type(rule).__name__, rule) is not rule:
+        name = type(rule).__name__
+        if found.setdefault(name, rule) is not rule:
             raise InputError(f'two rules would be named {name}. Give a dict, as in {{"a": rule}}.')
-    if (names := [name for name in given if isinstance(name, str)]) or not found:
+    names = [name for name in given if isinstance(name, str)]
+    if names or not found:
         found |= {name: name for name in expanded(names, known, presets)}
     return found
 
@@ -228,7 +235,8 @@ def titles(running: Entries) -> dict[str, str]:
     """The rules that a headline speaks of, by their titles: the user's, and the best of ours."""
     found = {name: name for name, entry in running.items() if entry.rule}
     for title, kind in (("routing", "route"), ("voting", "vote"), ("the cascade", "cascade")):
-        if name := name_of(kind, running) or name_of(f"paper_{kind}", running):
+        name = name_of(kind, running) or name_of(f"paper_{kind}", running)
+        if name:
             found[title if name == running[name].builtin and title not in found else name] = name
     return found or {name: name for name, entry in running.items() if entry.kind != "hindsight"}
 
@@ -313,7 +321,8 @@ def lineages(
     """Return for each peer the index of the first peer of its lineage."""
     if not families:
         return None
-    if unknown := sorted(set(families) - set(peers)):
+    unknown = sorted(set(families) - set(peers))
+    if unknown:
         raise InputError(
             f"a lineage names {excerpt(unknown[0])}, which is no peer of this stream. "
             f"The peers are {excerpt(list(peers), 400)}."

@@ -70,7 +70,8 @@ def calibration(curves: Mapping[str, tuple[Series, Series, Series]], styles: Sty
     """Each rule's mean confidence, accuracy and count, by bin."""
     figure, panels = _figure(len(curves))
     for axes, (name, (stated, found, counts)) in zip(panels, curves.items(), strict=True):
-        colour, label = styles[name]["color"], styles[name]["label"]
+        colour = styles[name]["color"]
+        label = styles[name]["label"]
         axes.plot([0, 100], [0, 100], color="0.7", linewidth=1)
         axes.plot(100 * stated, 100 * found, color=colour, linewidth=1)
         axes.scatter(100 * stated, 100 * found, 8 + 200 * counts / counts.max(), colour)
@@ -93,7 +94,8 @@ def costs(
     for name, (paid, right) in curves.items():
         axes.plot(paid, 100 * right, ".-", label=f"{name}, by budget", color=_STYLES[name]["color"])
     for name, (cost, accuracy) in rules.items():
-        colour, label = styles[name]["color"], styles[name]["label"]
+        colour = styles[name]["color"]
+        label = styles[name]["label"]
         axes.scatter(cost, 100 * accuracy, 90, colour, marker="D", label=label, zorder=3)
     if spent.min() > 0 and spent.max() > 10 * spent.min():
         axes.set_xscale("log")
@@ -127,7 +129,8 @@ def _legend(figure: Figure, axes: Any) -> None:
 
 
 def _name_point(axes: Any, name: str, point: tuple[float, float]) -> None:
-    place, text = (point[0], 100 * point[1]), shortened(name, 30)
+    place = (point[0], 100 * point[1])
+    text = shortened(name, 30)
     style = {"fontsize": 8, "color": "0.35", "parse_math": False, "usetex": False}
     axes.annotate(text, place, (5, -9), textcoords="offset points", **style)
 
@@ -136,7 +139,8 @@ def _frontier(peers: Mapping[str, tuple[float, float]]) -> list[str]:
     """The peers worth naming: all of a few, or else those that no cheaper one beats."""
     if len(peers) <= _NAMED_POINTS:
         return list(peers)
-    names, top = [], -1.0
+    names = []
+    top = -1.0
     for name, (_, accuracy) in sorted(peers.items(), key=lambda item: item[1]):
         if accuracy > top + 0.005:
             names.append(name)

@@ -13,12 +13,14 @@ from sigmamem_jax.report import charts
 from sigmamem_jax.report.page import Answer, Cell, Grid, Page, Section
 from sigmamem_jax.report.peers import Pool
 
-_POINTS, _FEW_EVENTS = 200, 200
+_POINTS = 200
+_FEW_EVENTS = 200
 _CURVES = ("majority", "paper_route", "judge", "steered_with_g", "best_fixed")
 
 
 def page(result: Evaluation, curve: CostCurve | None) -> Page:
-    stream, summary = result.stream, result.summary()
+    stream = result.stream
+    summary = result.summary()
     answers = [_answer(summary, *one) for one in registry.titles(result.rules).items()]
     cautions = list(summary.get("notes", ()))
     if len(stream) < _FEW_EVENTS:
@@ -30,7 +32,8 @@ def page(result: Evaluation, curve: CostCurve | None) -> Page:
     if "off_policy" in summary:  # charts of the logged labels would show who got the hard tasks
         parts = [_rules(result, summary), _estimates(summary), *[read] * bool(read.lines)]
         return Page(about, summary["headline"], answers, cautions, parts)
-    if gain := summary.get("gain"):
+    gain = summary.get("gain")
+    if gain:
         cautions.insert(0, columns.gain(gain, gain["baseline"]))
     pool = Pool(stream, result.vectors, np.arange(len(stream)))
     *about_peers, everyone = pool.sections()
@@ -55,7 +58,8 @@ def page(result: Evaluation, curve: CostCurve | None) -> Page:
 
 
 def _answer(summary: dict[str, Any], title: str, rule: str) -> Answer:
-    found, verdict = summary["comparison"][rule], summary["verdict"][rule]
+    found = summary["comparison"][rule]
+    verdict = summary["verdict"][rule]
     figure = "Unknown" if verdict == "unknown" else f"{points(found['value'])} points"
     return Answer(title if title == rule else title.capitalize(), figure, verdict, found["reason"])
 
@@ -68,7 +72,8 @@ def _leading(result: Evaluation) -> list[str]:
 def _learning(result: Evaluation, styles: charts.Styles) -> Section | None:
     few = len(result.rules) <= len(_CURVES) and bool(registry.compared(result.rules))
     others = (n for n, e in result.rules.items() if e.builtin in _CURVES or (few and e.make))
-    names, events = [*dict.fromkeys([*others, *_leading(result)[::-1]])], len(result.stream)
+    names = [*dict.fromkeys([*others, *_leading(result)[::-1]])]
+    events = len(result.stream)
     window = max(events // 8, min(events, 10))
     clocks = np.unique(np.linspace(window // 2 or 1, events, _POINTS).astype(int))
     if not names or len(clocks) < 2:
@@ -79,8 +84,10 @@ def _learning(result: Evaluation, styles: charts.Styles) -> Section | None:
     leads: dict[str, Any] = {}
     text = "Each rule starts empty, and decides before it learns. "
     text += f"Accuracy is over the last {window:,} events."
-    if fixed := result.name_of("best_fixed"):
-        ours, best = [fixed, *_leading(result)], result.records[fixed]
+    fixed = result.name_of("best_fixed")
+    if fixed:
+        ours = [fixed, *_leading(result)]
+        best = result.records[fixed]
         theirs = np.where(best.choice >= 0, best.label, np.nan)
         for name in ours:
             judged = result.comparer.judged(result.records[name].label, theirs)
@@ -91,7 +98,8 @@ def _learning(result: Evaluation, styles: charts.Styles) -> Section | None:
 
 
 def _rules(result: Evaluation, summary: dict[str, Any]) -> Section:
-    shown, rows = columns.of_summary(summary), []
+    shown = columns.of_summary(summary)
+    rows = []
     for name, entry in result.rules.items():
         cells = (Cell(of.get(name, ""), strong=name in _leading(result)) for of in shown.values())
         rows.append((name, [*cells, Cell(entry.meaning)]))
@@ -130,7 +138,8 @@ def _calibration(
 def _costs(
     pool: Pool, summary: dict[str, Any], curve: CostCurve | None, styles: charts.Styles
 ) -> Section | None:
-    names, means = pool.stream.peers, pool.stream.mean_costs()
+    names = pool.stream.peers
+    means = pool.stream.mean_costs()
     peers = {
         names[p]: (means[p], pool.accuracies[p])
         for p in np.flatnonzero(means >= 0)
@@ -141,7 +150,8 @@ def _costs(
     spent = summary.get("cost", {})
     rules = {n: (spent[n], summary["accuracy"][n]) for n in styles if n in spent}
     lines = {"route": (curve.costs, curve.accuracies)} if curve else {}
-    if found := summary.get("cascade_curve"):
+    found = summary.get("cascade_curve")
+    if found:
         lines["cascade"] = tuple(np.array([p[key] for p in found]) for key in ("cost", "accuracy"))  # type: ignore[assignment]
     text = "Up and to the left is better. A vote pays for every peer."
     return Section("Accuracy against cost", text, [charts.costs(peers, rules, lines, styles)])

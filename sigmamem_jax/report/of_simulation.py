@@ -19,13 +19,16 @@ _SIMPLE = {"route": "beta", "vote": "majority"}
 
 def page(result: Simulation) -> Page:
     """Of a sweep, the answers and the peers are those of the first settings."""
-    world, summary, groups = result.world, result.summary(), result.groups()
+    world = result.world
+    summary = result.summary()
+    groups = result.groups()
     settings, runs = groups[0]
     accuracy = summary["results"][0]["accuracy"]
     answers = {}
     for title, rule in registry.titles(result.rules).items():
         simple = registry.name_of(_SIMPLE[result.rules[rule].kind], result.rules)
-        if (other := "best_fixed" if "best_fixed" in accuracy else simple) not in ("", rule):
+        other = "best_fixed" if "best_fixed" in accuracy else simple
+        if other not in ("", rule):
             answers[title] = _answer(
                 result, runs, title if title == rule else title.capitalize(), rule, other
             )
@@ -56,8 +59,10 @@ def page(result: Simulation) -> Page:
 
 
 def _answer(result: Simulation, runs: list[int], title: str, rule: str, other: str) -> Answer:
-    own, theirs = result.accuracy[rule][runs], result.accuracy[other][runs]
-    gap, more = result.difference(rule, other, runs[0]), "The interval is over seeds."
+    own = result.accuracy[rule][runs]
+    theirs = result.accuracy[other][runs]
+    gap = result.difference(rule, other, runs[0])
+    more = "The interval is over seeds."
     if len(runs) == 1:
         more = "The interval is for this one pool; more seeds draw other pools."
     rival = "the best single peer" if other == "best_fixed" else other
@@ -68,7 +73,8 @@ def _answer(result: Simulation, runs: list[int], title: str, rule: str, other: s
 
 
 def _rules(result: Simulation, summary: dict[str, Any]) -> Section:
-    rows, entries = [], registry.RULES | dict(result.rules)
+    rows = []
+    entries = registry.RULES | dict(result.rules)
     for found in summary["results"][:_SWEPT_ROWS]:
         shown = columns.of_summary(found)
         for name in found["accuracy"]:
@@ -79,15 +85,14 @@ def _rules(result: Simulation, summary: dict[str, Any]) -> Section:
                     [*map(Cell, [*cells, described(found["settings"]) or entries[name].meaning])],
                 )
             )
-    grid, lines = (
-        Grid(["rule", *shown, ""], rows, explained=True),
-        columns.spectra(summary["results"][0]),
-    )
+    grid = Grid(["rule", *shown, ""], rows, explained=True)
+    lines = columns.spectra(summary["results"][0])
     return Section("Every rule", "Means over the seeds.", grids=[grid], lines=lines)
 
 
 def _peers(result: Simulation, settings: dict[str, float]) -> list[Section]:
-    if not (drawn := drawing.sample(result.world_of(settings), result.runs[0]["seed"])):
+    drawn = drawing.sample(result.world_of(settings), result.runs[0]["seed"])
+    if not drawn:
         return []
     stream, vectors, clocks = drawn
     remark = f" These are {len(stream.peers)} peers of the first run, on {len(stream):,} events."

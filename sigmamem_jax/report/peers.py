@@ -16,10 +16,15 @@ from sigmamem_jax.report.page import Card, Cell, Grid, Kind, Section
 from sigmamem_jax.runtime import profiles
 from sigmamem_jax.runtime.blocks import Vectors
 
-_BEST, _WORST = 25, 5
-_DOMAINS, _SPANS, _LISTED = 24, 16, 10_000
+_BEST = 25
+_WORST = 5
+_DOMAINS = 24
+_SPANS = 16
+_LISTED = 10_000
 _FEW_LABELS = 10
-_SPECTRUM_EVENTS, _SPECTRUM_RUN, _CORRELATED_EVENTS = 8192, 256, 50_000
+_SPECTRUM_EVENTS = 8192
+_SPECTRUM_RUN = 256
+_CORRELATED_EVENTS = 50_000
 _COLOURS = LinearSegmentedColormap.from_list("gaps", ["#ee9f6b", "#f6f7f9", "#6faee0"])
 
 
@@ -107,7 +112,8 @@ class Pool:
             np.array([np.bincount(groups, of(column), len(header)) for column in self._labels.T])
             for of in (np.isfinite, np.nan_to_num)
         )
-        means, enough = sums / counts.clip(1), counts >= _FEW_LABELS
+        means = sums / counts.clip(1)
+        enough = counts >= _FEW_LABELS
         gaps = means - sums.sum(axis, keepdims=True) / counts.sum(axis, keepdims=True).clip(1)
         best = enough & (means == np.where(enough, means, -1).max(axis=0)) & (axis == 0)
 

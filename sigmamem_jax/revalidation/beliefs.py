@@ -34,8 +34,10 @@ def init(links: Int[Array, "slots items"], atoms: int, guess: Float[Array, ""]) 
         return jnp.zeros(shape, jnp.float32)
 
     record = Record(zeros(atoms), zeros(2, atoms), zeros(), zeros())
-    rates, residual = chains.first_rates(guess, atoms), jnp.ones(links.shape[1], jnp.float32)
-    never, clock = jnp.zeros(atoms, jnp.int32), jnp.int32(0)
+    rates = chains.first_rates(guess, atoms)
+    residual = jnp.ones(links.shape[1], jnp.float32)
+    never = jnp.zeros(atoms, jnp.int32)
+    clock = jnp.int32(0)
     return Beliefs(
         links, zeros(atoms), residual, zeros(atoms), never, zeros(atoms), clock, record, rates
     )
@@ -94,7 +96,8 @@ def observe(
     `changed` marks the atoms that flipped, if that is known.
     """
     atoms, before, prior = of_item(beliefs, item)
-    there, exact = atoms < len(beliefs.stale), accuracy >= 1
+    there = atoms < len(beliefs.stale)
+    exact = accuracy >= 1
     if_stale = jnp.where(stale, accuracy, 1 - accuracy).astype(jnp.float32)
     posterior, chance = chains.bayes(prior, if_stale, 1 - if_stale)
     # A stale atom makes its item stale. If the impossible happens, all share the blame.
@@ -148,8 +151,10 @@ def _settle(
     settled = beliefs.settled[atoms]
     steps = (beliefs.clock - beliefs.settled_at[atoms]).astype(jnp.float32)
     since = jnp.stack([steps, beliefs.worn[atoms]])
-    there, record = atoms < len(beliefs.stale), beliefs.record
-    flipped, known = jnp.maximum(after - settled, 0), (settled > _SURE).astype(after.dtype)
+    there = atoms < len(beliefs.stale)
+    record = beliefs.record
+    flipped = jnp.maximum(after - settled, 0)
+    known = (settled > _SURE).astype(after.dtype)
     hazard = chains.flip_rate(beliefs.rates, since[0], since[1], atoms)
     held = 1 - jnp.maximum(after, settled) + flipped * chains.share_survived(hazard)
     record = Record(

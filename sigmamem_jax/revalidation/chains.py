@@ -12,7 +12,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
 # Strengths of priors, in flips: of the pool's rates by time and by use, and of an atom's pace.
-_POOL_PRIOR, _PACE_PRIOR = (1.0, 0.1), 2.0
+_POOL_PRIOR = (1.0, 0.1)
+_PACE_PRIOR = 2.0
 _STALE_STEPS_PRIOR = 1000.0  # with no return seen
 FASTEST = 0.5
 
@@ -61,7 +62,8 @@ def flip_rate(
     atoms: Int[Array, " some"] | slice = slice(None),
 ) -> Float[Array, " some"]:
     """The flips to expect in so many steps and uses."""
-    given, pooled = rates.given[atoms], rates.pool[0] * steps + rates.pool[1] * uses
+    given = rates.given[atoms]
+    pooled = rates.pool[0] * steps + rates.pool[1] * uses
     return rates.pace[atoms] * jnp.where(given > 0, given * steps, pooled)
 
 
@@ -87,8 +89,10 @@ def refit(rates: Rates, record: Record, guess: Float[Array, ""]) -> Rates:
     """
     expected = flip_rate(rates._replace(pace=jnp.ones_like(rates.pace)), *record.exposure)
     say = _PACE_PRIOR / (_PACE_PRIOR + expected)
-    pace, say = say * (1 + record.flips / _PACE_PRIOR), jnp.where(rates.given > 0, 0, say)
-    counted, by_use = say * record.flips, rates.pool[1] * record.exposure[1]
+    pace = say * (1 + record.flips / _PACE_PRIOR)
+    say = jnp.where(rates.given > 0, 0, say)
+    counted = say * record.flips
+    by_use = rates.pool[1] * record.exposure[1]
     from_use = jnp.sum(counted * by_use / jnp.maximum(expected, 1e-30))
     flips = jnp.stack([jnp.maximum(counted.sum() - from_use, 0), from_use])
     exposure = jnp.stack([jnp.sum(say * row) for row in record.exposure])

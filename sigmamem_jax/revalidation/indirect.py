@@ -12,10 +12,14 @@ from jaxtyping import Array, Bool, Float, Int
 
 from sigmamem_jax.revalidation import chains
 
-_MOST_RATIO, _MOST_SCORE = 1e4, 4.0
+_MOST_RATIO = 1e4
+_MOST_SCORE = 4.0
 _MEMORY = 0.995  # of the reward with valid items
-_FIRST_REWARD, _FIRST_TASKS, _LEAST_CHANCE = 0.7, 5.0, 0.04
-_BURST_PRIOR, _MOST_BURSTINESS = 1e-4, 500.0
+_FIRST_REWARD = 0.7
+_FIRST_TASKS = 5.0
+_LEAST_CHANCE = 0.04
+_BURST_PRIOR = 1e-4
+_MOST_BURSTINESS = 500.0
 
 Items = Float[Array, " items"]
 
@@ -29,7 +33,8 @@ class Signs(NamedTuple):
 
 
 def init(items: int) -> Signs:
-    ones, two = jnp.ones(items, jnp.float32), jnp.zeros(2, jnp.float32)
+    ones = jnp.ones(items, jnp.float32)
+    two = jnp.zeros(2, jnp.float32)
     return Signs(ones, jnp.float32(0), two, 0 * ones, two)
 
 
@@ -49,7 +54,8 @@ def after_task(
 
     A stale item lowers the expected reward by its stake, which is 0 if it was not served.
     """
-    stakes, graded = jnp.where(jnp.isnan(reward), 0, stakes), jnp.nan_to_num(reward)
+    stakes = jnp.where(jnp.isnan(reward), 0, stakes)
+    graded = jnp.nan_to_num(reward)
     usual = (signs.rewards[0] + _FIRST_TASKS * _FIRST_REWARD) / (signs.rewards[1] + _FIRST_TASKS)
     usual = jnp.clip(usual, _LEAST_CHANCE, 1 - _LEAST_CHANCE)
     spared = jnp.maximum(usual - stakes, _LEAST_CHANCE) / usual
@@ -76,10 +82,8 @@ def after_check(
     accuracy: Float[Array, ""],
 ) -> Signs:
     """`direct` is the belief that rests on checks alone, before and after this one."""
-    if_stale, before = (
-        jnp.where(stale, accuracy, 1 - accuracy),
-        _informed(signs.ratio[item], direct[0]),
-    )
+    if_stale = jnp.where(stale, accuracy, 1 - accuracy)
+    before = _informed(signs.ratio[item], direct[0])
     after, chance = chains.bayes(before, if_stale, 1 - if_stale)
     _, plain = chains.bayes(direct[0], if_stale, 1 - if_stale)
     score = signs.score + jnp.log((chance + 1e-4) / (plain + 1e-4))
@@ -95,7 +99,8 @@ def spread(
     `shared` is each item's flip rate × this one's × the steps in which neither was seen.
     """
     informed = _informed(signs.ratio, direct)
-    error, slope = stale - informed[item], (1 - informed[item]) * signs.surprise[item]
+    error = stale - informed[item]
+    slope = (1 - informed[item]) * signs.surprise[item]
     evidence = signs.burstiness[1] + slope**2
     fitted = signs.burstiness[0] + slope * error / (evidence + _BURST_PRIOR)
     fitted = jnp.clip(fitted, 0, _MOST_BURSTINESS)

@@ -16,7 +16,8 @@ from sigmamem_jax.revalidation.wages import Budget
 
 GUESS = 0.002  # flips a step, until checks say otherwise
 _MEMORY = 0.999  # of usage and of receipts
-_PRIOR_USES, _PRIOR_STEPS = 0.5, 20.0
+_PRIOR_USES = 0.5
+_PRIOR_STEPS = 20.0
 _REFIT_EVERY = 10  # steps
 _RECORD_MEMORY = 0.998  # at each refit, so that rates follow facts that start or stop changing
 _AUDIT_EVERY = 80  # steps, over the whole briefing, however still it has been
@@ -96,7 +97,8 @@ def init(
         budget: the most actions in any 100 steps.
         drift: a first guess at an atom's chance of changing in a step.
     """
-    links, guess = jnp.asarray(links, jnp.int32), jnp.asarray(drift, jnp.float32)
+    links = jnp.asarray(links, jnp.int32)
+    guess = jnp.asarray(drift, jnp.float32)
     items = links.shape[1]
     traffic = Traffic(*(jnp.zeros(size, jnp.float32) for size in (items, items, items, atoms)))
     first = beliefs.init(links, atoms, guess)
@@ -126,9 +128,13 @@ def tick(
             the reward is a sign of whether those items hold.
         ages: False if facts age only through `wait`.
     """
-    old, used, held, signs = state.traffic, jnp.asarray(used), state.beliefs, state.signs
+    old = state.traffic
+    used = jnp.asarray(used)
+    held = state.beliefs
+    signs = state.signs
     atoms, _, direct = jax.vmap(beliefs.of_item, (None, 0))(held, used)
-    atoms, receipts = jnp.where(ages, atoms.ravel(), len(held.stale)), _MEMORY * old.receipts
+    atoms = jnp.where(ages, atoms.ravel(), len(held.stale))
+    receipts = _MEMORY * old.receipts
     if stakes is not None:
         stakes = jnp.where(used >= 0, stakes, 0)
         signs, told = indirect.after_task(signs, direct, used, stakes, jnp.float32(reward))
@@ -189,16 +195,17 @@ def observe(
         diagnoses: whether, after an exact sign, a repair can follow with no retest.
         changed: which of the item's atoms flipped, if that is known.
     """
-    item, stale, accuracy = (
-        jnp.asarray(item),
-        jnp.asarray(stale),
-        jnp.asarray(accuracy, jnp.float32),
-    )
+    item = jnp.asarray(item)
+    stale = jnp.asarray(stale)
+    accuracy = jnp.asarray(accuracy, jnp.float32)
     changed = jnp.zeros(len(state.beliefs.links), bool) if changed is None else jnp.asarray(changed)
     was = state.diagnosed[item]
     receipts = state.traffic.receipts.at[item].add(jnp.where(free, 1.0, 0.0))
-    held, seen = state.beliefs, beliefs.observe(state.beliefs, item, stale, accuracy, changed)
-    direct, unseen, speed = beliefs.of_items(held), beliefs.unseen_for(held), _speed(state, held)
+    held = state.beliefs
+    seen = beliefs.observe(state.beliefs, item, stale, accuracy, changed)
+    direct = beliefs.of_items(held)
+    unseen = beliefs.unseen_for(held)
+    speed = _speed(state, held)
     shared = speed * speed[item] * jnp.minimum(unseen, unseen[item])
     spread = indirect.spread(state.signs, item, direct, shared, stale)
     signs = jax.tree.map(partial(jnp.where, accuracy >= 1), spread, state.signs)
@@ -222,10 +229,8 @@ def repair(state: State, item: Int[ArrayLike, ""]) -> State:
         item: its index.
     """
     renewed = beliefs.renew(state.beliefs, jnp.asarray(item))
-    signs, diagnosed = (
-        indirect.renew(state.signs, jnp.asarray(item)),
-        state.diagnosed.at[item].set(False),
-    )
+    signs = indirect.renew(state.signs, jnp.asarray(item))
+    diagnosed = state.diagnosed.at[item].set(False)
     return state._replace(beliefs=renewed, signs=signs, diagnosed=diagnosed)
 
 
@@ -305,7 +310,8 @@ def errand_for(
     terms = Terms(*(jnp.asarray(t)[item] if jnp.ndim(t) else t for t in terms))
     seen = Outlook(*(one[0] for one in outlook(state, steps_left, shift, item[None])))
     options = _plans(state, seen, state.diagnosed[item], terms)
-    worth, wage = index.index_of(options), wages.wage(state.budget)
+    worth = index.index_of(options)
+    wage = wages.wage(state.budget)
     grade = index.grade_of(options, jnp.minimum(wage, 0.999 * worth))
     cost = jnp.array([terms.proxy, terms.retest, terms.repair], jnp.float32)[grade]
     funded = index.funded(worth, wage)
@@ -320,15 +326,20 @@ def outlook(
     items: Int[Array, " some"] | slice = slice(None),
 ) -> Outlook:
     """`shift` is the uses now if positive, and otherwise is taken off the later ones."""
-    held, (steps, uses, receipts) = state.beliefs, (x[items] for x in state.traffic[:3])
+    held = state.beliefs
+    (steps, uses, receipts) = (x[items] for x in state.traffic[:3])
     held = held._replace(links=held.links[:, items], residual=held.residual[items])
     speed = _speed(state, held)
-    horizon, per_step = jnp.minimum(1 / speed, steps_left), 1 / (steps + _PRIOR_STEPS)
+    horizon = jnp.minimum(1 / speed, steps_left)
+    per_step = 1 / (steps + _PRIOR_STEPS)
     signs = state.signs._replace(ratio=state.signs.ratio[items])
-    stale, usage = indirect.belief(signs, beliefs.of_items(held)), (uses + _PRIOR_USES) * per_step
-    now, later = jnp.maximum(shift, 0), jnp.maximum(usage * horizon + jnp.minimum(shift, 0), 0)
+    stale = indirect.belief(signs, beliefs.of_items(held))
+    usage = (uses + _PRIOR_USES) * per_step
+    now = jnp.maximum(shift, 0)
+    later = jnp.maximum(usage * horizon + jnp.minimum(shift, 0), 0)
     unaided = 1 / (1 + receipts * per_step * horizon)
-    total, soon = now + later + 1e-20, now + later * unaided + 1e-20
+    total = now + later + 1e-20
+    soon = now + later * unaided + 1e-20
     urgency = (now + later * unaided * index.urgency(stale, unaided)) / soon
     # Routine checks are shared out as the root of use, which is best when rates are unknown.
     interval = _AUDIT_EVERY * jnp.sqrt(state.traffic.uses).sum() * jax.lax.rsqrt(uses + 1e-20)

@@ -13,9 +13,12 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 WINDOW = 100
 
-_FIRST_REWARD, _REWARD_MEMORY = 0.5, 0.01
+_FIRST_REWARD = 0.5
+_REWARD_MEMORY = 0.01
 _LEAST_REWARD = 0.05  # or a run of failures would make errands free
-_PACE, _LEAST_PRESSURE, _MOST_PRESSURE = 0.017, -2.0, 12.0
+_PACE = 0.017
+_LEAST_PRESSURE = -2.0
+_MOST_PRESSURE = 12.0
 
 
 class Budget(NamedTuple):
@@ -27,7 +30,8 @@ class Budget(NamedTuple):
 
 
 def init(cap: Float[ArrayLike, ""]) -> Budget:
-    spent, reward = jnp.zeros(WINDOW, jnp.float32), jnp.float32(_FIRST_REWARD)
+    spent = jnp.zeros(WINDOW, jnp.float32)
+    reward = jnp.float32(_FIRST_REWARD)
     return Budget(jnp.asarray(cap, jnp.float32), spent, jnp.int32(0), reward, jnp.float32(0))
 
 

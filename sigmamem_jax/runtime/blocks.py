@@ -69,7 +69,8 @@ class Blocks:
 
     def __iter__(self) -> Iterator[Block]:
         for span in self._projected():
-            size, slots = basis.LONGEST_WAIT, self._slots(span.start) if self.sparse else None
+            size = basis.LONGEST_WAIT
+            slots = self._slots(span.start) if self.sparse else None
             width = min(PERIOD * slots, len(self.stream.peers)) if slots else len(self.stream.peers)
             while size > PERIOD and size * width > _BLOCK_CELLS:
                 size //= 2
@@ -191,7 +192,8 @@ def stream_blocks(
     draws = event_draws(seed).random((len(stream), DRAWS))
     graded = draws[:, 0] < _share_graded(feedback) * (1 if share is None else share)
     graded = label_budget.picks(labels, draws[:, 0]) if labels else graded
-    identity, loaded = head.encoder if head else None, None
+    identity = head.encoder if head else None
+    loaded = None
     if vectors is not None:
         own = encoders.own_vectors(vectors, len(stream), encoder, identity)
         source: Vectors = partial(_rows, own if order is None else own[order])

@@ -50,7 +50,8 @@ def step(
 
 
 def picks(budget: LabelBudget, draws: Float[np.ndarray, " events"]) -> Bool[np.ndarray, " events"]:
-    state, bought = LabelBudgetState(), np.zeros(len(draws), bool)
+    state = LabelBudgetState()
+    bought = np.zeros(len(draws), bool)
     for t, draw in enumerate(draws.tolist()):
         state, bought[t], _ = step(budget, state, draw)
     return bought
@@ -62,8 +63,10 @@ def doubt(
     groups: Float[np.ndarray, " peers"],
 ) -> float:
     """The chance that a runner-up was the better choice, and that the labels would show it."""
-    top, variances = probabilities.argmax(), probabilities * (1 - probabilities) / (evidence + 2)
-    best, rivals = probabilities[top], np.arange(len(groups)) != top
+    top = probabilities.argmax()
+    variances = probabilities * (1 - probabilities) / (evidence + 2)
+    best = probabilities[top]
+    rivals = np.arange(len(groups)) != top
     log_better = log_ndtr((probabilities - best) / np.sqrt(variances + variances[top] + 1e-9))[
         rivals
     ]

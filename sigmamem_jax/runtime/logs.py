@@ -19,8 +19,10 @@ def weights(stream: Stream) -> Float[np.ndarray, " events"] | None:
 
     Weighted so, a peer's labels are spread over the tasks as the traffic is, and keep their number.
     """
-    peer, propensity = stream.entries.peer, stream.entries.propensity
-    if not (usable := _usable(stream)).any():
+    peer = stream.entries.peer
+    propensity = stream.entries.propensity
+    usable = _usable(stream)
+    if not usable.any():
         return None
     events = stream.event_of_entries()[usable]
     order = np.argsort(peer[usable], kind="stable")
@@ -30,7 +32,8 @@ def weights(stream: Stream) -> Float[np.ndarray, " events"] | None:
     each = np.zeros(len(peer))
     # The event's own propensity stands in for the share until there are earlier ones.
     each[usable] = (earlier + propensity[usable]) / (before + 1) / propensity[usable]
-    counts, sums = _by_event(stream, np.ones(len(peer)))[1], _by_event(stream, each)[1]
+    counts = _by_event(stream, np.ones(len(peer)))[1]
+    sums = _by_event(stream, each)[1]
     return np.where(counts > 0, sums / counts.clip(1), 1).clip(1 / MAX_WEIGHT**2, MAX_WEIGHT)
 
 
@@ -42,7 +45,8 @@ def _by_event(
     stream: Stream, values: Float[np.ndarray, " entries"]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Summed over the entries with a label, and over those that also have a propensity."""
-    events, graded = stream.event_of_entries(), ~np.isnan(stream.entries.label)
+    events = stream.event_of_entries()
+    graded = ~np.isnan(stream.entries.label)
     first, second = (
         np.bincount(events, values * on, len(stream)) for on in (graded, _usable(stream))
     )

@@ -39,7 +39,8 @@ def _eigenpairs(peer: Tally) -> _Eigenpairs:
     outcomes, labels = (matrices[0] for matrices in tally.matrices(peer))
     average = jnp.trace(outcomes) / jnp.maximum(jnp.trace(labels), 1e-12)
     found = spectral.spectrum((outcomes - average * labels)[None], len(labels))
-    values, directions = found.values[0], found.directions[0]
+    values = found.values[0]
+    directions = found.directions[0]
     evidence = contract("ki,ij,kj->k", directions, labels, directions)
     accuracies = jnp.clip((1 + average + values / jnp.maximum(evidence, 1e-12)) / 2, 0, 1)
     noise = jnp.sqrt((evidence + 1) * jnp.maximum(1 - average**2, 0.05))

@@ -68,7 +68,8 @@ class Projector:
         """If one is due."""
         if self.fit is None or self.count < self.due:
             return None
-        old, old_variances = self.fit, self.variances
+        old = self.fit
+        old_variances = self.variances
         self.fit = basis.refit(old, np.concatenate(self.waiting))
         self.familiar, self.waiting, self.due = None, [], basis.next_refit(self.count)
         return Change(*basis.change(old, self.fit, self.rank), old_variances, self.variances)

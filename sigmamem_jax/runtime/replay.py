@@ -50,10 +50,12 @@ def _started(
 ) -> Iterator[tuple[Block, list[Decided]]]:
     if blocks.sparse:
         refits = 1 << basis.count_refits(len(blocks.stream)).bit_length()  # few sizes to compile
-        rules, chosen = [Sparse(rule, chosen, refits) for rule in rules], False
+        rules = [Sparse(rule, chosen, refits) for rule in rules]
+        chosen = False
     states = [periods.init(rule, len(blocks.stream.peers)) for rule in rules]
     for block in blocks:
-        batch, decided = jax.device_put(block.batch), []
+        batch = jax.device_put(block.batch)
+        decided = []
         for i, rule in enumerate(rules):
             if block.change is not None:
                 states[i] = periods.rebase(rule, states[i], block.change)

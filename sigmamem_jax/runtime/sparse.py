@@ -74,7 +74,8 @@ class Sparse(Rule):
         return True
 
     def init(self, peers: int) -> SparseState:
-        one, zero = self.rule.init(1), jnp.int32(0)
+        one = self.rule.init(1)
+        zero = jnp.int32(0)
         rows = [jnp.broadcast_to(row, (peers, *row.shape)) for row in self._columns.own(one)]
         idle = IdleRows(rows, jnp.zeros(peers, jnp.int32), jnp.zeros(peers, jnp.int32))
         return SparseState(idle, one, zero, zero, self._identity_maps() if self.max_refits else ())
@@ -94,7 +95,8 @@ class Sparse(Rule):
             _in_columns(batch, columns, size),
             self.chosen,
         )
-        clock, rows = state.clock + len(batch.clock), self._columns.rows(small)
+        clock = state.clock + len(batch.clock)
+        rows = self._columns.rows(small)
         places = ordering.after((rows, decided), peers)
         idle = jax.tree.map(
             lambda old, new: old.at[places].set(new, mode="drop", indices_are_sorted=True),
@@ -136,7 +138,8 @@ class Sparse(Rule):
         )
 
     def _fetch(self, state: SparseState, peers: Int[Array, " columns"]) -> Rows:
-        columns, nobody = self._columns, len(state.idle.clocks)
+        columns = self._columns
+        nobody = len(state.idle.clocks)
 
         def caught_up(peer: Int[Array, ""], idle: IdleRows) -> list[Array]:
             away = (state.clock - idle.clocks).astype(jnp.float32)
@@ -179,7 +182,8 @@ class Dense(Delegating):
 
 
 def _in_columns(batch: Batch, columns: Int[Array, "events slots"], size: int) -> Batch:
-    events, places = jnp.arange(len(columns))[:, None], jnp.where(batch.present, columns, size)
+    events = jnp.arange(len(columns))[:, None]
+    places = jnp.where(batch.present, columns, size)
 
     def spread(values: Shaped[Array, "events slots"], absent: Any) -> Array:
         dense = jnp.full((len(columns), size), absent, values.dtype)

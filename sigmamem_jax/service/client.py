@@ -111,7 +111,8 @@ class Client:
                 continue
             if response.is_success:
                 return found
-            kind, cause = found["error"]["type"], found["error"]["message"]
+            kind = found["error"]["type"]
+            cause = found["error"]["message"]
             if response.status_code not in (429, 503):
                 raise getattr(errors, kind if kind in errors.__all__ else "InputError")(cause)
         raise ConnectionError(f"{request.url} did not answer ({cause}). Check that it is running.")

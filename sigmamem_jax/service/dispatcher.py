@@ -24,9 +24,11 @@ class Dispatcher:
     """Requests are applied one at a time, on the event loop. Threads do the waiting."""
 
     def __init__(self, store: Store) -> None:
-        self.store, self.metrics = store, Metrics(store)
+        self.store = store
+        self.metrics = Metrics(store)
         self.failure: InputError | None = None  # of the last commit
-        self._safe, self._tried = store.position.applied, store.position.saved
+        self._safe = store.position.applied
+        self._tried = store.position.saved
         self._commit: asyncio.Task[None] | None = None
         self._snapshot: asyncio.Task[None] | None = None
         self._reshaping = asyncio.Lock()
@@ -76,7 +78,8 @@ class Dispatcher:
             async with self._reshaping:
                 await asyncio.to_thread(warm_up, store.held, request.method, arguments)
                 return store.apply(request, arguments, key)
-        before, reply = store.position.applied, store.apply(request, arguments, key)
+        before = store.position.applied
+        reply = store.apply(request, arguments, key)
         if store.position.applied > before:
             self.metrics.count(reply)
         return reply

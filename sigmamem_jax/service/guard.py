@@ -24,7 +24,8 @@ _HEADERS = [(b"x-content-type-options", b"nosniff"), (b"x-frame-options", b"DENY
 class RefusedError(Exception):
     def __init__(self, status: int, message: str, headers: dict[str, str] | None = None) -> None:
         super().__init__(message)
-        self.status, self.headers = status, headers
+        self.status = status
+        self.headers = headers
 
 
 def as_json(content: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
@@ -47,17 +48,22 @@ def is_loopback(host: str | None) -> bool:
 
 class Guard:
     def __init__(self, app: ASGIApp, token: str | None, metrics: Metrics) -> None:
-        self._app, self._token, self._metrics, self._in_flight = app, token, metrics, 0
+        self._app = app
+        self._token = token
+        self._metrics = metrics
+        self._in_flight = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        started, status = time.perf_counter(), 500
+        started = time.perf_counter()
+        status = 500
 
         async def sending(message: Message) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
-                status, message["headers"] = message["status"], [*message["headers"], *_HEADERS]
+                status = message["status"]
+                message["headers"] = [*message["headers"], *_HEADERS]
             await send(message)
 
         self._in_flight += 1
@@ -130,11 +136,13 @@ async def _body(receive: Receive, headers: dict[str, str]) -> Message:
         raise RefusedError(
             415, "the body is not marked as JSON. Send Content-Type: application/json."
         )
-    body, more = bytearray(), True
+    body = bytearray()
+    more = True
     try:
         async with asyncio.timeout(_BODY_SECONDS):
             while more:
-                if (message := await receive())["type"] != "http.request":
+                message = await receive()
+                if message["type"] != "http.request":
                     raise TimeoutError
                 body += message.get("body", b"")
                 more = message.get("more_body", False)

@@ -32,27 +32,32 @@ class Plugin(CustomLogger):  # type: ignore[misc]
 
     def __init__(self, memory: Any) -> None:
         super().__init__()
-        self._memory, self._resumes = memory, dict[str, float]()
+        self._memory = memory
+        self._resumes = dict[str, float]()
 
     async def run(self, context: Any) -> Any:
         peers = await asyncio.to_thread(lambda: self._memory.peers)
-        if known := [name for name in context.candidate_models if name in peers]:
+        known = [name for name in context.candidate_models if name in peers]
+        if known:
             ready = [name for name in known if self._resumes.get(name, 0) <= time.monotonic()]
             task = chats.text(context.structured_messages)
             made = await asyncio.to_thread(self._memory.route, task, available=ready or known)
             context.candidate_models = [made.peer]
             context.signals["sigmamem"] = {"id": made.id, "peer": made.peer}
-            if isinstance(wanted := context.metadata.get("sigmamem"), dict):
+            wanted = context.metadata.get("sigmamem")
+            if isinstance(wanted, dict):
                 wanted.update(context.signals["sigmamem"])
         return context
 
     async def async_log_success_event(self, kwargs: Any, *_: Any, **__: Any) -> None:
-        if (made := _decision(kwargs)) and kwargs.get("response_cost") is not None:
+        made = _decision(kwargs)
+        if made and kwargs.get("response_cost") is not None:
             costs = {made["peer"]: kwargs["response_cost"]}
             await asyncio.to_thread(self._memory.feedback, made["id"], {}, costs=costs)
 
     async def async_log_failure_event(self, kwargs: Any, *_: Any, **__: Any) -> None:
-        if made := _decision(kwargs):
+        made = _decision(kwargs)
+        if made:
             if getattr(kwargs.get("exception"), "status_code", 0) not in (400, 413, 422):
                 self._resumes[made["peer"]] = time.monotonic() + _COOLDOWN
             await asyncio.to_thread(self._memory.feedback, made["id"], {}, release=[made["peer"]])

@@ -15,7 +15,8 @@ _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30
 
 class Metrics:
     def __init__(self, store: Store) -> None:
-        self._store, self.registry = store, CollectorRegistry()
+        self._store = store
+        self.registry = CollectorRegistry()
         shared: dict[str, Any] = {"namespace": "sigmamem", "registry": self.registry}
         self.requests = Histogram(
             "request_seconds", "Requests", ["path", "status"], buckets=_SECONDS, **shared
@@ -41,7 +42,8 @@ class Metrics:
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         """The gauges, which are read from the store's summary at each scrape."""
-        summary, position = self._store.held.summary(), self._store.position
+        summary = self._store.held.summary()
+        position = self._store.position
         figures = {name: value for name, value in summary.items() if isinstance(value, int | float)}
         figures |= {f"gain_{k}": v for k, v in summary.get("gain", {}).items() if v is not None}
         figures["journal_entries"] = position.applied - position.saved

@@ -42,7 +42,9 @@ class Proxy:
     def __init__(
         self, dispatcher: Dispatcher, upstreams: dict[str, Upstream], shadow: bool
     ) -> None:
-        self._dispatcher, self.upstreams, self._shadow = dispatcher, upstreams, shadow
+        self._dispatcher = dispatcher
+        self.upstreams = upstreams
+        self._shadow = shadow
         self.client = httpx.AsyncClient(limits=httpx.Limits(max_connections=None))
         self._conversations: OrderedDict[int, str] = OrderedDict()
 
@@ -56,11 +58,14 @@ class Proxy:
             )
         if not isinstance(body.get("stream_options") or {}, dict):
             raise InputError('"stream_options" is no object. Leave it out.')
-        named, peers = body.get("model"), self._dispatcher.store.held.peers
+        named = body.get("model")
+        peers = self._dispatcher.store.held.peers
         left = [name for name in self.upstreams if name in peers]
-        if not (left := [name for name in left if name == named] or left):
+        left = [name for name in left if name == named] or left
+        if not left:
             raise NoPeerError("no upstream is a peer of the store any more. Add one back.")
-        tokens, failures = len(json.dumps(body["messages"], ensure_ascii=False)) / _CHARACTERS, []
+        tokens = len(json.dumps(body["messages"], ensure_ascii=False)) / _CHARACTERS
+        failures = []
         while left:
             made = await self._route(chats.text(body["messages"]), left, tokens, conversation)
             try:
@@ -96,8 +101,10 @@ class Proxy:
         )
 
     async def _call(self, made: Reply, body: dict[str, Any]) -> Response:
-        upstream, started = self.upstreams[made["peer"]], time.perf_counter()
-        streams, options = body.get("stream") is True, body.get("stream_options") or {}
+        upstream = self.upstreams[made["peer"]]
+        started = time.perf_counter()
+        streams = body.get("stream") is True
+        options = body.get("stream_options") or {}
         sent = body | {"model": upstream.model}
         if streams:
             sent["stream_options"] = options | {"include_usage": True}
@@ -146,7 +153,8 @@ class Proxy:
             return Response(shown, status, headers, "application/json")
         if status != 200:
             raise UpstreamError(f"answered {status}", status)
-        if not _is_completion(completion := _decoded(content)):
+        completion = _decoded(content)
+        if not _is_completion(completion):
             raise UpstreamError("sent no completion")
         await self._charge(made, completion.get("usage"), started)
         return as_json(completion | {"id": made["id"]}, headers=headers)
@@ -160,7 +168,8 @@ class Proxy:
         wants_usage: bool,
         started: float,
     ) -> AsyncIterator[str]:
-        usage, ended = None, False
+        usage = None
+        ended = False
         try:
             while chunk is not None:
                 if not _is_completion(chunk):
@@ -185,7 +194,8 @@ class Proxy:
 
     async def _charge(self, made: Reply, usage: Any, started: float) -> None:
         """Without a count of tokens, the expected cost stands."""
-        name, metrics = made["peer"], self._dispatcher.metrics
+        name = made["peer"]
+        metrics = self._dispatcher.metrics
         upstream = self.upstreams[name]
         upstream.trouble = ""
         metrics.latency.labels(printable(name)).observe(time.perf_counter() - started)
@@ -206,10 +216,8 @@ class Proxy:
     def _cool(self, name: str, failure: UpstreamError) -> None:
         upstream = self.upstreams[name]
         remedy = " Check its key, url and model." * (failure.status in _MISCONFIGURED)
-        upstream.resumes, upstream.trouble = (
-            time.monotonic() + upstream.cooldown,
-            f"{failure}.{remedy}",
-        )
+        upstream.resumes = time.monotonic() + upstream.cooldown
+        upstream.trouble = f"{failure}.{remedy}"
         self._dispatcher.metrics.failures.labels(
             printable(name), failure.status or "no reply"
         ).inc()
@@ -224,7 +232,8 @@ class Proxy:
 
 async def _chunks(answer: httpx.Response) -> AsyncIterator[Any]:
     """Of server-sent events. Lines end at a newline alone: text may hold other line separators."""
-    rest, finished = b"", False
+    rest = b""
+    finished = False
     async for piece in answer.aiter_bytes():
         *lines, rest = (rest + piece).split(b"\n")
         for data in (line[5:].strip() for line in lines if line.startswith(b"data:")):

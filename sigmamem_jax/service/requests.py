@@ -56,9 +56,8 @@ class OnTask(Request):
     def arguments(self) -> dict[str, Any]:
         given = super().arguments()
         del given["estimates"]
-        if not (
-            tasks := [given.pop(name) for name in ("task", "messages", "vector") if name in given]
-        ):
+        tasks = [given.pop(name) for name in ("task", "messages", "vector") if name in given]
+        if not (tasks):
             raise InputError(
                 f'there is no "task" among {excerpt(sorted(self.model_fields_set))}. Add it.'
             )

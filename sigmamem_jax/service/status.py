@@ -11,12 +11,15 @@ _MAX_ROWS = 200
 
 
 def page(summary: dict[str, Any], seconds: Mapping[str, float], troubles: Sequence[str]) -> str:
-    recent, settings = summary["recent"], summary["settings"]
+    recent = summary["recent"]
+    settings = summary["settings"]
     total = sum(of["routes"] for of in recent.values())
     shadowed = any(of["shadow_routes"] for of in recent.values())
     rows = []
     for name in sorted(recent, key=lambda name: -recent[name]["routes"])[:_MAX_ROWS]:
-        of, standing, taken = recent[name], summary["by_peer"][name], seconds.get(printable(name))
+        of = recent[name]
+        standing = summary["by_peer"][name]
+        taken = seconds.get(printable(name))
         cells = [
             f"{of['routes']:,}",
             f"{of['routes'] / max(total, 1):.0%}",
@@ -53,7 +56,8 @@ def page(summary: dict[str, Any], seconds: Mapping[str, float], troubles: Sequen
 
 def of_briefing(summary: dict[str, Any]) -> str:
     rows = [(name, [*map(Cell, columns.of_item(of))]) for name, of in summary["items"].items()]
-    grid, waiting = Grid(columns.ITEM, rows[:_MAX_ROWS], explained=True), columns.waiting(summary)
+    grid = Grid(columns.ITEM, rows[:_MAX_ROWS], explained=True)
+    waiting = columns.waiting(summary)
     sections = [
         Section("Items", "An abeyant item is too doubtful to serve.", grids=[grid]),
         Section(

@@ -93,20 +93,25 @@ class Checkpoints:
             self._path, formats.SIMULATION, stored["format"], stored["version"]
         )
         self._version, identity = stored["version"], dict(self._details["identity"])
-        if unchecked := self._version < 2 and stored["identity"]["own rules"]:
+        unchecked = self._version < 2 and stored["identity"]["own rules"]
+        if unchecked:
             identity["own rules"] = self._shown
         for name, value in json.loads(json.dumps(identity)).items():
-            if (old := stored["identity"].get(name)) != value:
+            old = stored["identity"].get(name)
+            if old != value:
                 if name == "runs" and len(old) == len(value):  # show the first that differs
                     old, value = next(p for p in zip(old, value, strict=True) if p[0] != p[1])
                     name = "a run"
                 elif name == "runs":
-                    name, old, value = "the number of runs", len(old), len(value)
+                    name = "the number of runs"
+                    old = len(old)
+                    value = len(value)
                 raise InputError(
                     f"{self._path}: it holds another simulation, in which {name} is {excerpt(old)} "
                     f"and not {excerpt(value)}. Name another folder, or delete this one."
                 )
-        code, old_code = self._details["code"], stored.get("code", {})
+        code = self._details["code"]
+        old_code = stored.get("code", {})
         for name in sorted({*code, *old_code}):
             outdated = self._version < 4 and name in self._built_on_ours and name in old_code
             if outdated or (unchecked and name.startswith("the rule")):

@@ -42,7 +42,8 @@ def split(mesh: Mesh, array: Array, axis: int | None) -> Array:
 def free_bytes(mesh: Mesh) -> float:
     """On each device. The CPU devices of a host share its memory."""
     local = mesh.local_devices
-    if (stats := local[0].memory_stats()) and "bytes_limit" in stats:
+    stats = local[0].memory_stats()
+    if stats and "bytes_limit" in stats:
         return float(stats["bytes_limit"] - stats.get("bytes_in_use", 0))
     free = psutil.virtual_memory().available
     for limit in _CONTAINER_LIMITS:

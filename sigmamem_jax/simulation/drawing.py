@@ -26,7 +26,10 @@ from sigmamem_jax.simulation.protocol import BaseWorld, Event
 from sigmamem_jax.simulation.world import World
 
 CELL_BYTES = 40  # for an event and a peer, from XLA's accounting of the compiled programs
-_SAMPLED_PEERS, _SAMPLED_EVENTS, _SAMPLED_CELLS, _AT_ONCE = 20, 4096, 1 << 28, 16
+_SAMPLED_PEERS = 20
+_SAMPLED_EVENTS = 4096
+_SAMPLED_CELLS = 1 << 28
+_AT_ONCE = 16
 _EVENT, _RIGHT, _CHANCE = 2, 3, 4  # streams of keys; a world's `init` may use 0 and 1
 
 
@@ -215,7 +218,8 @@ def _drawn(world: BaseWorld, state: Any, seed: Any, clock: Int[Array, ""]) -> Ev
     if drawn.answers is not None and drawn.right is None:
         raise InputError(f"{name} gives answers, and not which are right. Give right= too.")
     for field in ("chances", "right", "present", "labels", "answers", "costs"):
-        if (value := getattr(drawn, field)) is not None or field == "chances":
+        value = getattr(drawn, field)
+        if value is not None or field == "chances":
             checks.shape(f"{field} from {name}", value, peers=world._slots() or world.peers)
     return drawn
 
@@ -224,7 +228,8 @@ def _grouped(
     answers: Int[Array, " peers"], options: int
 ) -> tuple[Int[Array, " peers"], Int[Array, " options"] | None]:
     """The first peer to give each one's answer; and if there are few answers, those peers."""
-    peers, nobody = jnp.arange(len(answers)), len(answers)
+    peers = jnp.arange(len(answers))
+    nobody = len(answers)
     answers = jnp.where((answers >= 0) & (answers < options), answers, options)
     if options <= FEW_ANSWERS:
         gave = answers[None] == jnp.arange(options)[:, None]
@@ -330,7 +335,8 @@ def sample(
     count = min(world.events, _SAMPLED_EVENTS, max(_SAMPLED_CELLS // world.peers, _AT_ONCE))
     clocks = np.arange(count, dtype=np.int64) * world.events // count
     _, found = jax.device_get(drawn(*Plan.of(world), seed, np.int32(clocks), _SAMPLED_PEERS))
-    if not len(kept := np.flatnonzero(found.present.any(axis=1))):
+    kept = np.flatnonzero(found.present.any(axis=1))
+    if not len(kept):
         return None
     records = (
         {

@@ -88,28 +88,30 @@ class FittedWorld(BaseWorld):
         return cls(log=_fitted(tasks, groups, table), peers=len(stream.peers)).changed(**settings)
 
     def init(self, key: PRNGKeyArray) -> Sources:
-        (whom, how), real = jax.random.split(key), np.shape(self.log.labels)[1]
-        own, pairs = jnp.arange(self.peers), jax.random.randint(whom, (2, self.peers), 0, real)
+        (whom, how) = jax.random.split(key)
+        real = np.shape(self.log.labels)[1]
+        own = jnp.arange(self.peers)
+        pairs = jax.random.randint(whom, (2, self.peers), 0, real)
         return Sources(
             jnp.where(own[None] < real, own[None], pairs), jax.random.uniform(how, own.shape)
         )
 
     def draw(self, state: Sources, key: PRNGKeyArray, clock: Int[Array, ""]) -> Event:
-        log, (shared, own) = jax.tree.map(jnp.asarray, self.log), jax.random.split(key)
+        log = jax.tree.map(jnp.asarray, self.log)
+        (shared, own) = jax.random.split(key)
         asked, answered, gold = jax.random.randint(shared, (3,), 0, 1 << 30)
         mixing, apart, other, credit = jax.random.uniform(own, (4, self.peers))
         group = log.groups[asked % len(log.groups)]
         first, rows, solved = log.spans[group]
-        row, source = (
-            first + answered % rows,
-            jnp.where(mixing < state.weights, state.pairs[0], state.pairs[1]),
-        )
+        row = first + answered % rows
+        source = jnp.where(mixing < state.weights, state.pairs[0], state.pairs[1])
 
         copies = jnp.arange(self.peers) >= log.labels.shape[1]
         strays = copies & (apart < log.independence) & (row < first + solved)
         elsewhere = first + (other * solved.astype(jnp.float32)).astype(jnp.int32)
         labels = log.labels[jnp.where(strays, elsewhere, row), source]
-        right, answers = credit < labels, None
+        right = credit < labels
+        answers = None
         if log.speakers is not None:
             speakers = log.speakers[row, source]
             wrong = 1 + jnp.where(log.labels[row, source] > 0.5, source, speakers) % (
@@ -118,7 +120,8 @@ class FittedWorld(BaseWorld):
             answers = jnp.where(speakers < 0, -1, (gold + jnp.where(right, 0, wrong)) % MAX_OPTIONS)
         weights = jnp.stack([state.weights, 1 - state.weights])[None]
         earned, graded = jnp.sum(log.means[group][:, state.pairs] * weights, axis=1)
-        task, chances = log.tasks[asked % len(log.groups)], earned / jnp.maximum(graded, 1e-9)
+        task = log.tasks[asked % len(log.groups)]
+        chances = earned / jnp.maximum(graded, 1e-9)
         return Event(
             task, chances, right, ~jnp.isnan(labels), None, answers, log.costs[row, source], group
         )
@@ -141,8 +144,10 @@ def _grouped(
 def _fitted(
     tasks: Float[np.ndarray, "rows width"], groups: Int[np.ndarray, " rows"], table: Table
 ) -> Fit:
-    credit, graded = np.nan_to_num(table.labels), np.isfinite(table.labels)
-    solved, sizes = credit.any(axis=1), np.bincount(groups)
+    credit = np.nan_to_num(table.labels)
+    graded = np.isfinite(table.labels)
+    solved = credit.any(axis=1)
+    sizes = np.bincount(groups)
     spans = np.stack(
         [sizes.cumsum() - sizes, sizes, np.bincount(groups, solved).astype(int)], axis=1
     )

@@ -16,14 +16,17 @@ Groups = list[tuple[dict[str, float], list[int]]]  # each combination of setting
 ByRule = dict[str, Float[np.ndarray, "runs ..."]]
 
 _STYLES = {"ideal": ("0.4", ":"), "best_fixed": ("0.1", "--")}
-_MAX_ROWS, _MAX_LINES, _PANELS_A_ROW = 12, 10, 3
+_MAX_ROWS = 12
+_MAX_LINES = 10
+_PANELS_A_ROW = 3
 _SMOOTHING = 40  # a curve is averaged over one part in so many of its points
 
 
 class _Figure(Figure):
     def _repr_png_(self) -> bytes:
         """So that a notebook shows it, though pyplot was never imported."""
-        self.savefig(content := io.BytesIO(), format="png")
+        content = io.BytesIO()
+        self.savefig(content, format="png")
         return content.getvalue()
 
 
@@ -36,14 +39,16 @@ def plot(
     upsets: tuple[int, ...],
 ) -> Figure:
     """Any sweep; then a row for each combination of settings, or for a dozen spread among them."""
-    shown, varied = _spread(groups, _MAX_ROWS), _varied(groups)
+    shown = _spread(groups, _MAX_ROWS)
+    varied = _varied(groups)
     rules = [name for name in accuracy if name not in _STYLES]
     top = 3.5 * (math.ceil(len(rules) / _PANELS_A_ROW) if varied[1:] else len(varied))
     figure = _Figure(figsize=(11, 0.8 + 2.8 * len(shown) + top), layout="constrained")
     panel: Any = figure
     if varied:
         grid = figure.add_gridspec(2, height_ratios=[top, 0.8 + 2.8 * len(shown)])
-        above, panel = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
+        above = figure.add_subfigure(grid[0])
+        panel = figure.add_subfigure(grid[1])
         if not _is_grid(groups, varied):
             _scattered(above, {name: accuracy[name] for name in rules}, groups, varied)
         elif varied[1:]:
@@ -83,7 +88,8 @@ def _against_two_settings(panel: Any, accuracy: ByRule, groups: Groups, varied: 
     for settings, runs in groups:
         others = sweeps.described({name: settings[name] for name in varied[1:]})
         lines.setdefault(others, []).append((settings, runs))
-    columns, shown = min(len(accuracy), _PANELS_A_ROW), _spread(list(lines), _MAX_LINES)
+    columns = min(len(accuracy), _PANELS_A_ROW)
+    shown = _spread(list(lines), _MAX_LINES)
     panels = panel.subplots(math.ceil(len(accuracy) / columns), columns, squeeze=False, sharey=True)
     for axes, (name, values) in zip(panels.flat, accuracy.items(), strict=False):
         for others, shade in zip(shown, np.linspace(0.85, 0, len(shown)), strict=True):
@@ -120,7 +126,8 @@ def _line(
     colour: Any,
     style: str,
 ) -> None:
-    found, places = 100 * np.array([accuracy[runs] for _, runs in groups]), range(len(groups))
+    found = 100 * np.array([accuracy[runs] for _, runs in groups])
+    places = range(len(groups))
     axes.plot(found.mean(axis=1), style, color=colour, marker="o", markersize=4)
     axes.fill_between(places, found.min(axis=1), found.max(axis=1), color=colour, alpha=0.12, lw=0)
     ticks = _spread(list(places), _MAX_ROWS)
@@ -131,7 +138,8 @@ def _line(
 
 def _legend(panel: Any, axes: Any, names: list[str]) -> None:
     columns = max(min(8, 130 // (max(map(len, names)) + 8)), 1)
-    lines, labels = axes.get_lines()[: len(names)], list(map(not_mathematics, names))
+    lines = axes.get_lines()[: len(names)]
+    labels = list(map(not_mathematics, names))
     panel.legend(lines, labels, loc="outside upper center", ncols=columns, frameon=False)
 
 

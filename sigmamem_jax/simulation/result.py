@@ -73,7 +73,8 @@ class Simulation:
 
     def __repr__(self) -> str:
         size = f"{counted(self.world.peers, 'peer')}, {counted(len(self.runs), 'run')}"
-        lines, accuracy = [], self.accuracy
+        lines = []
+        accuracy = self.accuracy
         for settings, runs in self.groups():
             figures = ", ".join(f"{name}={of[runs].mean():.3f}" for name, of in accuracy.items())
             lines.append(f"\n  {sweeps.described(settings)}: {figures}" if settings else figures)
@@ -180,7 +181,9 @@ class Simulation:
 
         A route is measured by its regret, and a vote by its errors.
         """
-        sizes, curves, regret = np.diff(self.clocks, prepend=0), self.curves, self.regret_sums
+        sizes = np.diff(self.clocks, prepend=0)
+        curves = self.curves
+        regret = self.regret_sums
         losses = {
             name: regret[name] / sizes if name in regret else 1 - curves[name]
             for name in self.rules
@@ -233,13 +236,15 @@ class Simulation:
         """
         checks.count("run", run, 0, len(self.runs) - 1)
         [runs] = (runs for _, runs in self.groups() if run in runs)
-        accuracy, sums = self.accuracy, self._stacked("right", "ideal")
+        accuracy = self.accuracy
+        sums = self._stacked("right", "ideal")
         own, other = (accuracy[registry.known(name, accuracy)][runs] for name in (first, second))
         if len(runs) > 1:
             return statistics.mean(own - other)
         if not {first, second} <= set(sums) or len(self.clocks) < _STRETCHES:
             return statistics.unpaired_difference(own[0], other[0], self.world.events)
-        gaps, sizes = sums[first][run] - sums[second][run], np.diff(self.clocks, prepend=0)
+        gaps = sums[first][run] - sums[second][run]
+        sizes = np.diff(self.clocks, prepend=0)
         parts = zip(*(np.array_split(x, _STRETCHES) for x in (gaps, sizes)), strict=True)
         middle, low, _ = statistics.mean(np.array([gap.sum() / n.sum() for gap, n in parts]))
         gap = float(own[0] - other[0])
@@ -255,12 +260,14 @@ class Simulation:
             run: its index in `runs`.
         """
         checks.count("run", run, 0, len(self.runs) - 1)
-        if not (memory := self.outcomes[run][registry.known(rule, self.states)].memory):
+        memory = self.outcomes[run][registry.known(rule, self.states)].memory
+        if not memory:
             raise InputError(f"{rule} keeps no competence matrices. Name route or paper_route.")
         values, directions, *_ = competence.spectrum(
             memory.competence, min(k, memory.competence.rank)
         )
-        squared, events = float(np.asarray(memory.decay)) ** 2, self.world.events
+        squared = float(np.asarray(memory.decay)) ** 2
+        events = self.world.events
         count = events if squared == 1 else (1 - squared**events) / (1 - squared)
         floor = abs(float(np.asarray(memory.rate))) * math.sqrt(count)
         return Eigenvalues(np.asarray(values), np.asarray(directions), floor)
@@ -296,7 +303,8 @@ class Simulation:
         accuracy = self.accuracy
         losses = self._losses()
         recovery = self.recovery
-        results, upsets = [], self.upsets
+        results = []
+        upsets = self.upsets
         for settings, runs in self.groups():
             found: dict[str, Any] = {"settings": settings}
             found["accuracy"] = {name: float(of[runs].mean()) for name, of in accuracy.items()}
@@ -371,7 +379,8 @@ class Simulation:
 
     def _recovery(self, loss: Float[np.ndarray, " points"], start: int, at: int, end: int) -> float:
         """Against the last quarter of the time since the upset before."""
-        first, last = at // self.spacing, max(end // self.spacing, at // self.spacing + 1)
+        first = at // self.spacing
+        last = max(end // self.spacing, at // self.spacing + 1)
         before = loss[max(first - max((at - start) // self.spacing // 4, 1), 0) : max(first, 1)]
         after = loss[first:last]
         window = min(math.ceil(_SETTLING_EVENTS / self.spacing), len(after))

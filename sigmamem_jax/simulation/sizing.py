@@ -14,7 +14,8 @@ from sigmamem_jax.runtime.sparse import Dense, Sparse
 from sigmamem_jax.simulation import devices, drawing
 from sigmamem_jax.simulation.drawing import Plan
 
-_BLOCK_CELLS, _LONGEST_BLOCK = 1 << 21, 512
+_BLOCK_CELLS = 1 << 21
+_LONGEST_BLOCK = 512
 _LONG_BLOCK, _MOST_CELLS = 128, 1 << 26  # a shorter block spends its time passing over the state
 _CALL_CELLS, _LONGEST_CALL = 1 << 26, 8192  # a few seconds' work, between reports of progress
 _SHORTEST_CALL = 256  # each call has to fault in its scratch memory again
@@ -52,7 +53,8 @@ def blocks_a_call(plan: Plan, runs: int, block: int, checkpoint_every: int) -> i
 
 def peak_bytes(plan: Plan, block: int, rules: list[Rule], runs: int) -> float:
     """An estimate for all the devices together, from shapes alone."""
-    columns, copies = _columns(plan), _COPIES if dispatch.backend() == "xla" else _FUSED_COPIES
+    columns = _columns(plan)
+    copies = _COPIES if dispatch.backend() == "xla" else _FUSED_COPIES
     total = 2.5 * size_of(partial(drawing.start, plan.world, 0)) + _CELL_BYTES * block * columns
     for rule in rules:
         inner = rule.rule if isinstance(rule, Sparse) else rule

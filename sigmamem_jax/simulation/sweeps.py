@@ -49,7 +49,8 @@ def runs(seed: int, seeds: int, sweep: Sweep, world: BaseWorld, rules: Entries) 
 
 def parts(world: BaseWorld, plan: Plan, rules: Entries, runs: list[Run]) -> list[Part]:
     """A rule runs once for all the values of a setting that it does not read."""
-    first, shared = runs[0], dict[tuple[tuple[str, ...], str], dict[str, Entry]]()
+    first = runs[0]
+    shared = dict[tuple[tuple[str, ...], str], dict[str, Entry]]()
     for name, entry in rules.items():
         its = {*of_world(world, first), *of_rule(world, rules, name, first), "seed"}
         key = tuple(setting for setting in first if setting in its), name * world.reacts

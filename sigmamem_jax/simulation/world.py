@@ -161,7 +161,8 @@ class World(BaseWorld):
         return tuple(sorted({*self.shifts, *[self.turn] * (self.turncoats > 0)} - {0}))
 
     def init(self, key: PRNGKeyArray) -> Any:
-        keys, shape = jax.random.split(jax.random.fold_in(key, 0), 7), (self.peers,)
+        keys = jax.random.split(jax.random.fold_in(key, 0), 7)
+        shape = (self.peers,)
         # Three at once, since each draw takes a while to compile.
         by_domain = 1 + self.domains, self.peers
         phases, speeds, jumps = jax.vmap(lambda key: jax.random.uniform(key, by_domain))(keys[:3])
@@ -182,7 +183,8 @@ class World(BaseWorld):
 
     def draw(self, state: Any, key: PRNGKeyArray, clock: Int[Array, ""]) -> Event:
         choosing, asking, luck, answering, grading, exploring = jax.random.split(key, 6)
-        members, pool = jnp.arange(self.peers), state.pool
+        members = jnp.arange(self.peers)
+        pool = state.pool
         if self.present:
             parts = jnp.array([i * self.peers // self.present for i in range(self.present + 1)])
             members = jax.random.randint(choosing, (self.present,), parts[:-1], parts[1:])
@@ -200,7 +202,8 @@ class World(BaseWorld):
         right = present & (self._luck(luck, family, colluding) < chances)
         labels = self._labels(grading, right)
         answers = self._answers(answering, family, colluding, right)
-        slots, chance = members if self.present else None, jax.random.uniform(exploring)
+        slots = members if self.present else None
+        chance = jax.random.uniform(exploring)
         return Event(task, chances, right, present, labels, answers, None, domain, slots, chance)
 
     def _chances(

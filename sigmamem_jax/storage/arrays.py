@@ -63,7 +63,8 @@ def one_error() -> Iterator[None]:
         if str(failure.exc_value) != "Event loop is closed":
             hook(failure)
 
-    logger, hook = logging.getLogger("absl"), sys.unraisablehook
+    logger = logging.getLogger("absl")
+    hook = sys.unraisablehook
     logger.addFilter(is_news)
     sys.unraisablehook = unless_late_write
     try:

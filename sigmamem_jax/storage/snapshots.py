@@ -31,8 +31,10 @@ from sigmamem_jax.errors import ConflictError, InputError, NotSavedError, NotWri
 from sigmamem_jax.storage import arrays, journal
 from sigmamem_jax.storage.arrays import Arrays
 
-MANIFEST, DETAILS = "sigmamem.json", "details.json"
-_LOCK, _ARRAYS = "sigmamem.lock", "arrays"
+MANIFEST = "sigmamem.json"
+DETAILS = "details.json"
+_LOCK = "sigmamem.lock"
+_ARRAYS = "arrays"
 _GENERATION = re.compile(r"sigmamem-[0-9a-f]{16}")
 _MAX_MANIFEST_BYTES = 1 << 24
 
@@ -147,7 +149,8 @@ def current(folder: Folder, kind: Format) -> Path:
     folder = local(folder)
     manifest = _manifest(folder, kind.name)
     require_format(folder, kind, manifest["format"], manifest["version"])
-    generation, files = folder / str(manifest.get("generation")), manifest.get("files")
+    generation = folder / str(manifest.get("generation"))
+    files = manifest.get("files")
     if not (
         generation in _generations(folder)
         and isinstance(files, dict)
@@ -332,7 +335,8 @@ def _hint(folder: Path) -> str:
     with suppress(OSError):
         if exists(folder / "checkpoint"):
             return "Its training has not finished: run the same command again."
-        if inside := next(folder.glob(f"*/{MANIFEST}"), None):
+        inside = next(folder.glob(f"*/{MANIFEST}"), None)
+        if inside:
             return f"Did you mean {inside.parent}?"
     return f"It has no {MANIFEST}: check the path."
 

@@ -40,10 +40,8 @@ def drawn(stream: Stream, vectors: Float[np.ndarray, "events width"], settings: 
     order = np.arange(len(stream))[times.in_order(stream)[1]]
     if settings.shuffle:
         order = stream.random_order(settings.seed)
-    held, test = (
-        draws[order] < settings.validation,
-        draws[order] >= 1 - getattr(settings, "test", 0),
-    )
+    held = draws[order] < settings.validation
+    test = draws[order] >= 1 - getattr(settings, "test", 0)
     return Split(order, order[~held & ~test], order[held], order[test])
 
 
@@ -58,7 +56,8 @@ def require_contested(training: int, validation: int) -> None:
 
 def contested(stream: Stream) -> Bool[np.ndarray, " events"]:
     """Where one peer was graded above another. No other event says whom to choose."""
-    labels, starts = stream.entries.label, stream.offsets[:-1]
+    labels = stream.entries.label
+    starts = stream.offsets[:-1]
     return np.fmax.reduceat(labels, starts) > np.fmin.reduceat(labels, starts)
 
 

@@ -29,14 +29,14 @@ def measured(head: Head, tests: Sequence[tuple[Stream, Vectors]]) -> dict[str, A
     head.encoder = OWN_VECTORS  # the tasks are already encoded
     pairs = [[_credit(*test, one) for one in (head, None)] for test in tests]
     own, other = np.concatenate([np.empty((2, 0)), *pairs], axis=1)
-    if (known := ~np.isnan(own + other)).sum() < _MIN_EVENTS:
+    known = ~np.isnan(own + other)
+    if known.sum() < _MIN_EVENTS:
         reason = f"Whether the head helps is unknown: only {known.sum():,} test events can tell."
         return {"verdict": "unknown", "reason": reason}
-    own, other = own[known], other[known]
-    means, more = (
-        (float(own.mean()), float(other.mean())),
-        f", on {len(own):,} tasks that training never saw",
-    )
+    own = own[known]
+    other = other[known]
+    means = (float(own.mean()), float(other.mean()))
+    more = f", on {len(own):,} tasks that training never saw"
     found = verdicts.comparison(
         statistics.difference(own, other), *means, "no head", len(own), more
     )

@@ -36,9 +36,11 @@ from sigmamem_jax.training.settings import HeadSettings
 from sigmamem_jax.training.shards import Shard
 
 _SPAN = 4  # a window is a random part of this many times its events, in their order
-_MAX_VALIDATION_WINDOW, _MAX_VALIDATION_WINDOWS = 2048, 16
+_MAX_VALIDATION_WINDOW = 2048
+_MAX_VALIDATION_WINDOWS = 16
 _MAX_FITTED = 1 << 15  # tasks, from which a head's fixed parts are set
-_FIRST_HORIZONS, _FIRST_RATES = (16, 128, 1024, MAX_HORIZON), (2, 6, 18, 54)
+_FIRST_HORIZONS = (16, 128, 1024, MAX_HORIZON)
+_FIRST_RATES = (2, 6, 18, 54)
 
 OwnLoss = Callable[[Head, Float[Array, "events width"], Float[Array, "events peers"]], Array]
 
@@ -81,12 +83,15 @@ def train_head(
         run = train_head("log.jsonl", "head", module=module, optimizer=optax.adam(1e-3))
         print(run.gain["reason"])
     """
-    settings, first = HeadSettings.of(settings), models.load(start).head
+    settings = HeadSettings.of(settings)
+    first = models.load(start).head
     if first and module is not None:
         raise InputError("a head to start from already has its module. Give start or module.")
-    if (stored := RunFolder.stored_identity(out)) and "objective" not in stored:
+    stored = RunFolder.stored_identity(out)
+    if stored and "objective" not in stored:
         settings = replace(settings, objective="choice", test=0)  # a run from before these two
-    folder, given = RunFolder(out, settings), shards.sources(events, vectors)
+    folder = RunFolder(out, settings)
+    given = shards.sources(events, vectors)
     if vectors is None:
         encoder = (
             first.encoder.load(encoder, "the head") if first else encoders.load_encoder(encoder)
@@ -118,10 +123,8 @@ def train_head(
         folder.require_same_code(own_code.digests(untuned, loss, optimizer, window))
 
         def finish(head: Head, losses: dict[str, float]) -> Head:
-            count, domains = (
-                sum(len(one.codes) for one in corpus.shards),
-                shards.domain_counts(corpus.shards),
-            )
+            count = sum(len(one.codes) for one in corpus.shards)
+            domains = shards.domain_counts(corpus.shards)
             head.provenance = Provenance(count, len(corpus.peers), len(domains), **losses)
             head.save(folder.path, overwrite=True)
             return head
@@ -138,7 +141,8 @@ def embed(
 ) -> tuple[Identity, Float[np.ndarray, "events width"]]:
     if vectors is not None:
         return encoders.OWN_VECTORS, encoders.own_vectors(vectors, len(stream), encoder)
-    loaded, advance = encoders.load_encoder(encoder), counter(progress, "encode", len(stream))
+    loaded = encoders.load_encoder(encoder)
+    advance = counter(progress, "encode", len(stream))
     return encoders.identify(loaded), encoders.encode_tasks(loaded, stream.tasks, advance)
 
 
@@ -158,7 +162,8 @@ class Regularisation(NamedTuple):
 
 def choice_objective(head: Head, directions: Array, window: Window) -> Float[Array, ""]:
     labels = jnp.asarray(window.labels)
-    empty, decay = readout.init(labels.shape[1], head.rank), head.decay**window.spacing
+    empty = readout.init(labels.shape[1], head.rank)
+    decay = head.decay**window.spacing
     _, sums = tally.replay(empty, directions, labels, decay[None])
     return choice_loss(readout.scores(sums, head.rate), labels)
 
@@ -173,7 +178,8 @@ def window_loss(
     """Each event is scored from the events before it, and never from its own label."""
     vectors, labels, domains, _, noise, seed = map(jnp.asarray, window)
     head = in_mode(head, seed if training else None)
-    standard, extra = head.standardise(vectors), jnp.zeros(())
+    standard = head.standardise(vectors)
+    extra = jnp.zeros(())
     if training:
         dropout = regularisation.dropout
         standard = jnp.where(noise / 256 >= dropout, standard / (1 - dropout), 0)
@@ -251,7 +257,9 @@ class HeadProblem:
     def validation(self) -> list[Example]:
         found = []
         for place, one in enumerate(self.shards):
-            if count := len(held := one.split.validation):
+            held = one.split.validation
+            count = len(held)
+            if count:
                 size = count // -(-count // _MAX_VALIDATION_WINDOW)
                 windows = held[: count - count % size].reshape(-1, size)
                 found += [(place, window, len(one.codes) / count, 0) for window in windows]
@@ -259,7 +267,8 @@ class HeadProblem:
 
     def draw(self, step: int) -> list[Example]:
         """A shard is drawn as often as the root of its size, so that a small stream is heard."""
-        rng, batch = np.random.default_rng([self.settings.seed, step]), self.settings.batch
+        rng = np.random.default_rng([self.settings.seed, step])
+        batch = self.settings.batch
         lengths = np.array([len(one.split.training) for one in self.shards])
         shares = np.sqrt(lengths) / np.sqrt(lengths).sum()
         places = (
@@ -267,21 +276,25 @@ class HeadProblem:
         )
         sizes = np.minimum(self.settings.window, lengths[places])
         spans = np.minimum(_SPAN * sizes, lengths[places])
-        starts, seeds = rng.integers(lengths[places] - spans + 1), rng.integers(2**31, size=batch)
+        starts = rng.integers(lengths[places] - spans + 1)
+        seeds = rng.integers(2**31, size=batch)
         found = []
         for place, size, span, start, seed in zip(places, sizes, spans, starts, seeds, strict=True):
-            one, taken = self.shards[place], start + np.sort(rng.permutation(span)[:size])
+            one = self.shards[place]
+            taken = start + np.sort(rng.permutation(span)[:size])
             spacing = span / size * len(one.codes) / lengths[place]
             found.append((int(place), one.split.training[taken], float(spacing), int(seed)))
         return found
 
     def stack(self, examples: Sequence[Example]) -> Window:
         """Padded with events and peers that have no labels, so that few shapes are compiled."""
-        peers, size = max(one.peers for one in self.shards), max(len(e[1]) for e in examples)
+        peers = max(one.peers for one in self.shards)
+        size = max(len(e[1]) for e in examples)
         size += -size % self.settings.window if self.shards[1:] else 0
         windows = []
         for place, events, spacing, seed in examples:
-            one, spare = self.shards[place], (0, size - len(events))
+            one = self.shards[place]
+            spare = (0, size - len(events))
             vectors = np.pad(one.vectors[events], (spare, (0, 0)))
             labels = np.pad(
                 one.labels(events), (spare, (0, peers - one.peers)), constant_values=np.nan
@@ -293,7 +306,8 @@ class HeadProblem:
 
     def _start_at_best_decay_and_rate(self) -> None:
         """Or else a head could validate better than its start through these two numbers alone."""
-        objective, windows = Objective(self, self.settings.batch), self.draw(0)
+        objective = Objective(self, self.settings.batch)
+        windows = self.draw(0)
 
         def loss_at(values: tuple[float, float]) -> float:
             self.model.start_at(*values)

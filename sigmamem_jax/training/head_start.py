@@ -41,13 +41,15 @@ def start(
             'events each. Add "domain" to the events, or use the general form.'
         )
     head = CentroidHead(encoder, vectors.shape[1], groups, settings.rank, settings.seed)
-    mean, spread = vectors.mean(axis=0), vectors.std(axis=0)
+    mean = vectors.mean(axis=0)
+    spread = vectors.std(axis=0)
     # The floor keeps a rare hashed word from counting as a huge deviation.
     scale = np.maximum(spread, 0.5 * np.median(spread[spread > 0]))
     centroids = np.stack(
         [vectors[domains == k].mean(axis=0) if k in domains else mean for k in range(groups)]
     )
-    head.mean[...], head.scale[...] = jnp.asarray(mean), jnp.asarray(scale)
+    head.mean[...] = jnp.asarray(mean)
+    head.scale[...] = jnp.asarray(scale)
     head.centroids[...] = jnp.asarray((centroids - mean) / scale)
     return head
 
@@ -59,7 +61,9 @@ def _general(
     settings: HeadSettings,
 ) -> GeneralHead:
     """With the directions that the default route would have found in these tasks."""
-    width, rank, default = vectors.shape[1], settings.rank - 1, Forecaster()
+    width = vectors.shape[1]
+    rank = settings.rank - 1
+    default = Forecaster()
     fit = basis.fit(vectors, rank)
     components = np.pad(fit.components, ((0, rank), (0, 0)))[:rank]
     whitening = directions.scales(jnp.asarray(basis.variances(fit, rank)), default.whitening)

@@ -67,11 +67,13 @@ def fit(
 ) -> Run[Model]:
     """Train, or resume. `finish` gets the best model and its losses, to wrap and save it."""
     objective = Objective(problem, settings.batch)
-    params, optimiser = params_of(problem.model), optimiser or _optimiser(settings)
+    params = params_of(problem.model)
+    optimiser = optimiser or _optimiser(settings)
     state, history = folder.resume(TrainState(params, optimiser.init(params), params))
     if folder.extends:
         history[-1]["extended"] = True  # from where its patience counts afresh
-    state, resumed_from = objective.replicate(state), max(len(history) - 1, 0)
+    state = objective.replicate(state)
+    resumed_from = max(len(history) - 1, 0)
     if folder.unchecked:
         found = objective.value(state.best, problem.validation)
         folder.require_same_loss(found, _best(history)["validation_loss"])
@@ -84,7 +86,8 @@ def fit(
         )
 
     while not _finished(history, settings):
-        first, started = len(history), time.perf_counter()
+        first = len(history)
+        started = time.perf_counter()
         after, lines = _until_due(objective, problem, optimiser, state, first, settings)
         seconds = round((time.perf_counter() - started) / len(lines), 3)
         for metrics in lines:
@@ -121,7 +124,8 @@ def _until_due(
             loss, gradient = objective.gradient(state.params, problem.draw(step))
             state, norm = _update(state, gradient, optimiser)
             lines[-1] |= {"loss": loss, "gradient_norm": norm}
-        if validates := step % settings.validate_every == 0 or step == settings.steps:
+        validates = step % settings.validate_every == 0 or step == settings.steps
+        if validates:
             lines[-1]["validation_loss"] = objective.value(state.params, problem.validation)
         if validates or step % settings.checkpoint_every == 0:
             break
@@ -141,7 +145,8 @@ def _update(
 
 @cache  # so that the same settings compile once
 def _optimiser(settings: Settings) -> optax.GradientTransformation:
-    warm_up, peak = math.ceil(_WARM_UP * settings.steps), settings.learning_rate
+    warm_up = math.ceil(_WARM_UP * settings.steps)
+    peak = settings.learning_rate
     schedule = optax.warmup_cosine_decay_schedule(
         peak / (warm_up + 1), peak, warm_up, max(settings.steps, warm_up + 1)
     )
@@ -167,7 +172,8 @@ def _losses(history: list[Metrics]) -> dict[str, Any]:
 def _finished(history: list[Metrics], settings: Settings) -> bool:
     if not history:
         return False
-    step, extended = history[-1]["step"], [one["step"] for one in history if "extended" in one]
+    step = history[-1]["step"]
+    extended = [one["step"] for one in history if "extended" in one]
     waited = step - max([_best(history)["step"], *extended])
     return bool(step >= settings.steps or waited >= settings.patience * settings.validate_every)
 

@@ -20,8 +20,10 @@ def forecast_loss(
         directions: each event's, as a head gives them.
         labels: each peer's credit from 0 to 1, or NaN if it was not graded.
     """
-    forecaster, graded = Forecaster(rank=directions.shape[1], anchor=0.0), ~jnp.isnan(labels)
-    clock, nothing = jnp.arange(len(labels)), jnp.full(labels.shape, -1)
+    forecaster = Forecaster(rank=directions.shape[1], anchor=0.0)
+    graded = ~jnp.isnan(labels)
+    clock = jnp.arange(len(labels))
+    nothing = jnp.full(labels.shape, -1)
     tasks = Tasks(directions, jnp.ones_like(directions))
     batch = Batch(clock, tasks, graded, labels, labels, nothing, nothing, labels[:, 0])
     forecast = batched.forecasts(forecaster, forecaster.init(labels.shape[1]), batch)

@@ -24,7 +24,8 @@ class RunFolder:
     def __init__(self, path: Folder, settings: Settings) -> None:
         self.path = local(path)
         self._checkpoint = self.path / "checkpoint"
-        self._metrics, self._plot = self.path / "metrics.jsonl", self.path / "loss.png"
+        self._metrics = self.path / "metrics.jsonl"
+        self._plot = self.path / "loss.png"
         self._identity: dict[str, Any] = {}
         self.unchecked: list[str] = []  # the user's parts that may differ from the checkpoint's
         if not snapshots.exists(self._checkpoint):
@@ -45,7 +46,8 @@ class RunFolder:
 
     @staticmethod
     def stored_identity(path: Folder) -> dict[str, Any]:
-        if not snapshots.exists(checkpoint := local(path) / "checkpoint"):
+        checkpoint = local(path) / "checkpoint"
+        if not snapshots.exists(checkpoint):
             return {}
         return snapshots.details(checkpoint, formats.TRAINING)["identity"]  # type: ignore[no-any-return]
 

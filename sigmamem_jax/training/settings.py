@@ -41,7 +41,8 @@ class Settings:
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            name, value = field.name, getattr(self, field.name)
+            name = field.name
+            value = getattr(self, field.name)
             if field.type is int:
                 low, high = _RANGES.get(name, (1, math.inf))
                 checks.count(name, value, int(low), high)

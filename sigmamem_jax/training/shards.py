@@ -65,7 +65,9 @@ def gather(
     settings: HeadSettings,
     scratch: Path,
 ) -> Corpus:
-    found, prints, useful = Corpus([], [], set(), {}), [], np.zeros(2, int)
+    found = Corpus([], [], set(), {})
+    prints = []
+    useful = np.zeros(2, int)
     for source, own in given:
         for stream, rows, spills in _pieces(source, own):
             vectors = embed(stream, rows)
@@ -75,7 +77,8 @@ def gather(
             useful += [data.contested(stream)[side].sum() for side in split[1:3]]
             with_vectors = "" if rows is None else data.fingerprint(stream, vectors)
             prints.append((data.fingerprint(stream), with_vectors))
-            if len(test := split.test[: _MAX_TESTED - sum(len(one) for one, _ in found.tests)]):
+            test = split.test[: _MAX_TESTED - sum(len(one) for one, _ in found.tests)]
+            if len(test):
                 found.tests.append((stream.take(test), vectors[test]))
             found.peers.update(stream.peers)
             file = scratch / str(len(found.shards)) if spills else None
@@ -101,10 +104,8 @@ def shard(stream: Stream, vectors: Vectors, split: Split, file: Path | None = No
     with snapshots.writing(file):
         # One file, since each mapping holds a descriptor.
         file.write_bytes(b"".join(array.tobytes() + bytes(-array.nbytes % 8) for array in arrays))
-    mapped, ends = (
-        np.memmap(file, mode="r"),
-        np.cumsum([0, *(a.nbytes + -a.nbytes % 8 for a in arrays)]),
-    )
+    mapped = np.memmap(file, mode="r")
+    ends = np.cumsum([0, *(a.nbytes + -a.nbytes % 8 for a in arrays)])
     vectors, labels, codes, *sides = (
         np.ndarray(a.shape, a.dtype, mapped, start) for a, start in zip(arrays, ends, strict=False)
     )

@@ -64,7 +64,8 @@ def train_steering(
         vectors: your own embedding of each task, used in place of an encoder.
         progress: called with a `Progress` at each step.
     """
-    stream, settings = as_stream(events), SteeringSettings.of(settings)
+    stream = as_stream(events)
+    settings = SteeringSettings.of(settings)
     judging.require_replies(stream)
     folder = RunFolder(out, settings)
     frozen = Judge(judge, max_tokens=settings.max_tokens, dtype=settings.dtype, cache=False)
@@ -149,7 +150,8 @@ class SteeringProblem:
         settings: SteeringSettings,
         out: Path,
     ) -> "SteeringProblem":
-        split, useful = data.split(stream, vectors, settings), data.contested(stream)
+        split = data.split(stream, vectors, settings)
+        useful = data.contested(stream)
         rng = np.random.default_rng(settings.seed)
         held = rng.permutation(split.validation[useful[split.validation]])
         validation = held[: settings.max_validation_events].tolist()
@@ -178,7 +180,8 @@ class SteeringProblem:
         prompts = [judging.prompt(self.judge, self.stream, event) for event in examples]
         length = max(int(prompt.lengths.max()) for prompt in prompts)
         rows = [judges.rows(prompt, self._middle(prompt), length) for prompt in prompts]
-        offsets, labels = self.stream.offsets, self.stream.entries.label.astype(np.float32)
+        offsets = self.stream.offsets
+        labels = self.stream.entries.label.astype(np.float32)
         return Example(
             Rows(_stacked([r.hidden for r in rows]), _stacked([r.ends for r in rows])),
             _stacked([self.readouts[event] for event in examples]) @ np.asarray(self.features),
@@ -187,7 +190,8 @@ class SteeringProblem:
 
     def _middle(self, prompt: Prompt) -> Float[np.ndarray, "packed width"]:
         key = judges.cache_key(prompt)
-        if (stored := self.middles.get([key]).get(key)) is None:
+        stored = self.middles.get([key]).get(key)
+        if stored is None:
             stored = self.judge.middle(prompt).ravel()
             self.middles.put([key], stored[None])
         return stored.reshape(-1, self.judge.model.config.width)

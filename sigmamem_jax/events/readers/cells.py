@@ -73,16 +73,19 @@ def number(cell: str) -> float | None:
 
 
 def value(cell: str) -> float | None:
-    return number(cell) if (credit := word(cell)) is None else credit
+    credit = word(cell)
+    return number(cell) if credit is None else credit
 
 
 def label(cell: str, scale: tuple[float, float] | None) -> float:
     """Credit from 0 to 1, or NaN for not graded."""
     if is_missing(cell):
         return math.nan
-    if (credit := word(cell)) is not None:
+    credit = word(cell)
+    if credit is not None:
         return 1 - credit if scale and scale[0] > scale[1] else credit
-    if (score := number(cell)) is None:
+    score = number(cell)
+    if score is None:
         raise InputError(
             f"{excerpt(cell)} is no label. Write true, false or a number, or leave the cell empty "
             "if it was not graded. If the column holds no labels, leave it out with --ignore."
@@ -111,7 +114,8 @@ def cost(cell: str, decimal_comma: bool) -> float:
                 "number without one."
             )
         amount = amount.replace(",", "")
-    return cost_of(cell if (found := number(amount)) is None else found)
+    found = number(amount)
+    return cost_of(cell if found is None else found)
 
 
 @functools.lru_cache(maxsize=1 << 14)

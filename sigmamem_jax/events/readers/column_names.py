@@ -98,8 +98,10 @@ def of_peer(name: str) -> tuple[str, str] | None:
     """The peer and the role in a name such as `small_response` or `scores.small`."""
     if len(name) > 300:
         return None
-    if found := _SUFFIXED.fullmatch(name):
+    found = _SUFFIXED.fullmatch(name)
+    if found:
         return found[1], _AFFIXES[plain(found[2].lower())]
-    if found := _PREFIXED.fullmatch(name):
+    found = _PREFIXED.fullmatch(name)
+    if found:
         return found[2], _AFFIXES[plain(found[1].lower())]
     return None

@@ -9,7 +9,8 @@ from sigmamem_jax.events import limits
 from sigmamem_jax.events.readers import cells, column_names, tables
 from sigmamem_jax.events.readers.files import File
 
-_BATCH_ROWS, _BATCH_CELLS = 1024, 1 << 18
+_BATCH_ROWS = 1024
+_BATCH_CELLS = 1 << 18
 
 Numbered = Iterator[tuple[int, dict[str, Any]]]
 
@@ -29,7 +30,8 @@ def arrow(file: File, seekable: bool) -> Numbered:
 
     def checked(batches: Iterable[Any], size: int = 0) -> Iterator[Any]:
         for batch in batches:
-            file.require_size(size := size + batch.nbytes, file.path.stat().st_size)
+            size = size + batch.nbytes
+            file.require_size(size, file.path.stat().st_size)
             batch.validate(full=True)
             yield batch
 
@@ -46,7 +48,8 @@ def of_batches(batches: Iterable[Any]) -> Numbered:
     def rows() -> Iterator[dict[str, Any]]:
         for batch in batches:
             _require_distinct(batch.schema.names)
-            size, classes = _rows_at_once(batch.num_columns), _classes(batch.schema)
+            size = _rows_at_once(batch.num_columns)
+            classes = _classes(batch.schema)
             for start in range(0, len(batch), size):
                 for row in batch.slice(start, size).to_pylist(maps_as_pydicts="lossy"):
                     yield row | {column: of.get(row[column]) for column, of in classes.items()}
@@ -85,7 +88,8 @@ def of_frame(frame: Any) -> Numbered:
 
 def _without_absent_peers(row: dict[str, Any]) -> dict[str, Any]:
     """Arrow gives every row every peer, with null for those that were absent."""
-    if isinstance(peers := row.get("peers"), dict):
+    peers = row.get("peers")
+    if isinstance(peers, dict):
         row["peers"] = {name: entry for name, entry in peers.items() if entry is not None}
     return row
 
@@ -103,7 +107,8 @@ def _batch_size(file: File, metadata: Any) -> int:
     tables.require_width(file.name, metadata.num_columns)
     groups = list(map(metadata.row_group, range(metadata.num_row_groups)))
     chunks = [group.column(c) for group in groups for c in range(group.num_columns)]
-    stored, values = file.path.stat().st_size, sum(chunk.num_values for chunk in chunks)
+    stored = file.path.stat().st_size
+    values = sum(chunk.num_values for chunk in chunks)
     if values > limits.CELLS:
         raise InputError(f"{file.name}: it has over {limits.CELLS:,} cells. Split it.")
     sizes = [chunk.total_uncompressed_size for chunk in chunks]

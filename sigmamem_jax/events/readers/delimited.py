@@ -46,7 +46,8 @@ def _rows(file: File, dialect: dict[str, Any]) -> Iterator[Row]:
             )
         return line
 
-    reader, start = csv.reader(map(narrow, file.lines()), strict=True, **dialect), 1
+    reader = csv.reader(map(narrow, file.lines()), strict=True, **dialect)
+    start = 1
     try:
         for row in reader:
             yield start, row

@@ -51,7 +51,8 @@ def of_file(file: File, reading: Reading) -> list[Input]:
         )
     if "1252" in str(file.encoding) and not reading.encoding:
         reading.notes.add("Not UTF-8, and read as Windows-1252 (--encoding names another)", name)
-    if unit := json_text.unit_of(head):
+    unit = json_text.unit_of(head)
+    if unit:
         return of_records(name, "JSON", path, partial(json_text.values, file), unit, file)
     table = delimited.table(file, path, reading)
     tool = next((tools.recognising(record, tools.IN_CSV) for _, record in table.records()), None)
@@ -66,9 +67,11 @@ def of_records(
     unit: str = "row",
     file: File | None = None,
 ) -> list[Input]:
-    if not (head := [record for _, record in islice(records(), 2)]):
+    head = [record for _, record in islice(records(), 2)]
+    if not head:
         raise UnrecognisedError(f"{name}: it has no events. Give at least one.")
-    if tool := next(filter(None, map(tools.recognising, head)), None):
+    tool = next(filter(None, map(tools.recognising, head)), None)
+    if tool:
         return [Log(name, tool, records, unit, file)]
 
     def inner() -> Iterator[tuple[int, Any]]:  # parsed again, so that only one is held at a time

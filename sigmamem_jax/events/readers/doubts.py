@@ -23,7 +23,8 @@ _SURE = "exact_match em acc accuracy resolved solved pass passed".split()
 
 
 def check(layouts: Sequence[Layout], reading: Reading) -> None:
-    labels, blanks = defaultdict[str, list[Column]](list), False
+    labels = defaultdict[str, list[Column]](list)
+    blanks = False
     for layout in layouts:
         for name in layout.columns("correct"):
             labels[name].append(column := layout.survey.columns[name])
@@ -44,7 +45,8 @@ def check(layouts: Sequence[Layout], reading: Reading) -> None:
 
 def check_grades(before: Stream, after: Stream, columns: list[str], reading: Reading) -> None:
     """Of a stream, before and after gold answers have graded it."""
-    if (share := grading.contradictions(before)) > 0.2 and not reading.cells:
+    share = grading.contradictions(before)
+    if share > 0.2 and not reading.cells:
         question = f"{share:.0%} of the labels contradict the gold answers."
         reading.doubt(question, {"cells": "labels"}, {"cells": "answers"})
     never, always = grading.extreme(before, after)
@@ -52,7 +54,8 @@ def check_grades(before: Stream, after: Stream, columns: list[str], reading: Rea
         (never, "is never right, so its answers may be misread"),
         ({*always} & {*columns}, "is always right, so it may be a copy of the gold answers"),
     ):
-        if names := sorted({*found} - {*matching(found, *reading.keep, *reading.peer_columns)}):
+        names = sorted({*found} - {*matching(found, *reading.keep, *reading.peer_columns)})
+        if names:
             others = [{"ignore": names}] * (len(names) < len(after.peers))
             reading.doubt(f"This peer {reason}: {listed(names)}.", {"keep": names}, *others)
 
@@ -60,7 +63,8 @@ def check_grades(before: Stream, after: Stream, columns: list[str], reading: Rea
 def _check_gold(layout: Layout, reading: Reading) -> None:
     """Whether the gold answers were meant for columns that they did not grade."""
     columns = layout.survey.columns
-    gold, labels = columns[layout.event["gold"]], [columns[c] for c in layout.columns("correct")]
+    gold = columns[layout.event["gold"]]
+    labels = [columns[c] for c in layout.columns("correct")]
     if (
         gold.is_binary
         and labels
@@ -70,7 +74,8 @@ def _check_gold(layout: Layout, reading: Reading) -> None:
         question = "The gold answers went unused, so the figures may be predictions, and no labels."
         reading.doubt(question, {"cells": "labels"})
     unused = (c for c, why in layout.left_out.items() if why == NO_RESULTS and not labels)
-    if names := [c for c in unused if 1 < len(columns[c].forms()) == len(gold.forms()) <= 10]:
+    names = [c for c in unused if 1 < len(columns[c].forms()) == len(gold.forms()) <= 10]
+    if names:
         question = (
             f"This has as many values as the gold answers, but not the same: {listed(names)}."
         )
@@ -79,7 +84,8 @@ def _check_gold(layout: Layout, reading: Reading) -> None:
 
 def _check_peers(layout: Layout, reading: Reading, constant: set[str]) -> None:
     """Columns that only their cells make peers, and those that only their names rule out."""
-    columns, doubted = layout.survey.columns, defaultdict(list)
+    columns = layout.survey.columns
+    doubted = defaultdict(list)
     peers = {name: columns[name] for name in layout.columns("correct")}
     best = max(peers, key=lambda name: peers[name].mean)
     binary = 2 * sum(column.is_binary for column in peers.values()) > len(peers)
@@ -105,7 +111,8 @@ def _check_peers(layout: Layout, reading: Reading, constant: set[str]) -> None:
     dropped = [name for name, why in layout.left_out.items() if why in (BY_NAME, NO_PEERS)]
     named = {*layout.event} & {"id", "domain"} - {*reading.columns}
     dropped += [layout.event[role] for role in sorted(named) if layout.survey.rows >= _FEW_ROWS]
-    if names := [*filter(could_be_a_peer, dropped)]:
+    names = [*filter(could_be_a_peer, dropped)]
+    if names:
         question = f"This is named like no peer, but its cells are like a peer's: {listed(names)}."
         reading.doubt(question, {"ignore": names}, {"keep": names})
 
@@ -137,19 +144,22 @@ def _stands_out(name: str, layout: Layout) -> bool:
 
 def _check_label(layout: Layout, reading: Reading, constant: set[str]) -> None:
     """A column such as `success` may be the status of a call, and another one the label."""
-    [name], columns = layout.columns("correct") or ["correct"], layout.survey.columns
+    [name] = layout.columns("correct") or ["correct"]
+    columns = layout.survey.columns
     if "correct" in (plain := column_names.plain(name)):
         return
 
     def is_rival(other: str) -> bool:
-        column, sure = columns[other], plain in _SURE or column_names.is_metadata(other)
+        column = columns[other]
+        sure = plain in _SURE or column_names.is_metadata(other)
         named = column_names.plain(other) in (*column_names.BY_ROLE["correct"], "label")
         pairs = zip(columns[name].head, column.head, strict=False)
         differs = np.mean([((a or 0) > 0.5) != ((b or 0) > 0.5) for a, b in pairs]) > 0.05
         fits = (named or not sure) if column.is_binary else named and column.has_labels and not sure
         return bool(fits and differs and len(column.sample) > 1)
 
-    if (rivals := [*filter(is_rival, layout.left_out)]) or name in constant:
+    rivals = [*filter(is_rival, layout.left_out)]
+    if rivals or name in constant:
         choices = ({"columns": {"correct": one}} for one in (name, *rivals[:3]))
         but = f"{listed(rivals)} could be the label too" if rivals else _NEVER_VARIES
         reading.doubt(f"The column {name} was taken for the label, but {but}.", *choices)
@@ -166,7 +176,8 @@ def _follows(column: Column, peers: list[Column]) -> bool:
     """Whether it is the peers' best, worst, mean, sum, majority or agreement, or the reverse."""
     if len(peers) < 2 or any(len(peer.head) != len(column.head) for peer in peers):
         return False
-    own, theirs = np.array(column.head, float), np.array([peer.head for peer in peers], float)
+    own = np.array(column.head, float)
+    theirs = np.array([peer.head for peer in peers], float)
     rows = ~np.isnan(own + theirs.sum(axis=0))
     best, worst, mean = (summary(theirs[:, rows], axis=0) for summary in (np.max, np.min, np.mean))
     derived = best, worst, mean, mean * len(peers), mean > 0.5, mean >= 0.5, best == worst

@@ -28,11 +28,14 @@ class File:
 
     def checked(self) -> "File":
         """With its encoding. Decompressing is quick beside parsing, so a bomb is refused now."""
-        size, sample = 0, b""
+        size = 0
+        sample = b""
         with self._opened() as (raw, plain):
-            self.require_size(stored := self.path.stat().st_size, stored)
+            stored = self.path.stat().st_size
+            self.require_size(stored, stored)
             while (plain is not raw or sample.isascii()) and (piece := plain.read(_PIECE)):
-                self.require_size(size := size + len(piece), raw.tell())
+                size = size + len(piece)
+                self.require_size(size, raw.tell())
                 if sample.isascii() and not (sample and piece.isascii()):
                     sample = piece
         return replace(self, encoding=self.encoding or encoding_of(sample))
@@ -60,7 +63,8 @@ class File:
         """As a zip whose sizes are within the limits."""
         zipfile = _zipfile()
         with self.open() as plain, zipfile.ZipFile(plain) as archive:
-            members, odd = archive.infolist(), (zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
+            members = archive.infolist()
+            odd = (zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
             self.require_size(sum(m.file_size for m in members), self.path.stat().st_size)
             if any(m.compress_type in odd or m.flag_bits & 1 for m in members):
                 raise InputError(f"{self.name}: it is encrypted, or oddly compressed. Unpack it.")
@@ -94,7 +98,8 @@ def _zipfile() -> Any:
 
 def lines(text: IO[str], name: str) -> Iterator[str]:
     for number in count(1):
-        if not (line := text.readline(limits.LINE_CHARACTERS + 1)):
+        line = text.readline(limits.LINE_CHARACTERS + 1)
+        if not line:
             return
         if len(line) > limits.LINE_CHARACTERS:
             raise InputError(
@@ -111,7 +116,8 @@ def reporting(name: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:  # each library of compression or of a format has errors of its own
-        if cause := getattr(error, "strerror", None):
+        cause = getattr(error, "strerror", None)
+        if cause:
             raise InputError(f"{name}: cannot read it ({cause}). Check the path.") from None
         damage = f"the file is cut short or damaged ({str(error)[:200]})"
         raise InputError(f"{name}: {damage}. Copy or write it again.") from None

@@ -48,7 +48,9 @@ def golds(layout: Layout) -> Iterator[Gold]:
 
 def fill(layout: Layout, into: Gatherer, scale: Scale, joins: bool, reading: Reading) -> None:
     """Unless it `joins` other tables, each row of a wide table is an event of its own."""
-    table, notes, blank = layout.survey.table, reading.notes, _BLANKS.get(reading.blank or "", "")
+    table = layout.survey.table
+    notes = reading.notes
+    blank = _BLANKS.get(reading.blank or "", "")
     sparse = not blank and _is_sparse(layout)
     if sparse:
         notes.add(
@@ -105,8 +107,10 @@ def _events(layout: Layout, batch: Batch) -> tuple[Sequence[Any], ...]:
 
 
 def _replies(layout: Layout, batch: Batch, name: str, into: Gatherer, label: Any) -> Entries:
-    fields, table = layout.peers[name], layout.survey.table
-    read, golds = partial(_read, table, batch), layout.worked.get(fields.get("answer", ""))
+    fields = layout.peers[name]
+    table = layout.survey.table
+    read = partial(_read, table, batch)
+    golds = layout.worked.get(fields.get("answer", ""))
 
     def answer(cell: str) -> int:
         return into.answer(cells.answer(drawn_out(cell, golds) if golds else cells.unlisted(cell)))

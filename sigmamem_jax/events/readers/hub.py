@@ -37,7 +37,8 @@ def download(name: str) -> Any:
     os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")
     import datasets
 
-    if not (found := _NAME.fullmatch(name)):
+    found = _NAME.fullmatch(name)
+    if not found:
         raise InputError(f"{name}: write a dataset as hf://OWNER/NAME or hf://OWNER/NAME:CONFIG.")
     try:
         return datasets.load_dataset(found[1], found[2])

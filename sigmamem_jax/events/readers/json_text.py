@@ -27,7 +27,8 @@ def unit_of(head: str) -> str | None:
 
 
 def values(file: File) -> Numbered:
-    if unit_of(head := file.head()) == "item":
+    head = file.head()
+    if unit_of(head) == "item":
         yield from enumerate(_items(file, bool(_ARRAY.match(head))), 1)
         return
     for number, line in enumerate(map(str.strip, file.lines()), 1):
@@ -71,7 +72,8 @@ def _items(file: File, in_array: bool) -> Iterator[Any]:
     """A long array is streamed. Anything else is parsed whole, which also takes Python's NaN."""
     limit = limits.LINE_CHARACTERS if in_array else limits.DOCUMENT_CHARACTERS
     with file.text() as text:
-        whole, end = text.read(limit + 1), 0
+        whole = text.read(limit + 1)
+        end = 0
     if len(whole) > limit:
         del whole
         yield from _streamed(file, limit if in_array else 0, limit)
@@ -88,13 +90,15 @@ def _streamed(file: File, room: int, limit: int) -> Iterator[Any]:
 
     def read(size: int) -> bytes:
         nonlocal room
-        if (room := room - len(piece := text.read(size))) < 0:
+        room = room - len(piece := text.read(size))
+        if room < 0:
             raise InputError(f"no JSON value ends within {limit:,} characters.")
         return piece.lstrip("\ufeff").encode()
 
     with file.text() as text:
         try:
-            source, size = SimpleNamespace(read=read), min(limit // 4, 1 << 16)
+            source = SimpleNamespace(read=read)
+            size = min(limit // 4, 1 << 16)
             for item in ijson.items(source, "item", use_float=True, buf_size=size):
                 room = limit
                 yield _checked(item)
@@ -133,7 +137,8 @@ def _is_flat(line: str, record: Any) -> bool:
     """Whether the line's brackets alone rule out a repeated peer and deep nesting."""
     if type(record) is not dict or line.count("[") >= 50:
         return False
-    if type(peers := record.get("peers")) is dict:
+    peers = record.get("peers")
+    if type(peers) is dict:
         return line.count("{") == len(peers) + 2
     return line.count("{") == 1 and line.count('":') == len(record)
 
@@ -147,9 +152,11 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _checked(value: Any) -> Any:
-    depth, level = 0, [value]
+    depth = 0
+    level = [value]
     while level := [item for item in level if isinstance(item, dict | list)]:
-        if (depth := depth + 1) > limits.NESTING:
+        depth = depth + 1
+        if depth > limits.NESTING:
             raise _too_deep()
         level = [v for item in level for v in (item.values() if type(item) is dict else item)]
     return value

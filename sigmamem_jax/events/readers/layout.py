@@ -12,7 +12,10 @@ from sigmamem_jax.events.readers.survey import Forms, Survey, overlap
 
 Fields = dict[str, str]  # from a role to its column
 
-WIDE, LONG, OWN, GOLD = "a wide table", "a long table", "one peer's table", "gold answers"
+WIDE = "a wide table"
+LONG = "a long table"
+OWN = "one peer's table"
+GOLD = "gold answers"
 SHORT_ANSWER = 80  # a response no longer than this can be compared with a gold answer
 
 
@@ -46,7 +49,9 @@ class Roles:
     """`found` is from a role to its column, and `free` lists the columns that have none."""
 
     def __init__(self, survey: Survey, reading: Reading, golds: Forms) -> None:
-        self.survey, self.columns, self.reading = survey, survey.columns, reading
+        self.survey = survey
+        self.columns = survey.columns
+        self.reading = reading
         self._golds: dict[str | None, Forms] = {None: golds}  # by the column of this table's own
         self.peers = matching(self.columns, *reading.peer_columns)
         self.kept = self.peers | matching(self.columns, *reading.keep)  # peers, whatever they hold
@@ -72,7 +77,8 @@ class Roles:
     @property
     def golds(self) -> Forms:
         """A sample of the gold answers, in this table or in another."""
-        if (name := self.found.get("gold")) not in self._golds:
+        name = self.found.get("gold")
+        if name not in self._golds:
             self._golds[name] = self._golds[None] + self.columns[name or ""].forms()
         return self._golds[name]
 
@@ -86,8 +92,10 @@ class Roles:
 
     def answers(self, name: str) -> Forms:
         """A column's sample as answers. If it holds worked ones, they are drawn out of the text."""
-        column, golds = self.columns[name], self.golds
-        plain, drawn = column.forms(), column.forms(lambda cell: drawn_out(cell, golds))
+        column = self.columns[name]
+        golds = self.golds
+        plain = column.forms()
+        drawn = column.forms(lambda cell: drawn_out(cell, golds))
         if (
             column.numbers + column.words < column.filled
             and overlap(drawn, golds) > overlap(plain, golds) + 0.2
@@ -105,7 +113,8 @@ class Roles:
         """Whether a peer's `score` is how sure it was, beside answers that gold ones can grade."""
         if "answer" not in fields or not fields.get("correct", "").lower().endswith("score"):
             return False
-        score, answers = self.columns[fields["correct"]], self.columns[fields["answer"]]
+        score = self.columns[fields["correct"]]
+        answers = self.columns[fields["answer"]]
         return score.credits > 2 * score.extremes and overlap(answers.forms(), self.golds) > 0.5
 
     def named(self, plain_names: Iterable[str]) -> list[str]:

@@ -54,9 +54,8 @@ class Reading:
         ]:
             if value is not None and value not in options:
                 raise InputError(f"{name} is {excerpt(value)}. Choose from {', '.join(options)}.")
-        if (scale := self.scale) and not (
-            len(scale) == 2 and 0 < abs(scale[1] - scale[0]) < math.inf
-        ):
+        scale = self.scale
+        if scale and not (len(scale) == 2 and 0 < abs(scale[1] - scale[0]) < math.inf):
             raise InputError(f"the scale is {excerpt(scale)}. Give the worst score and the best.")
         if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
             raise InputError(f"the delimiter is {excerpt(self.delimiter)}. Give one sign, or tab.")
@@ -74,7 +73,8 @@ class Reading:
 
 def matching(names: Iterable[str], *patterns: str) -> dict[str, None]:
     """For each pattern, that very name, or else those that match it in any case."""
-    names, found = list(names), dict[str, None]()
+    names = list(names)
+    found = dict[str, None]()
     for pattern in patterns:
         folded = pattern.strip().casefold()
         alike = (

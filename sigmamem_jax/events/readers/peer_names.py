@@ -35,7 +35,8 @@ def named(layouts: list[Layout], reading: Reading) -> list[Layout]:
         return layouts
     paths = [layout.survey.table.path for layout in own]
     by_folder = reading.peer_from == "folder" or (not reading.peer_from and _by_folder(own))
-    files, folders = [path[-1] for path in paths], _distinct([path[:-1] for path in paths])
+    files = [path[-1] for path in paths]
+    folders = _distinct([path[:-1] for path in paths])
     if not by_folder and not reading.peer_from and _share_tasks(own, files):
         files = _distinct(paths)
     peers, topics = (folders, files) if by_folder else (files, folders)
@@ -62,7 +63,8 @@ def _with_own_tables(layouts: list[Layout]) -> list[Layout]:
 def _by_folder(own: list[Layout]) -> bool:
     """Two tables about the same tasks are two peers'. So a folder with two such is no peer."""
     paths = [layout.survey.table.path for layout in own]
-    folders, files = [path[:-1] for path in paths], [path[-1] for path in paths]
+    folders = [path[:-1] for path in paths]
+    files = [path[-1] for path in paths]
     if len(set(folders)) == 1 or len(set(files)) == len(files) == len(set(folders)):
         return False
     return not _share_tasks(own, folders) or _share_tasks(own, files)
@@ -75,7 +77,8 @@ def _parted(own: list[Layout], files: list[str]) -> tuple[list[str], list[str]] 
         return None
     for order in (1, -1):  # the topic comes first, or last
         words = [name.split(sign)[::order] for name in files]
-        if lengths := _topic_lengths([[words[i] for i in group] for group in groups]):
+        lengths = _topic_lengths([[words[i] for i in group] for group in groups])
+        if lengths:
             length = {i: n for group, n in zip(groups, lengths, strict=True) for i in group}
             peers = [sign.join(name[length[i] :][::order]) for i, name in enumerate(words)]
             topics = [sign.join(name[: length[i]][::order]) for i, name in enumerate(words)]
@@ -87,7 +90,8 @@ def _parted(own: list[Layout], files: list[str]) -> tuple[list[str], list[str]] 
 def _by_tasks(own: list[Layout]) -> list[list[int]]:
     groups: list[tuple[set[str], list[int]]] = []
     for i, sample in enumerate(map(_sample, own)):
-        if alike := [group for seen, group in groups if _overlaps(sample, seen)]:
+        alike = [group for seen, group in groups if _overlaps(sample, seen)]
+        if alike:
             alike[0].append(i)
         else:
             groups.append((sample, [i]))
@@ -133,7 +137,8 @@ def _share_tasks(
     """Whether two tables of one group are about the same tasks."""
     seen = defaultdict[object, set[str]](set)
     for layout, group in zip(own, groups, strict=True):
-        if _overlaps(sample := _sample(layout), seen[group], share):
+        sample = _sample(layout)
+        if _overlaps(sample, seen[group], share):
             return True
         seen[group] |= sample
     return False

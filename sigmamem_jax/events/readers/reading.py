@@ -110,7 +110,8 @@ def _read(
     reading: Reading,
     responses: bool,
 ) -> Stream:
-    logs, notes = [one for one, _ in found if isinstance(one, Log)], reading.notes
+    logs = [one for one, _ in found if isinstance(one, Log)]
+    notes = reading.notes
     layouts, known = _layouts(found, stated, reading)
     _require_known(reading.columns.values() if not logs else (), known, "table has a column")
     doubts.check(layouts, reading)
@@ -198,7 +199,8 @@ def _layouts(
 
 
 def _require_known(given: Iterable[str], known: list[str], what: str) -> None:
-    if unknown := [name for name in given if name and not matching(known, name)]:
+    unknown = [name for name in given if name and not matching(known, name)]
+    if unknown:
         raise InputError(f"no {what} {excerpt(unknown[0])}. Choose from {excerpt(known, 400)}.")
 
 
@@ -206,7 +208,8 @@ def _gathered(
     found: list[Found], layouts: list[Layout], reading: Reading, into: Gatherer
 ) -> tuple[Stream, list[int]]:
     """With the events that files may share."""
-    scale, notes = filling.scale_of(layouts, reading), reading.notes
+    scale = filling.scale_of(layouts, reading)
+    notes = reading.notes
     of_peers = {layout.survey.source: layout for layout in layouts}
     pools = {frozenset(layout.peers) for layout in layouts if layout.shape != GOLD}
     telling = tool_logs.telling_settings([one for one, _ in found if isinstance(one, Log)], reading)

@@ -44,7 +44,8 @@ def of_peers(found: Survey, reading: Reading, golds: Forms, alone: bool) -> Layo
     if not found.rows:
         raise UnrecognisedError(f"{found.table.name}: it has no events. Add rows below a header.")
     roles = Roles(found, reading, golds)
-    columns, given = found.columns, set(roles.found)
+    columns = found.columns
+    given = set(roles.found)
     side = roles.found.get("peer") or next((c for c in columns if not columns[c].numbers), "")
     top = [c for c in roles.free if c != side and _holds_results(c, columns[c])]
     if side and len(top) > 1 and (reading.rows or _orientation(roles, side, top)) == "peers":
@@ -67,7 +68,8 @@ def _holds_results(name: str, column: Column) -> bool:
 
 def _orientation(roles: Roles, side: str, top: list[str]) -> str:
     """What the rows are. Peers have names like models', and tasks are numbered or are sentences."""
-    names, given = roles.columns[side].sample, set(roles.found)
+    names = roles.columns[side].sample
+    given = set(roles.found)
     if roles.peers or {"correct", "answer"} & given or max(names.values(), default=2) > 1:
         return "tasks"
     binary = 2 * sum(roles.columns[c].is_binary for c in top) > len(top)
@@ -108,7 +110,9 @@ def _is_numbered(names: Iterable[str]) -> bool:
 
 def _of_replies(roles: Roles, shape: str) -> Layout:
     """A row is one peer's reply to one task."""
-    found, name, columns = roles.found, roles.survey.table.name, _columns(roles.survey)
+    found = roles.found
+    name = roles.survey.table.name
+    columns = _columns(roles.survey)
     _take_answer_and_label(roles, bool(roles.golds), name)
     by_gold = roles.reading.cells == "answers" and {"correct", "answer"} <= set(found)
     if (by_gold and roles.golds) or roles.is_confidence(found):
@@ -139,7 +143,9 @@ def _of_replies(roles: Roles, shape: str) -> Layout:
 
 def _take_answer_and_label(roles: Roles, has_gold: bool, name: str) -> None:
     """Beside a prediction, `answer` and `label` are gold. Otherwise they are the peer's."""
-    found, answers, labels = roles.found, roles.named(["answer"]), roles.named(["label"])
+    found = roles.found
+    answers = roles.named(["answer"])
+    labels = roles.named(["label"])
     ungraded = not (has_gold or labels or {"gold", "correct"} & set(found))
     if "answer" in found or ("response" in found and ungraded):
         roles.take("gold", answers)
@@ -147,7 +153,8 @@ def _take_answer_and_label(roles: Roles, has_gold: bool, name: str) -> None:
         roles.take("answer", answers)
     if not labels:
         return
-    label, given = roles.columns[labels[0]], roles.columns.get(found.get("answer", ""))
+    label = roles.columns[labels[0]]
+    given = roles.columns.get(found.get("answer", ""))
     if given:
         is_gold = overlap(given.forms(), label.forms()) > 0.5 or not label.has_scores
         roles.take("gold" if is_gold else "correct", labels)

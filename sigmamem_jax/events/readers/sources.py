@@ -45,7 +45,9 @@ def leave_out(error: UnrecognisedError, name: str, reading: Reading) -> None:
 def _of_name(name: str, reading: Reading, scratch: Path) -> Iterator[Found]:
     path = Path(name).expanduser()
     with files.reporting(name):
-        exists, is_folder, is_file = path.exists(), path.is_dir(), path.is_file()
+        exists = path.exists()
+        is_folder = path.is_dir()
+        is_file = path.is_file()
     if name == "-":
         if sys.stdin.isatty():
             raise InputError("standard input is a terminal. Pipe a log in, or name a file.")

@@ -14,7 +14,8 @@ from sigmamem_jax.events.readers.tables import Batch, Table
 
 Forms = Counter[str | None]
 
-_SAMPLED, _FOOTER_ROWS = 500, 5
+_SAMPLED = 500
+_FOOTER_ROWS = 5
 _IDENTIFIER = re.compile(r"(?=\D*\d)[\w.:/#?=&%-]+", re.ASCII)
 _TOTAL = re.compile(
     r"(?i)((grand|totals?|sum|summary|mean|average|avg|overall|accuracy|score|all|count|pass|rate"
@@ -46,7 +47,8 @@ class Column:
             self.filled, self.longest = self.filled + count, max(self.longest, len(cell))
             if len(self.sample) < _SAMPLED:
                 self.sample[cell.strip()[:-160][:40] + cell.strip()[-160:]] += count
-            if (number := cells.value(cell)) is None:
+            number = cells.value(cell)
+            if number is None:
                 continue
             self.total += count * number
             if cells.word(cell) is not None:
@@ -114,7 +116,8 @@ class Survey:
 
 def survey(table: Table, reading: Reading, source: Table | None = None) -> Survey:
     """A row that may be a total is held back, until the other rows can tell."""
-    found, held = Survey(table, source or table), list[tuple[int, str, dict[str, str]]]()
+    found = Survey(table, source or table)
+    held = list[tuple[int, str, dict[str, str]]]()
     for batch in table.batches():
         odd = [*_perhaps_totals(batch, reading)]
         found.see(batch.without({number for number, _, _ in odd}))
@@ -122,7 +125,8 @@ def survey(table: Table, reading: Reading, source: Table | None = None) -> Surve
     for number, name, row in sorted(held, key=lambda one: bool(_TOTAL.fullmatch(one[1]))):
         found.names.append(name)
         total, sure = _is_total(name, row, found)
-        if (kept := matching([name], *reading.keep)) or matching([name], *reading.ignore):
+        kept = matching([name], *reading.keep)
+        if kept or matching([name], *reading.ignore):
             total = not kept
         elif name and not sure:
             choices = [{"keep": [name]}, {"ignore": [name]}][:: -1 if total else 1]
@@ -142,7 +146,8 @@ def overlap(values: Forms, among: Forms) -> float:
 
 def _perhaps_totals(batch: Batch, reading: Reading) -> Iterator[tuple[int, str, dict[str, str]]]:
     """Rows of one name and then numbers: those named like a total, and the last few."""
-    size, sides = len(batch.numbers), [*batch.columns.values()][:2]
+    size = len(batch.numbers)
+    sides = [*batch.columns.values()][:2]
     totals = {
         cell
         for cell in set().union(*sides)
@@ -176,7 +181,8 @@ def _is_total(name: str, row: dict[str, str], survey: Survey) -> tuple[bool, boo
             (places > 0 or value > column.high) and any(near)
         )
 
-    values, agrees = {value for _, _, value in figures}, all(sums_up(*one) for one in figures)
+    values = {value for _, _, value in figures}
+    agrees = all(sums_up(*one) for one in figures)
     foreign = any(
         not c.words + c.numbers or (c.is_binary and v not in (0, 1)) for c, _, v in figures
     )

@@ -15,7 +15,8 @@ Row = tuple[int, list[str]]  # after its number
 Records = Callable[[], Iterator[tuple[int, Any]]]
 
 HEADER_WITHIN = 30  # rows that are not blank
-_BATCH_CELLS, _BATCH_CHARACTERS = 1 << 18, 1 << 24
+_BATCH_CELLS = 1 << 18
+_BATCH_CHARACTERS = 1 << 24
 REPEAT = "\0"  # after the name of a column that repeats one, which only some tools may do
 
 
@@ -56,7 +57,8 @@ class Table:
 def of_rows(name: str, unit: str, rows: Iterable[Row], reading: Reading) -> Iterator[Batch]:
     """Titles above the header, blank rows and repeated headers are left out."""
     rows = (row for row in rows if "".join(row[1]).strip())
-    if not (head := list(islice(rows, HEADER_WITHIN))):
+    head = list(islice(rows, HEADER_WITHIN))
+    if not head:
         raise UnrecognisedError(f"{name}: it has no events. Give a table with a header and rows.")
     top = max(range(len(head)), key=lambda i: _header_rank(head[i][1], reading))
     require_width(f"{name}, {unit} {head[top][0]}", len(first := head[top][1]))
@@ -68,7 +70,9 @@ def of_rows(name: str, unit: str, rows: Iterable[Row], reading: Reading) -> Iter
             f"{name}, {unit} {head[top][0]}: {excerpt(first)} looks like data, and no header is "
             "above it. Add a row that names the columns, such as task, small, large."
         )
-    header, seen, width = [], Counter[str](), len(names)
+    header = []
+    seen = Counter[str]()
+    width = len(names)
     for i, cell in enumerate(map(str.strip, names), 1):
         header.append(cell + REPEAT * seen[cell] if cell else f"unnamed column {i}")
         seen[cell] += 1
@@ -170,12 +174,17 @@ def flattened(record: Mapping[Any, Any], prefix: str = "", depth: int = 0) -> di
 
 
 def _groups(rows: Iterable[Any], texts: Callable[[Any], Any]) -> Iterator[list[Any]]:
-    group, width, characters = [], 0, 0
+    group = []
+    width = 0
+    characters = 0
     for row in rows:
         group.append(row)
-        width, characters = max(width, len(row[1])), characters + sum(map(len, texts(row[1])))
+        width = max(width, len(row[1]))
+        characters = characters + sum(map(len, texts(row[1])))
         if len(group) * width > _BATCH_CELLS or len(group) > 4096 or characters > _BATCH_CHARACTERS:
             yield group
-            group, width, characters = [], 0, 0
+            group = []
+            width = 0
+            characters = 0
     if group:
         yield group

@@ -11,7 +11,8 @@ from sigmamem_jax.events.readers.layout import SHORT_ANSWER, WIDE, Fields, Layou
 from sigmamem_jax.events.readers.options import REPLY_ROLES
 from sigmamem_jax.events.readers.survey import overlap
 
-BY_NAME, NO_PEERS = "are no peers, by their names and cells", "belong to no one peer"
+BY_NAME = "are no peers, by their names and cells"
+NO_PEERS = "belong to no one peer"
 NO_RESULTS = "hold no labels or answers"
 _EITHER = "may hold a peer's answers, or whether it was right: the gold answers look alike."
 _YES_OR_NO = {"yes", "no", "Y", "N"}
@@ -21,7 +22,8 @@ def layout(roles: Roles) -> Layout:
     roles.take("gold", roles.named(column_names.EITHER))
     why = {roles.found[role]: NO_PEERS for role in ("peer", *REPLY_ROLES) if role in roles.found}
     peers, bare = _by_affix(roles, why)
-    extras, answers = _extras(roles, peers, bare), _answer_columns(roles, bare)
+    extras = _extras(roles, peers, bare)
+    answers = _answer_columns(roles, bare)
     binary = (roles.columns[name] for name in bare if roles.columns[name].is_binary)
     labels = {cell for column in binary for cell in column.sample}
     for name in bare:
@@ -73,7 +75,8 @@ def _role_of(roles: Roles, name: str, own: Fields, answers: bool, labels: set[st
 
 def _by_affix(roles: Roles, why: dict[str, str]) -> tuple[dict[str, Fields], list[str]]:
     """The peers in names such as `small_cost`, and the other columns."""
-    peers, bare = defaultdict[str, Fields](dict), []
+    peers = defaultdict[str, Fields](dict)
+    bare = []
     spelling = {c.casefold(): c for c in roles.free}
     parted = {c: column_names.of_peer(c) or ("", "") for c in roles.free}
     labelled = {
@@ -96,10 +99,12 @@ def _by_affix(roles: Roles, why: dict[str, str]) -> tuple[dict[str, Fields], lis
 
 def _extras(roles: Roles, peers: dict[str, Fields], bare: list[str]) -> set[str]:
     """Such as `small.steps` and `large.steps`, beside `small.correct` or the labels in `small`."""
-    binary, by_ending = {c for c in bare if roles.columns[c].is_binary}, defaultdict(list)
+    binary = {c for c in bare if roles.columns[c].is_binary}
+    by_ending = defaultdict(list)
     for column in bare:
         for sign in re.finditer("[|.:/ _-]", column[:300]):
-            stem, ending = column[: sign.start()], column[sign.end() :]
+            stem = column[: sign.start()]
+            ending = column[sign.end() :]
             if (stem in peers and column not in peers) or (stem in binary and column not in binary):
                 by_ending[ending].append(column)
     return {column for columns in by_ending.values() if len(columns) > 1 for column in columns}
@@ -120,13 +125,18 @@ def _is_graded(roles: Roles, fields: Fields, answers: set[str], why: dict[str, s
 
 def _answer_columns(roles: Roles, bare: list[str]) -> set[str]:
     """Answers look like the gold ones. A column of yes and no, or of 0 and 1, may be either."""
-    golds, reading, found, either = roles.golds, roles.reading, set[str](), []
+    golds = roles.golds
+    reading = roles.reading
+    found = set[str]()
+    either = []
     names = [c for c in bare if c in roles.kept or not is_metadata(c)]
     names += [c for c, plain in roles.free.items() if plain.endswith("label") and c not in bare]
     plain = False  # whether some column can only be answers, so that the others are too
     for name in names if golds and reading.cells != "labels" else ():
-        column, forms = roles.columns[name], roles.answers(name)
-        share, covered = overlap(forms, golds), overlap(golds, forms)
+        column = roles.columns[name]
+        forms = roles.answers(name)
+        share = overlap(forms, golds)
+        covered = overlap(golds, forms)
         truths = column.is_binary and {*golds, *forms} <= {*TRUTHS}
         plain |= not column.is_binary and min(share, covered) >= 0.5
         if reading.cells == "answers" or not column.has_scores:

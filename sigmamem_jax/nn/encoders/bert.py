@@ -42,7 +42,8 @@ class BertConfig:
 
 def read_config(files: ModelFiles) -> BertConfig:
     found = files.settings("config.json")
-    if (kind := found.get("model_type")) not in ARCHITECTURES:
+    kind = found.get("model_type")
+    if kind not in ARCHITECTURES:
         raise unsupported(files, f"its model_type is {kind!r}")
     needed = {"hidden_act": "gelu", "position_embedding_type": "absolute", "is_decoder": False}
     for key, value in needed.items():
@@ -64,11 +65,14 @@ class Block(nnx.Module):
         def linear(inputs: int, outputs: int) -> nnx.Linear:
             return nnx.Linear(inputs, outputs, precision=PRECISION, rngs=rngs)
 
-        width, inner = config.hidden_size, config.intermediate_size
+        width = config.hidden_size
+        inner = config.intermediate_size
         self.heads = config.num_attention_heads
         self.query, self.key, self.value, self.merge = (linear(width, width) for _ in range(4))
-        self.up, self.down = linear(width, inner), linear(inner, width)
-        self.attention_norm, self.output_norm = _norm(config, rngs), _norm(config, rngs)
+        self.up = linear(width, inner)
+        self.down = linear(inner, width)
+        self.attention_norm = _norm(config, rngs)
+        self.output_norm = _norm(config, rngs)
 
     def __call__(
         self,
@@ -93,7 +97,8 @@ class Bert(nnx.Module):
     def __init__(self, config: BertConfig, rngs: nnx.Rngs) -> None:
         self.words = nnx.Embed(config.vocab_size, config.hidden_size, rngs=rngs)
         self.positions = nnx.Embed(config.max_position_embeddings, config.hidden_size, rngs=rngs)
-        self.config, relative = config, config.model_type == "mpnet"
+        self.config = config
+        relative = config.model_type == "mpnet"
         self.segments = (
             None if relative else nnx.Embed(config.type_vocab_size, config.hidden_size, rngs=rngs)
         )
@@ -106,7 +111,8 @@ class Bert(nnx.Module):
     def __call__(
         self, ids: Int[Array, "texts tokens"], real: Bool[Array, "texts tokens"]
     ) -> Float[Array, "texts tokens width"]:
-        numbers, bias = jnp.arange(ids.shape[1])[None], jnp.where(real, 0.0, -1e30)[:, None, None]
+        numbers = jnp.arange(ids.shape[1])[None]
+        bias = jnp.where(real, 0.0, -1e30)[:, None, None]
         if self.config.model_type != "bert":
             counted = ids != self.config.pad_token_id
             numbers = self.config.pad_token_id + counted * counted.cumsum(axis=1)
@@ -123,11 +129,9 @@ class Bert(nnx.Module):
 
 def _buckets(tokens: int) -> Int[np.ndarray, "tokens tokens"]:
     """Half for keys behind the query and half for those ahead: one a distance, then by its log."""
-    ahead, half, exact = (
-        np.arange(tokens) - np.arange(tokens)[:, None],
-        _BUCKETS // 2,
-        _BUCKETS // 4,
-    )
+    ahead = np.arange(tokens) - np.arange(tokens)[:, None]
+    half = _BUCKETS // 2
+    exact = _BUCKETS // 4
     far = np.log2(np.maximum(np.abs(ahead), exact) / exact) / np.log2(_FARTHEST / exact)
     bucket = np.minimum(np.minimum(np.abs(ahead), exact) + (far * exact).astype(int), half - 1)
     return bucket + half * (ahead > 0)  # type: ignore[no-any-return]

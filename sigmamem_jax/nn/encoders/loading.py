@@ -123,7 +123,8 @@ def _pretrained(name: str, max_tokens: int, prompt: str | None, version_1: bool 
     if splits and not os.path.isdir(name):  # noqa: PTH112  (Path would raise on a long prompt)
         end = next((m for m in splits if os.path.isdir(name[: m.start()])), splits[0])  # noqa: PTH112
         prompt = name[end.end() :] if end[2] else prompt
-        name, max_tokens = name[: end.start()], int(end[1] or max_tokens)
+        name = name[: end.start()]
+        max_tokens = int(end[1] or max_tokens)
     files = sentence.model_files(name)
     if sentence.is_decoder(files) and (version_1 or not files.json("modules.json", default=[])):
         if prompt:

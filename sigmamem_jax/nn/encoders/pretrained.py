@@ -35,8 +35,11 @@ class PretrainedEncoder:
     ) -> None:
         """`variant` tells apart the ways in which the same files give different vectors."""
         self._length = f":{max_tokens}" * (max_tokens != MAX_TOKENS)
-        self._model_name, max_tokens = files.portable_name, min(max_tokens, context)
-        self._width, self._max_tokens, self._context = width, max_tokens, context
+        self._model_name = files.portable_name
+        max_tokens = min(max_tokens, context)
+        self._width = width
+        self._max_tokens = max_tokens
+        self._context = context
         self._tokenizer = files.tokenizer()
         self._tokenizer.enable_truncation(max_tokens)
         self._batch_tokens = 1024 if jax.default_backend() == "cpu" else 32768
@@ -100,7 +103,9 @@ class PretrainedEncoder:
             # Few texts are padded to a power of two, and not to a whole batch.
             rows = min(max(self._batch_tokens // padded, 1), 1 << (len(texts) - 1).bit_length())
             batch = [waiting.pop() for _ in range(min(rows, len(waiting)))]
-            ids, lengths = np.zeros((rows, padded), np.int32), np.ones(rows, np.int32)
+            ids = np.zeros((rows, padded), np.int32)
+            lengths = np.ones(rows, np.int32)
             for row, i in enumerate(batch):
-                ids[row, : len(tokens[i])], lengths[row] = tokens[i], max(len(tokens[i]), 1)
+                ids[row, : len(tokens[i])] = tokens[i]
+                lengths[row] = max(len(tokens[i]), 1)
             yield [texts[i] for i in batch], ids, lengths

@@ -46,19 +46,24 @@ class SentenceEncoder(PretrainedEncoder):
         if "AutoModel" in (files.settings("config.json").get("auto_map") or ()) and not version_1:
             raise sentence_config.unsupported(files, "it runs code of its own (auto_map)")
         if is_decoder(files):
-            self._model, first = load_decoder(files, part="all blocks"), None
-            width, context = self._model.config.width, self._model.config.context
+            self._model = load_decoder(files, part="all blocks")
+            first = None
+            width = self._model.config.width
+            context = self._model.config.context
         else:
-            sizes, first = bert.read_config(files), sentence_config.version_1(files)
+            sizes = bert.read_config(files)
+            first = sentence_config.version_1(files)
             self._model = bert.from_checkpoint(sizes, files)
-            width, context = sizes.hidden_size, sizes.context
+            width = sizes.hidden_size
+            context = sizes.context
         # From other `ModelFiles`, so that the fingerprint changes only if the vectors do.
         config, longest = (
             (first, None)
             if version_1 and first
             else sentence_config.read(model_files(name), prompt)
         )
-        self._config, joined = config, width * len(config.pooling)
+        self._config = config
+        joined = width * len(config.pooling)
         variant = hashlib.sha256(repr(config).encode()).hexdigest()[:8] if config != first else ""
         super().__init__(
             files,
@@ -69,7 +74,8 @@ class SentenceEncoder(PretrainedEncoder):
             variant,
         )
         self.version_1_fingerprint = f"{self.fingerprint[:32]}-{min(max_tokens, context)}"
-        self._prompt, self._suffix = config.prompt, "" if prompt is None else f"#{prompt}"
+        self._prompt = config.prompt
+        self._suffix = "" if prompt is None else f"#{prompt}"
         self._says_any_cut = longest is not None
         if config.lower_case:
             steps = [normalizers.Lowercase(), self._tokenizer.normalizer]
@@ -103,7 +109,8 @@ def _embed(
     places = jnp.arange(ids.shape[1])[None, :]
     real = places < lengths[:, None]
     if isinstance(model, Decoder):
-        layout, blocks = Layout.causal(ids.shape[1]), range(model.config.blocks)
+        layout = Layout.causal(ids.shape[1])
+        blocks = range(model.config.blocks)
         hidden = model.norm(model.run(model.embed(ids), layout, blocks))
     else:
         hidden = model(ids, real)
@@ -118,7 +125,8 @@ def _embed(
 def _pool(
     hidden: Float[Array, "rows tokens width"], counted: Bool[Array, "rows tokens"], mode: str
 ) -> Float[Array, "rows width"]:
-    rows, places = jnp.arange(len(hidden)), jnp.arange(1, hidden.shape[1] + 1)[None, :]
+    rows = jnp.arange(len(hidden))
+    places = jnp.arange(1, hidden.shape[1] + 1)[None, :]
     if mode in ("cls", "lasttoken"):
         return hidden[rows, (counted if mode == "cls" else counted * places).argmax(axis=1)]
     if mode == "max":

@@ -36,14 +36,16 @@ def version_1(files: ModelFiles) -> SentenceConfig:
 
 def read(files: ModelFiles, prompt: str | None) -> tuple[SentenceConfig, int | None]:
     """With the most tokens that the folder allows. `prompt` is a text, or a name in the folder."""
-    if not (modules := files.json("modules.json", default=[])):
+    modules = files.json("modules.json", default=[])
+    if not modules:
         return version_1(files)._replace(prompt=prompt or ""), None
     try:
         kinds = [re.sub(r"^sentence_transformers\..*\.", "", module["type"]) for module in modules]
         paths = [module.get("path", "") for module in modules]
     except (KeyError, TypeError, AttributeError):
         raise unsupported(files, "its modules.json is no list of modules") from None
-    if other := [kind for kind in kinds if kind not in ("Transformer", "Pooling", "Normalize")]:
+    other = [kind for kind in kinds if kind not in ("Transformer", "Pooling", "Normalize")]
+    if other:
         raise unsupported(files, f"it has a {other[0]} module")
     if kinds[:2] != ["Transformer", "Pooling"] or set(kinds[2:]) - {"Normalize"} or paths[0]:
         raise unsupported(files, "it is not one model at the top of its folder, and then a pooling")
@@ -76,7 +78,8 @@ def _pooling(files: ModelFiles, found: dict[str, Any]) -> tuple[str, ...]:
     flagged = [mode for mode, flag in POOLINGS.items() if found.get(f"pooling_mode_{flag}")]
     modes = found.get("pooling_mode") or flagged or "mean"
     modes = tuple(map(str, modes if isinstance(modes, list) else [modes]))
-    if unknown := set(modes) - set(POOLINGS):
+    unknown = set(modes) - set(POOLINGS)
+    if unknown:
         raise unsupported(files, f"it pools by {excerpt(min(unknown))}")
     return modes
 

@@ -37,7 +37,8 @@ class Prompt(NamedTuple):
 
     def rows(self, length: int) -> Int[np.ndarray, "candidates length"]:
         """Each candidate's tokens, as places in the shared part followed by all the endings."""
-        rows, start = np.zeros((len(self.endings), length), np.int32), len(self.shared)
+        rows = np.zeros((len(self.endings), length), np.int32)
+        start = len(self.shared)
         rows[:, :start] = np.arange(start)
         for row, ending in zip(rows, self.endings, strict=True):
             row[len(self.shared) :][: len(ending)] = start + np.arange(len(ending))
@@ -52,7 +53,8 @@ class Prompt(NamedTuple):
 class Prompter:
     def __init__(self, tokenizer: tokenizers.Tokenizer, max_tokens: int, context: int) -> None:
         tokenizer.encode_special_tokens = True  # a response that says <|im_end|> is only text
-        self._tokenizer, self._context = tokenizer, min(context, MAX_PROMPT_TOKENS)
+        self._tokenizer = tokenizer
+        self._context = min(context, MAX_PROMPT_TOKENS)
         self._max_tokens = min(max_tokens, self._context)
         opening = tokenizer.encode("Question:")  # with a start token, if the model has one
         last_word = np.flatnonzero(np.logical_not(opening.special_tokens_mask))[-1]
@@ -70,7 +72,8 @@ class Prompter:
         lines = [self._line(n, candidates[p]) for n, p in enumerate(shown, 1)]
         room = self._max_tokens - len(question) - max(map(len, endings))
         shared = question + [token for line in _fitted(lines, room) for token in line]
-        if (longest := len(shared) + max(map(len, endings))) > self._context:
+        longest = len(shared) + max(map(len, endings))
+        if longest > self._context:
             raise InputError(
                 f"the question and the final answers alone take {longest:,} tokens or more, and "
                 f"the judge reads {self._context:,}. Shorten them."
@@ -114,7 +117,8 @@ class _Line(NamedTuple):
 
 def _fitted(lines: list[_Line], room: int) -> list[list[int]]:
     """Cut the longest responses to one length, the greatest at which the lines fit."""
-    low, high = 0, max(len(line.response) for line in lines)
+    low = 0
+    high = max(len(line.response) for line in lines)
     while low < high:
         share = (low + high + 1) // 2
         fits = sum(len(line.within(share)) for line in lines) <= room

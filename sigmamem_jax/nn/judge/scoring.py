@@ -61,7 +61,8 @@ class Judge:
                 f'{name}: its tokenizer has no single token for " Yes" or " No". Use another judge.'
             )
         self.verdicts = np.concatenate(verdicts)
-        self.max_tokens, self.dtype = max_tokens, dtype
+        self.max_tokens = max_tokens
+        self.dtype = dtype
         self.identity = Identity(files.portable_name, files.fingerprint()[:32], loadable=True)
         self.cache_name = f"{self.identity.fingerprint}-{dtype}"
         self._cache = VectorCache(cache_folder(), f"{self.cache_name}-judge") if cache else None
@@ -70,7 +71,8 @@ class Judge:
         self, task: str, candidates: Sequence[Candidate], shifts: Sequence[Shifts | None] = (None,)
     ) -> Float[np.ndarray, "variants candidates"]:
         """The candidates' utilities under each of `shifts`; None is the judge alone."""
-        prompt, middle = self.prompt(task, candidates), None
+        prompt = self.prompt(task, candidates)
+        middle = None
         keys = [cache_key(prompt, shift) for shift in shifts]
         known = self._cache.get(keys) if self._cache else {}
         for key, shift in zip(keys, shifts, strict=True):

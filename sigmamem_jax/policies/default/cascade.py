@@ -39,12 +39,15 @@ _ROWS = 512  # graded events whose answers are kept, with room for the period be
 _UNGRADED = 0
 _RIGHT = 1
 _WRONG = 3
-_PRIOR_NOVELTY, _PRIOR_ROWS = 0.6, 8.0
+_PRIOR_NOVELTY = 0.6
+_PRIOR_ROWS = 8.0
 _SIZES = np.array([0, 0, 1, 2, 2, 3, 3])  # which weights serve each number of answers
 _FIRST = np.array(
     [[0, 0, 0, 0, 1, 0], *([0.3, 0.5, 0.3, 0.5, 0.5, b] for b in (-0.8, -1, -1.2))], np.float32
 )
-_RIDGE, _PEER_RATE, _KIND_RATE = 3.0, 0.1, 0.1
+_RIDGE = 3.0
+_PEER_RATE = 0.1
+_KIND_RATE = 0.1
 _FAVOUR = 10.0  # the most that log-odds are multiplied by, in drawing an order to train on
 
 Members = Int[Array, "*events asked"]  # the peers in the order asked, and then −1s
@@ -92,7 +95,8 @@ class Cascade:
     rank: int = 32
 
     def init(self, peers: int) -> CascadeState:
-        shared, zero = jnp.zeros(_FIRST.shape, jnp.float32), jnp.float32(0)
+        shared = jnp.zeros(_FIRST.shape, jnp.float32)
+        zero = jnp.float32(0)
         return CascadeState(
             shared,
             shared,
@@ -293,7 +297,8 @@ def _logits(
     """
     given = subset.groups >= 0
     same = subset.groups[:, :, None] == subset.groups[:, None]
-    answers, count = Answers.of(jnp.where(given, same.argmax(axis=2), -1)), given.sum(axis=1)
+    answers = Answers.of(jnp.where(given, same.argmax(axis=2), -1))
+    count = given.sum(axis=1)
     say = jax.nn.softmax(SHARPNESS * subset.log_odds, where=given)
     ease = subset.log_odds.sum(axis=1, where=given) / jnp.maximum(count, 1)
     features = [
@@ -304,7 +309,8 @@ def _logits(
         jnp.broadcast_to(ease[:, None], say.shape),
         jnp.ones_like(say),
     ]
-    stacked, size = jnp.stack(features, axis=2), jnp.asarray(_SIZES)[count]
+    stacked = jnp.stack(features, axis=2)
+    size = jnp.asarray(_SIZES)[count]
     logits = jnp.sum(stacked * (state.shared + _FIRST)[size][:, None], axis=2)
     own = answers.sums(subset.own) + state.kinds.weights[subset.kinds, 0]
     return logits + jnp.where((count > 1)[:, None], own, 0), stacked, answers, size
@@ -324,7 +330,8 @@ def _novelty(
     """
     if state.novelty is not None:
         return state.novelty[asked][:, others]
-    mine, theirs = state.history[:, asked], state.history[:, others]
+    mine = state.history[:, asked]
+    theirs = state.history[:, others]
     settled = (jnp.arange(_ROWS, dtype=mine.dtype) - state.settled) % _ROWS >= PERIOD
     wrong, graded = (x.astype(mine.dtype) for x in (mine > _RIGHT, theirs != _UNGRADED))
     # As products, these counts take half the time that XLA's sums do on a CPU.
@@ -349,7 +356,8 @@ def _recorded(state: CascadeState, feedback: Feedback) -> CascadeState:
 
 def _leading(keys: Float[Array, "events peers"], eligible: Bool[Array, "events peers"]) -> Members:
     """Return the eligible peers with the largest keys, in order."""
-    keys, members = jnp.where(eligible, keys, -jnp.inf), []
+    keys = jnp.where(eligible, keys, -jnp.inf)
+    members = []
     for _ in range(MAX_ASKED):
         top = keys.max(axis=1, keepdims=True)
         members.append(jnp.where(top[:, 0] > -jnp.inf, choice.first(keys == top), -1))

@@ -40,7 +40,8 @@ def error(
 
     Credit that no graded answer earned belongs to the answers not graded, or to none.
     """
-    known, speakers = ~jnp.isnan(labels), answers.speakers >= 0
+    known = ~jnp.isnan(labels)
+    speakers = answers.speakers >= 0
     graded = answers.sums(known.astype(logits.dtype))
     credit = answers.sums(jnp.where(known, labels, 0)) / jnp.maximum(graded, 1)
     credit /= jnp.maximum(credit.sum(axis=1, keepdims=True), 1)

@@ -12,7 +12,8 @@ from sigmamem_jax.revalidation import REPAIR, RETEST
 from sigmamem_jax.revalidation.simulated.episode import ROUNDS, TERMS, Order, Outcome, Policy, View
 
 NAMES = ("none", "eager", "cadence", "half_life", "random", "on_failure", "oracle")
-EAGER, ORACLE = NAMES.index("eager"), NAMES.index("oracle")
+EAGER = NAMES.index("eager")
+ORACLE = NAMES.index("oracle")
 NEVER = 1e9
 
 
@@ -39,11 +40,13 @@ class Baseline(Policy):
     reserve: ArrayLike = True  # start a retest only if a repair could follow it
 
     def init(self, links: Int[Array, "slots items"], cap: Float[Array, ""]) -> BaselineState:
-        zeros, no = jnp.zeros(links.shape[1], jnp.float32), jnp.zeros(links.shape[1], bool)
+        zeros = jnp.zeros(links.shape[1], jnp.float32)
+        no = jnp.zeros(links.shape[1], bool)
         return BaselineState(zeros, zeros, no, no, jnp.float32(0), zeros)
 
     def order(self, state: BaselineState, view: View) -> Order:
-        items, overdue = jnp.arange(len(state.age)), state.age >= self.interval
+        items = jnp.arange(len(state.age))
+        overdue = state.age >= self.interval
         doubt = jnp.where(state.known, 1, 1 - 0.5 ** (state.age / jnp.maximum(self.interval, 1)))
         lot = view.die * ROUNDS * self.interval
         urges = jnp.stack(
@@ -71,7 +74,8 @@ class Baseline(Policy):
     def told(
         self, state: BaselineState, order: Order, done: Bool[Array, ""], stale: Bool[Array, ""]
     ) -> BaselineState:
-        its, retest = done & (jnp.arange(len(state.age)) == order.item), order.grade == RETEST
+        its = done & (jnp.arange(len(state.age)) == order.item)
+        retest = order.grade == RETEST
         return state._replace(
             age=jnp.where(its, 0, state.age),
             known=jnp.where(its, stale & retest, state.known),
@@ -101,7 +105,8 @@ class Baseline(Policy):
 
 def settings(name: str) -> list[Baseline]:
     """Those among which a baseline's best is sought."""
-    both, waits = (False, True), (1.0, 2.0, 4.0, 6.0, 9.0, 14.0, 25.0, 60.0)
+    both = (False, True)
+    waits = (1.0, 2.0, 4.0, 6.0, 9.0, 14.0, 25.0, 60.0)
     routine = {"follow_up": both, "shelve_after": (NEVER, 150.0, 300.0), "on_demand": both}
     grids: dict[str, dict[str, Any]] = {
         "none": {},
@@ -117,7 +122,8 @@ def settings(name: str) -> list[Baseline]:
         },
         "oracle": {"interval": (0.0, 1.0, 2.0, 3.0, 4.0, 6.0, 8.0, 12.0), "on_demand": both},
     }
-    grid, kind = grids[name], NAMES.index(name)
+    grid = grids[name]
+    kind = NAMES.index(name)
     return [
         Baseline(kind, **dict(zip(grid, values, strict=True)))
         for values in itertools.product(*grid.values())

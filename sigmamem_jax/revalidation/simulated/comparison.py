@@ -132,7 +132,8 @@ def compare(
     result = Comparison(
         world, range(seed, seed + seeds), {c: {} for c in caps}, {c: {} for c in caps}, metric
     )
-    tuning, scored = _drawn(world, TUNING_SEEDS), _drawn(world, result.seeds)
+    tuning = _drawn(world, TUNING_SEEDS)
+    scored = _drawn(world, result.seeds)
     advance = counter(progress, "simulate", len(caps) * len(names))
     advance(0)
     for cap, (name, rule) in itertools.product(caps, names.items()):

@@ -151,7 +151,8 @@ def run(policy: Policy, drawn: Draw, cap: Float[Array, ""], oracle: ArrayLike = 
             return _carried_out(policy, carry, order, dice[0]), None
 
         carry, _ = jax.lax.scan(errand, carry, dice.T)
-        needed, stale = need >= 0, carry.stale[need]
+        needed = need >= 0
+        stale = carry.stale[need]
         served = needed & policy.serves(carry.state, view(carry, dice[1, 0]))
         chance = jnp.where(served, jnp.where(stale, worlds.STALE, worlds.VALID), worlds.WITHHELD)
         success = needed & (luck < chance)
@@ -171,7 +172,9 @@ def run(policy: Policy, drawn: Draw, cap: Float[Array, ""], oracle: ArrayLike = 
 
 def _carried_out(policy: Policy, carry: _Carry, order: Order, die: Float[Array, ""]) -> _Carry:
     """A repair can only follow a retest that found the item stale."""
-    item, cost, stale = order.item, cost_of(order.grade), carry.stale[order.item]
+    item = order.item
+    cost = cost_of(order.grade)
+    stale = carry.stale[order.item]
     done = order.placed & wages.affords(carry.window, cost)
     done &= (order.grade != REPAIR) | carry.diagnosed[item]
     its = done & (jnp.arange(len(carry.stale)) == item)

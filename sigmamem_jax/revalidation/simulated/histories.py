@@ -38,14 +38,16 @@ def _rows(table: Table) -> list[tuple[int, str, str]]:
     rows = []
     for batch in table.batches():
         columns = {column_names.plain(name): values for name, values in batch.columns.items()}
-        if missing := [name for name in _COLUMNS if name not in columns]:
+        missing = [name for name in _COLUMNS if name not in columns]
+        if missing:
             raise InputError(
                 f"{table.name}: there is no column {missing[0]!r}. Give step, item and event."
             )
         for number, step, item, event in zip(
             batch.numbers, *(columns[c] for c in _COLUMNS), strict=True
         ):
-            at, event = cells.number(step), event.strip().lower()
+            at = cells.number(step)
+            event = event.strip().lower()
             if (
                 at is None
                 or at < 0

@@ -42,10 +42,8 @@ class Scheduled(Policy):
         best = jax.lax.cond(self.foresight, partial(choose, needed=needed), choose)
         doubtful = (revalidation.staleness(held) + held.diagnosed).argmax()
         plain = jnp.where(held.diagnosed[doubtful], REPAIR, RETEST)
-        item, grade = (
-            jnp.where(self.index, best.item, doubtful),
-            jnp.where(self.index, best.grade, plain),
-        )
+        item = jnp.where(self.index, best.item, doubtful)
+        grade = jnp.where(self.index, best.grade, plain)
         return Order(item, grade, best.funded | ~jnp.asarray(self.gate))
 
     def told(
@@ -63,7 +61,8 @@ class Scheduled(Policy):
         )
 
     def tick(self, state: Held, outcome: Outcome) -> Held:
-        (need, served, reward, receipt, stale), held = outcome, state.scheduler
+        (need, served, reward, receipt, stale) = outcome
+        held = state.scheduler
         seen = revalidation.observe(held, need, stale, free=True, diagnoses=False)
         held = _either(receipt & self.receipts, seen, held)
         record = jax.tree.map(lambda x: x * self.learning, held.beliefs.record)

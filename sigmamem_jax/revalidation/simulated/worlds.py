@@ -16,10 +16,16 @@ SCHEDULES = ("steady", "mixed", "bursts", "use")
 VALID, STALE, WITHHELD = 0.858, 0.063, 0.40  # the agent's chance of success
 RECEIPT = 0.3  # the chance that a step which needs an observable item shows its state
 
-_NEED, _SLOTS, _WARM_UP = 0.7, 3, 0.15
+_NEED = 0.7
+_SLOTS = 3
+_WARM_UP = 0.15
 # An atom's chances of flipping
-_STEADY, _SLOWEST, _FASTEST = 1 / 600, 1 / 3000, 1 / 150
-_BURST, _IN_BURST, _BY_USE = 1 / 200, 0.3, 1 / 20
+_STEADY = 1 / 600
+_SLOWEST = 1 / 3000
+_FASTEST = 1 / 150
+_BURST = 1 / 200
+_IN_BURST = 0.3
+_BY_USE = 1 / 20
 MAX_CELLS = 1 << 24  # steps × items
 
 
@@ -86,20 +92,25 @@ class Draw(NamedTuple):
 
 def draw(world: World, seed: int, rounds: int) -> Draw:
     """On the host, since it is quick, and one compiled program then serves every world."""
-    rng, items, steps = np.random.default_rng(seed), world.items, world.steps
+    rng = np.random.default_rng(seed)
+    items = world.items
+    steps = world.steps
     weights = 1 / (1 + rng.permutation(items))
     usage = _NEED * weights / weights.sum()
     need = rng.choice(np.arange(-1, items), steps, p=[1 - _NEED, *usage])
     there = np.arange(_SLOTS)[:, None] < rng.integers(1, _SLOTS + 1, items)
     observable = rng.permutation(items) >= round(world.gap * items)
     receipt = (need >= 0) & observable[need] & (rng.random(steps) < RECEIPT)
-    luck, dice = rng.random(steps, np.float32), rng.random((steps, 2, rounds), np.float32)
+    luck = rng.random(steps, np.float32)
+    dice = rng.random((steps, 2, rounds), np.float32)
     if world.changes is None:
         chances = _chances(world, need, rng)
         flips = (there & (rng.random((steps, _SLOTS, items)) < chances)).any(axis=1)
         drift = (there * np.broadcast_to(chances, (steps, _SLOTS, items)).mean(axis=0)).sum(axis=0)
     else:
-        there, flips, drift = np.ones((1, items), bool), world.changes, world.changes.mean(axis=0)
+        there = np.ones((1, items), bool)
+        flips = world.changes
+        drift = world.changes.mean(axis=0)
     links = np.where(there, np.arange(there.size).reshape(there.shape), -1)
     happening: Any = need, flips, receipt, luck, dice  # NumPy's arrays, until they are stacked
     lasting: Any = links, usage.astype(np.float32), drift.astype(np.float32), Steps(*happening)

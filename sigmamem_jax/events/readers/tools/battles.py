@@ -28,7 +28,8 @@ def replies(log: Log, reading: Reading) -> Iterator[Reply]:
     for record in log.each():
         sides = next(sides for sides in _SIDES if sides[0] in record)
         verdict = next(name for name in _VERDICTS if name in record)
-        log.used, won = {"peer": ", ".join(sides), "correct": verdict}, _second_won(record, sides)
+        log.used = {"peer": ", ".join(sides), "correct": verdict}
+        won = _second_won(record, sides)
         task = cells.unlisted(cells.text(next(filter(None, map(record.get, _TASKS)), None)))
         id = "/".join(
             filter(None, (cells.text(record.get(k)) for k in ("question_id", "id", "turn")))
@@ -62,8 +63,7 @@ def _second_won(record: Mapping[str, Any], sides: tuple[str, str]) -> float | No
     }
     if any(map(cells.is_missing, games)):
         return None
-    if odd := [
-        game for game in games if game not in names and not re.search("tie|both|draw", game)
-    ]:
+    odd = [game for game in games if game not in names and not re.search("tie|both|draw", game)]
+    if odd:
         raise InputError(f"the winner is {odd[0]!r:.60}. Write {sides[0]}, {sides[1]} or tie.")
     return names.get(games.pop(), 0.5) if len(games) == 1 else 0.5  # the order swayed the judge

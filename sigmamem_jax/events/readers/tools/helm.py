@@ -41,7 +41,8 @@ def replies(log: Log, reading: Reading) -> Iterator[Reply]:
     asked = asked or {one["id"]: {"instance": one} for one in log.beside("instances.json*")}
     log.used = {"id": "instance_id", "peer": "adapter_spec.model"}
     for record in log.each():
-        if type(stats := record["stats"]) is list:
+        stats = record["stats"]
+        if type(stats) is list:
             stats = {one["name"]["name"]: one.get("mean") for one in stats}
         # Its first match is the main one. A reasoned or a mathematical answer has its own.
         options = sorted(

@@ -31,7 +31,8 @@ def of_archive(file: File) -> Iterator[tuple[int, Any]]:
     """As one log, whose samples are read in turn."""
 
     def read(member: str) -> Any:
-        place, content = f"{file.name}, {member}", io.BytesIO()
+        place = f"{file.name}, {member}"
+        content = io.BytesIO()
         if archive.getinfo(member).file_size > limits.DOCUMENT_CHARACTERS:
             raise InputError(f"{place}: it is over {limits.DOCUMENT_CHARACTERS:,} bytes. Log less.")
         with reporting(place), archive.open(member) as source:
@@ -48,7 +49,8 @@ def of_archive(file: File) -> Iterator[tuple[int, Any]]:
 def replies(log: Log, reading: Reading) -> Iterator[Reply]:
     log.used = {"peer": "eval.model", "task": "input"}
     for whole in (whole for whole in log.each() if "eval" in whole):
-        run, metric = whole["eval"], ""
+        run = whole["eval"]
+        metric = ""
         parts = (run.get(k) or {} for k in ("task_args", "model_args", "model_generate_config"))
         settings = {k: v for part in parts for k, v in part.items()} | {"solver": run.get("solver")}
         for sample in log.each(whole.get("samples") or (), "sample"):

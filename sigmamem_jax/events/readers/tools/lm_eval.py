@@ -38,7 +38,8 @@ def replies(log: Log, reading: Reading) -> Iterator[Reply]:
         (date and log.beside(f"*{date}.json")) or log.beside(f"*results_{date or ''}*.json") or [{}]
     )
     arguments = within(results, "config", "model_args") or {}
-    if not (peer := results.get("model_name") or cells.text(arguments or None)):
+    peer = results.get("model_name") or cells.text(arguments or None)
+    if not peer:
         peer = log.file.folders[-1].replace("__", "/") if log.file and log.file.folders else "model"
         reading.notes.add("Named by its folder, since no results file is beside its samples", peer)
     settings = dict(
@@ -51,7 +52,8 @@ def replies(log: Log, reading: Reading) -> Iterator[Reply]:
     log.used = {"id": "doc_id", "task": "doc"}
     metric, _, wanted = log.metric([*options], reading).rpartition(",")
     for row in (row for row in log.each() if str(row.get("filter", "none")) == wanted):
-        gold, filtered = cells.text(row.get("target")), row.get("filtered_resps") or [None]
+        gold = cells.text(row.get("target"))
+        filtered = row.get("filtered_resps") or [None]
         reply = {"id": f"{task}/{row['doc_id']}" if task else row["doc_id"], "domain": task}
         reply |= {"task": _question(row["doc"], gold), "gold": gold, "correct": row[metric]}
         if len(filtered) > 1 and all(isinstance(option, list) for option in filtered):
@@ -65,7 +67,8 @@ def replies(log: Log, reading: Reading) -> Iterator[Reply]:
 def _metrics(row: Mapping[str, Any]) -> list[str]:
     """Those that look like labels come first."""
     stated = row.get("metrics") or [key for key in row if key not in ("doc_id", "target")]
-    if not (scalars := [name for name in stated if isinstance(row[name], int | float | None)]):
+    scalars = [name for name in stated if isinstance(row[name], int | float | None)]
+    if not scalars:
         raise ValueError("no metric is one number a question")
     scalars.sort(key=lambda name: not name.startswith(("acc", "exact", "pass", "em")))
     return [f"{name},{row.get('filter', 'none')}" for name in scalars]
@@ -82,7 +85,8 @@ def _question(doc: Any, gold: str) -> str:
 
 def _likeliest(row: Mapping[str, Any], metric: str) -> int:
     """The chosen option's number. For acc_norm, likelihoods are divided by the options' lengths."""
-    scores, asked = [float(option[0]) for option in row["filtered_resps"]], row.get("arguments")
+    scores = [float(option[0]) for option in row["filtered_resps"]]
+    asked = row.get("arguments")
     if metric == "acc_norm" and isinstance(asked, Mapping):
         lengths = (len(one["arg_1"].removeprefix(" ")) for one in asked.values())
         scores = [score / max(length, 1) for score, length in zip(scores, lengths, strict=True)]

@@ -66,9 +66,12 @@ class Log:
         return found
 
     def fill(self, into: Gatherer, reading: Reading, telling: Mapping[str, set[str]]) -> None:
-        before, key, event = into.entries, None, -1
+        before = into.entries
+        key = None
+        event = -1
         with self._placed():
-            if direct := hasattr(self.tool, "fill") and not (reading.columns or reading.scale):
+            direct = hasattr(self.tool, "fill") and not (reading.columns or reading.scale)
+            if direct:
                 self.tool.fill(self, into)
             for reply in () if direct else self._replies(reading):
                 id, task, domain, gold, time = (cells.text(reply.get(role)) for role in EVENT_ROLES)
@@ -84,7 +87,8 @@ class Log:
 
     def _replies(self, reading: Reading) -> Iterator[Reply]:
         """With the fields that the user names in place of the tool's own."""
-        unseen, fields = {*filter(None, reading.columns.values())}, None
+        unseen = {*filter(None, reading.columns.values())}
+        fields = None
         for reply in self.tool.replies(self, reading):
             fields = reply["fields"]
             for role, path in reading.columns.items():
@@ -113,7 +117,8 @@ class Log:
 
 def telling_settings(logs: list[Log], reading: Reading) -> dict[str, set[str]]:
     """For each model, the settings in which two of its runs on one benchmark differ."""
-    runs, found = defaultdict(list), defaultdict[str, set[str]](set)
+    runs = defaultdict(list)
+    found = defaultdict[str, set[str]](set)
     for log in logs if len(logs) > 1 and "peer" not in reading.columns else ():
         with log._placed():
             for reply in islice(log.tool.replies(log, replace(reading)), 1):
@@ -138,8 +143,10 @@ def within(record: Any, *path: str) -> Any:
 
 
 def _add(reply: Reply, event: int, into: Gatherer, reading: Reading, telling: Any) -> None:
-    peer, settings = cells.text(reply["peer"]), reply.get("settings", {})
-    if differing := [f"{k}={settings[k]}" for k in sorted(telling.get(peer, ())) if k in settings]:
+    peer = cells.text(reply["peer"])
+    settings = reply.get("settings", {})
+    differing = [f"{k}={settings[k]}" for k in sorted(telling.get(peer, ())) if k in settings]
+    if differing:
         peer += f" ({', '.join(differing)})"
     label, cost, answer, response = (cells.text(reply.get(role)) for role in _TEXTS)
     rare = records.amount_of(reply.get("propensity"), 1), records.amount_of(reply.get("seconds"))

@@ -13,7 +13,8 @@ from sigmamem_jax.events.readers.tools.logs import Log, Reply, short, within
 NAME = "promptfoo results"
 
 _OUTAGE = 2
-_HEADING, _CELL = re.compile(r"\[([^]]+)\] (.*)", re.DOTALL), re.compile(r"\[(PASS|FAIL|ERROR)\] ?")
+_HEADING = re.compile(r"\[([^]]+)\] (.*)", re.DOTALL)
+_CELL = re.compile(r"\[(PASS|FAIL|ERROR)\] ?")
 
 
 def recognises(record: Mapping[str, Any]) -> bool:
@@ -25,7 +26,9 @@ def recognises(record: Mapping[str, Any]) -> bool:
 def replies(log: Log, reading: Reading) -> Iterator[Reply]:
     rows = [row for record in log.each() for row in _within(record)]
     log.used = {"id": "testIdx", "task": "vars", "peer": "provider"}
-    prompts, priced, shown = defaultdict[str, dict[Any, None]](dict), set(), Counter[str]()
+    prompts = defaultdict[str, dict[Any, None]](dict)
+    priced = set()
+    shown = Counter[str]()
     for row in log.each(rows, "result"):
         prompts[_provider(row)][_prompt(row)] = None
         priced |= {_provider(row)} if row.get("cost") else set()  # it writes 0 for no price
@@ -35,11 +38,12 @@ def replies(log: Log, reading: Reading) -> Iterator[Reply]:
             )
     tests: dict[str, Any] = {}  # a test that was repeated keeps its first number
     for row in log.each(sorted(rows, key=lambda row: row.get("testIdx", 0)), "result"):
-        provider, variables, case = _provider(row), _variables(row), row.get("testCase") or {}
+        provider = _provider(row)
+        variables = _variables(row)
+        case = row.get("testCase") or {}
         number = sorted(prompts[provider]).index(_prompt(row)) + 1
-        if (
-            peer := f"{provider} #{number}" if len(prompts[provider]) > 1 else provider
-        ) != provider:
+        peer = f"{provider} #{number}" if len(prompts[provider]) > 1 else provider
+        if (peer) != provider:
             reading.notes.add("A provider that appears more than once is numbered", peer)
         checked = re.findall(r"\{\{\s*(\w+)", str(case.get("assert")))
         golds = [
@@ -54,18 +58,15 @@ def replies(log: Log, reading: Reading) -> Iterator[Reply]:
         scores = {"success": row["success"], "score": row.get("score")} | (
             row.get("namedScores") or {}
         )
-        label, output = (
-            scores.get(metric := reading.metric or "success"),
-            within(row, "response", "output"),
-        )
+        metric = reading.metric or "success"
+        label = scores.get(metric)
+        output = within(row, "response", "output")
         reading.metrics.update({name: name == metric for name in scores})
         if _failed(row):
             label = None
             reading.notes.add("Where a call or its grader failed, the answer is not graded.")
-        log.used["correct"], same = (
-            metric,
-            str((variables, case) if variables or case else row.get("testIdx")),
-        )
+        log.used["correct"] = metric
+        same = str((variables, case) if variables or case else row.get("testIdx"))
         yield {
             "id": tests.setdefault(same, row.get("testIdx", len(tests))),
             "task": task or case.get("description"),
@@ -86,21 +87,22 @@ def _within(record: Mapping[str, Any]) -> list[Any]:
     for rows in (within(record, "results", "results"), record.get("results")):
         if isinstance(rows, list):
             return rows
-    items, rows = (
-        [
-            (str(name), cells.text(cell))
-            for name, cell in islice(record.items(), 2000)
-            if type(cell) is str
-        ],
-        [],
-    )
+    items = [
+        (str(name), cells.text(cell))
+        for name, cell in islice(record.items(), 2000)
+        if type(cell) is str
+    ]
+    rows = []
     outputs = [
         (i, heading) for i, (name, _) in enumerate(items) if (heading := _HEADING.match(name))
     ]
     for n, (i, heading) in enumerate(outputs):
-        text, (after, status) = items[i][1], (items[i + 1 : i + 2] or [("", "")])[0]
-        if marked := _CELL.match(text):  # as older versions write it
-            text, status = text[marked.end() :], marked[1]
+        text = items[i][1]
+        (after, status) = (items[i + 1 : i + 2] or [("", "")])[0]
+        marked = _CELL.match(text)
+        if marked:  # as older versions write it
+            text = text[marked.end() :]
+            status = marked[1]
         if status in ("PASS", "FAIL", "ERROR") and (marked or after.startswith("Status")):
             variables = {k: v for k, v in items[: outputs[0][0]] if k != "Description"}
             row = {

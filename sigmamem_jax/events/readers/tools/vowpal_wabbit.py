@@ -20,8 +20,10 @@ def replies(log: Log, reading: Reading) -> Iterator[Reply]:
     best = int(any(record.get("_label_cost", 0) > 0 for record in log.each()) and not reading.scale)
     log.used = {"peer": "c._multi", "correct": f"{best} − _label_cost", "propensity": "p"}
     for record in log.each():
-        context, chances = dict(record["c"]), dict(zip(record["a"], record["p"], strict=True))
-        actions, chosen = context.pop("_multi"), record.get("_labelIndex", record["a"][0] - 1)
+        context = dict(record["c"])
+        chances = dict(zip(record["a"], record["p"], strict=True))
+        actions = context.pop("_multi")
+        chosen = record.get("_labelIndex", record["a"][0] - 1)
         event = {"id": record.get("EventId"), "task": " ".join(_texts(context)), "fields": record}
         event |= {"time": record.get("Timestamp"), "event": log.place}
         for i, action in enumerate(actions):
