@@ -38,6 +38,7 @@ MODULES = (
     ".revalidation",
     ".policies",
 )
+_PART = "init predict decide tick learn refresh basis_map rebase decay_idle"
 INTERNAL = {
     "Settings": "rules weighs_costs",
     "Stream": "times answers meanings offsets entries event_of_entries mean_costs "
@@ -60,15 +61,18 @@ INTERNAL = {
     "Judge": "utilities middle",
     "Competence": "packed",
     "State": "beliefs traffic budget diagnosed guess signs",
-    "Rule": "one_at_a_time periodic reads_age outputs follows_basis memory rebase basis_maps "
-    "apply_basis_maps subset over_periods over_period",
-    "Default": "allowance lineages baseline new_peer_share cascade target call_charges",
-    "Forecaster": "init step refresh basis_map rebase decay_idle directions ahead",
-    "Explorer": "ridges explores open_period close_period",
-    "Voter": "init step idle refresh rebase decay_idle",
-    "Batch": "kinds live members grading_draw weights seen_by ungraded unanswered speakers "
-    "labelled prepared answers length marks",
-    "Decisions": "propensity probabilities evidence terms graded asked everyone_asked",
+    "Recording": "changes refits feedback has_answers",
+    "Rule": "periodic outputs follows_basis memory rebase basis_maps apply_basis_maps subset "
+    "run_periods around",
+    "Default": "allowance lineages baseline new_peer_share cascade target follows_costs router "
+    "decide tick learn run_event assess ask vote asking",
+    "Forecaster": f"{_PART} forecast learn_from_errors directions decays blind_decays",
+    "Explorer": f"{_PART} forecast learn_from_errors directions decay blind_decays tick_blind "
+    "inputs ridges explores",
+    "Voter": f"{_PART} ballot learn_weights",
+    "Batch": "kinds members weights seen_by of_first ungraded unanswered speakers answers length "
+    "marks",
+    "Decisions": "propensity probabilities evidence terms asked everyone_asked scores",
     "Tasks": "familiarity discounted",
 }
 # The other classes are only ever returned, so their constructors are not promised.

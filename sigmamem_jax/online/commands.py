@@ -6,7 +6,7 @@ as their grouping. So a replay needs no encoder, and no more text is stored than
 
 import base64
 from collections import defaultdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,15 +16,17 @@ from sigmamem_jax.online.tasks import Embedded
 from sigmamem_jax.online.validation import GroupedAnswers, Pregrouped
 from sigmamem_jax.online.window import TEXT_CHARACTERS, Compact
 
-Memory = Any  # a `SigmaMem`, whose module imports this one
+if TYPE_CHECKING:
+    from sigmamem_jax.online.memory import SigmaMem
+
 Arguments = dict[str, Any]
 
 RESHAPING = ("add_peer", "remove_peer", "rename_peer", "update_peer", "set_budget", "set_baseline")
 _METHODS = ("route", "vote", "cascade", "feedback", "record", *RESHAPING)
 
 
-def prepared(memory: Memory, arguments: Arguments) -> Arguments:
-    """With the task encoded. It changes nothing, so any thread may do it."""
+def prepared(memory: "SigmaMem", arguments: Arguments) -> Arguments:
+    """Return the arguments with the task encoded. It changes nothing, so any thread may call it."""
     if "task" not in arguments:
         return arguments
     embedder = memory._state.embedder.copy()
@@ -32,8 +34,10 @@ def prepared(memory: Memory, arguments: Arguments) -> Arguments:
     return arguments | {"task": task if memory.events else task._replace(encoder=embedder.identity)}
 
 
-def run(memory: Memory, method: str, arguments: Arguments, time: float) -> tuple[Any, Arguments]:
-    """The method's result, and its arguments as plain data."""
+def run(
+    memory: "SigmaMem", method: str, arguments: Arguments, time: float
+) -> tuple[Any, Arguments]:
+    """Call the method, and return its result with its arguments as plain data."""
     state = memory._state
     plain = dict(arguments)
     task = arguments.get("task")
@@ -56,7 +60,7 @@ def run(memory: Memory, method: str, arguments: Arguments, time: float) -> tuple
     return result, plain
 
 
-def replay(memory: Memory, command: dict[str, Any]) -> None:
+def replay(memory: "SigmaMem", command: dict[str, Any]) -> None:
     arguments = command["arguments"]
     task = arguments.get("task")
     if task:
@@ -78,7 +82,7 @@ def replay(memory: Memory, command: dict[str, Any]) -> None:
         timeline.recorded = ()
 
 
-def _call(memory: Memory, method: str, arguments: Arguments, time: float) -> Any:
+def _call(memory: "SigmaMem", method: str, arguments: Arguments, time: float) -> Any:
     state = memory._state
     state.timeline.window.frozen = time
     try:

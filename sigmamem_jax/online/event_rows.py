@@ -172,8 +172,9 @@ def mark(
     row: Row, at: Layout, roster: Roster, event: Event, labels: PeerValues, costs: PeerValues
 ) -> None:
     row[WEIGHT] = event.weight
-    if event.choice and (slot := roster.slot_of.item(event.choice.peer)) != roster.spare:
-        row[ROUTED] = slot
+    routed = roster.slot_of.item(event.choice.peer) if event.choice else roster.spare
+    if routed != roster.spare:
+        row[ROUTED] = routed
     if costs:
         _spread(row[at.costs], roster, costs)
     if len(labels) > FEW:

@@ -17,7 +17,7 @@ _MIN_GRADED = 30
 
 
 def gain(timeline: Timeline) -> dict[str, Any]:
-    """Over the baseline, on the graded routes since it was set. The figures are None if too few."""
+    """Estimate the gain over the baseline since it was set. With too few labels it is None."""
     window = timeline.window
     recent = np.reshape([gain_terms(event) for event in window], (-1, 5)).sum(axis=0)
     count, total, squares, residuals, spread = window.expired_gain + recent
@@ -30,7 +30,7 @@ def gain(timeline: Timeline) -> dict[str, Any]:
 
 
 def changes(settled: Timeline) -> list[dict[str, Any]]:
-    """Each peer's latest, newest first."""
+    """List each peer's latest change, newest first."""
     watch = settled.engine.state.default.forecast.watch
     if watch is None:
         return []
@@ -50,7 +50,7 @@ def changes(settled: Timeline) -> list[dict[str, Any]]:
 
 
 def log(timeline: Timeline) -> Iterator[dict[str, Any]]:
-    """The routes that still take feedback, in the event format. Removed peers are left out."""
+    """Yield the routes that still take feedback, in the event format, without removed peers."""
     names = {peer.serial: peer.name for peer in timeline.roster.peers}
     for event in timeline.window:
         if not event.choice or event.choice.peer not in names:
@@ -69,7 +69,7 @@ def log(timeline: Timeline) -> Iterator[dict[str, Any]]:
 
 
 def traffic(timeline: Timeline) -> dict[str, dict[str, Any]]:
-    """Each peer's counts and spending, on the last events that still take feedback."""
+    """Count each peer's routes, labels and spending on the last events that take feedback."""
     routes, shadows, labels, right, spent = (defaultdict[Any, float](int) for _ in range(5))
     for event in islice(reversed(timeline.window), RECENT_EVENTS):
         routes[event.choice and event.choice.peer] += 1

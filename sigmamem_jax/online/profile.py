@@ -117,7 +117,7 @@ def _traits(settled: Timeline, peer: Peer, events: list[Event]) -> Traits:
 
 
 def _errs_with(settled: Timeline, peer: Peer, events: list[Event]) -> dict[str, float]:
-    """A plain correlation. G is centred across peers, which hides a failure that all share."""
+    """Use a plain correlation. G is centred across peers, and hides a failure that all share."""
     roster = settled.roster
     shared = [event.labels for event in events if peer.serial in event.labels]
     others = sorted({serial for labels in shared for serial in labels} - {peer.serial})

@@ -60,7 +60,7 @@ class Roster:
         )
 
     def serials(self, names: Iterable[str] | None) -> Serials:
-        """Of these peers, or of all, in the order of their slots."""
+        """Return the serials of these peers, or of all, in the order of their slots."""
         serials = self.everyone
         if names is not None:
             slots = {self.slot_of[self[name].serial] for name in listed(names)}
@@ -70,7 +70,7 @@ class Roster:
         return serials
 
     def adding(self, peers: Iterable[tuple[str, float | None, str | None]], clock: int) -> "Roster":
-        """With peers of these names, listed costs and lineages."""
+        """Return a roster that also has peers of these names, listed costs and lineages."""
         added: dict[str, Peer] = {}
         for name, cost, lineage in peers:
             self._require_free(name, added)
@@ -95,7 +95,7 @@ class Roster:
         return Roster([*self._others(name), peer], self.next_serial, self.left)
 
     def sources(self, old: "Roster") -> Int[np.ndarray, " slots"]:
-        """For each slot, the old one whose column it takes. A newcomer's was never written."""
+        """Name the old slot whose column each slot takes. A newcomer's was never written."""
         sources = np.full(self.capacity, old.spare)
         kept = np.flatnonzero(self.everyone < old.next_serial)
         sources[kept] = old.slot_of[self.everyone[kept]]

@@ -193,7 +193,7 @@ def _embedder(details: dict[str, Any], given: str | Encoder | None, holder: str)
 
 
 def _trained(stored: Snapshot, module: Any) -> tuple[Any, Any]:
-    """The head and the steering, where there are any."""
+    """Restore the head and the steering, if there are any."""
     details = stored.details["trained"]
     if not details:
         return None, None
@@ -284,7 +284,7 @@ def _joined(name: str, rows: Sequence[Iterable[Any]], dtype: type) -> Arrays:
 
 
 def _parted(stored: Arrays, name: str) -> list[Shaped[np.ndarray, " row"]]:
-    """The inverse of `_joined`. Orbax takes no empty array, so a missing one is empty."""
+    """Undo `_joined`. Orbax takes no empty array, so a missing one is empty."""
     empty = np.empty(0, np.int32)
     whole = stored.get(name, empty)
     ends = stored.get(f"{name}.ends", empty).tolist()

@@ -19,7 +19,7 @@ _BUDGETS = 10 * pricing.OUTLIER  # a task that costs so many budgets is probably
 def first_charges(
     roster: Roster, event: Event, names: Sequence[str], estimates: Estimates, budget: float
 ) -> PeerValues:
-    """Until the real costs are reported: the request's own, the listed, or else the expected."""
+    """Charge each peer its quote, its list price or its expected cost, until one is reported."""
 
     def charge(name: str) -> float:
         cost = event.quotes.get(roster[name].serial, roster[name].cost)
@@ -30,7 +30,7 @@ def first_charges(
 
 
 def affordable(timeline: Timeline, event: Event, max_cost: float) -> Serials:
-    """Those of the event's peers that are expected to cost no more. An unpriced one is not."""
+    """Return the event's peers that are expected to cost no more. An unpriced one is left out."""
     roster = timeline.roster
     slots = timeline.roster.slot_of[event.present]
     learned, factor = timeline.engine.expected_costs(event.length)

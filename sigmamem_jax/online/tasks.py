@@ -46,7 +46,7 @@ class Embedder:
         return cls(encoders.identify(loaded), head.width if head else None, loaded)
 
     def copy(self) -> "Embedder":
-        """For a task that is only looked at, and so must not decide the encoder."""
+        """Return a copy for a task that is only looked at, and so must not decide the encoder."""
         return self if self.width else copy.copy(self)
 
     def __call__(self, tasks: Sequence[Task]) -> list[Embedded]:
@@ -80,7 +80,7 @@ class Embedder:
         return self._of_our_width(encoders.encode_tasks(self._encoder, texts))
 
     def of_stream(self, texts: Sequence[str], vectors: ArrayLike | None, order: Any) -> Vectors:
-        """A source of a whole log's vectors. If it is going to fail, it fails now."""
+        """Return a source of a whole log's vectors. If it is going to fail, it fails now."""
         if vectors is None:
             self.encode(texts[:1])
             return lambda start, stop: self.encode(texts[start:stop])
@@ -88,7 +88,7 @@ class Embedder:
         return lambda start, stop: own[start:stop]
 
     def accept(self, vectors: ArrayLike, count: int) -> Float[np.ndarray, "tasks width"]:
-        """The user's own vectors, which beside an encoder must be that encoder's."""
+        """Check the user's own vectors. Beside an encoder, they must be that encoder's."""
         checked = encoders.checked_vectors(vectors, count, "the tasks' vectors")
         if self.identity and not self.width:
             self.encode([""])

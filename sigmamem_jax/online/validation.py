@@ -18,7 +18,7 @@ Costs = Mapping[str, float | None]
 
 
 def labels(given: Labels, roster: Roster, event: Event | None = None) -> PeerValues:
-    """Those that the event does not have yet. A null or NaN is not graded, and is left out."""
+    """Return the labels that the event does not have yet. A null or NaN is left out."""
     return _marks("label", given, records.label_of, roster, event, event.labels if event else {})
 
 
@@ -63,7 +63,7 @@ def by_peer(what: str, given: object) -> Mapping[str, Any]:
 
 
 def of_routed(what: str, given: Any, roster: Roster, event: Event) -> Mapping[str, Any]:
-    """A bare value is that of the peer that the decision routed to."""
+    """Give a bare value the name of the peer that the decision routed to."""
     if type(given) is dict or not isinstance(given, Real | np.bool_ | None):
         return by_peer(what, given)
     if event.choice is None or event.answers is not None:
@@ -99,7 +99,7 @@ class GroupedAnswers(NamedTuple):
 
     @classmethod
     def in_stream(cls, event: Stream, roster: Roster) -> "GroupedAnswers":
-        """Of a stream of one event."""
+        """Read the answers of a stream of one event."""
         table = event.table()
         answered = np.flatnonzero(table.answers[0] >= 0)
         peers, speakers = (

@@ -88,7 +88,7 @@ class WarmStart:
         timeline.window.trim()
 
     def _in_slots(self) -> Stream:
-        """With a column for each slot. Both are in the order of the names."""
+        """Give the batch a column for each slot. Both are in the order of the names."""
         roster = self.timeline.roster
         slots = roster.slot_of[[roster[name].serial for name in self.stream.peers]]
         entries = self.stream.entries._replace(peer=slots[self.stream.entries.peer])

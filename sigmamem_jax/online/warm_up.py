@@ -15,7 +15,7 @@ from sigmamem_jax.policies.rule import PERIOD
 
 
 def warm_up(memory: SigmaMem, method: str = "", arguments: dict[str, Any] | None = None) -> None:
-    """For the memory as it is, or as it will be after this change to its peers or its settings."""
+    """Compile for the memory as it is, or as it will be after a change to its peers or settings."""
     state = memory._state
     twin = SigmaMem.__new__(SigmaMem)
     if not method and state.embedder.identity and state.embedder.identity.loadable:

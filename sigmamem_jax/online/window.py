@@ -19,7 +19,8 @@ from sigmamem_jax.relations import MAX_PEERS
 
 MAX_BYTES = 256 << 20
 TEXT_CHARACTERS = 200
-_EVENT_BYTES, _MARK_BYTES = 1000, 80  # about what Python takes for an event, and a label or cost
+_EVENT_BYTES = 1000  # about what Python takes for an event
+_MARK_BYTES = 80  # and for one label or cost
 _NO_PLACES = np.empty(0, np.int32)
 
 PeerValues = dict[int, float]  # by serial
@@ -125,7 +126,7 @@ def gain_terms(event: Event) -> tuple[float, ...]:
 def labels_of(
     events: Sequence[PeerValues], serials: Sequence[int]
 ) -> Float[np.ndarray, "events peers"]:
-    """NaN where a peer was not graded."""
+    """Lay the labels out as a table, with NaN where a peer was not graded."""
     column = {serial: p for p, serial in enumerate(serials)}
     labels = np.full((len(events), len(serials)), np.nan, np.float32)
     for row, event in zip(labels, events, strict=True):

@@ -54,9 +54,8 @@ class Beta(Rule):
         def count(counts: Counts, labels: Float[Array, " peers"]) -> tuple[Counts, Array]:
             credit = jnp.nan_to_num(labels)
             updated = self.decay * counts + jnp.stack([credit, 1 - credit])
-            return jnp.where(jnp.isnan(labels)[None], counts, updated), counts[0] / counts.sum(
-                axis=0
-            )
+            records = counts[0] / counts.sum(axis=0)
+            return jnp.where(jnp.isnan(labels)[None], counts, updated), records
 
         state, means = jax.lax.scan(count, state, batch.labels)
         return state, {"beta": from_scores(means, "route", batch)}

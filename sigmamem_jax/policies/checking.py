@@ -117,7 +117,8 @@ def _changes(
     """Name the decisions up to event t that change when these rows are taken from `source`."""
 
     def mixed(old: Any, new: Any) -> Any:
-        (array := np.array(old))[rows] = np.asarray(new)[rows]
+        array = np.array(old)
+        array[rows] = np.asarray(new)[rows]
         return array
 
     _, found = _run(rule, state, jax.tree.map(mixed, batch, source))

@@ -17,7 +17,7 @@ def best(
     eligible: Bool[Array, "events peers"],
     clock: Int[Array, " events"],
 ) -> Int[Array, " events"]:
-    """The first eligible peer with the top score, or −1. If all n tie, the (t mod n)-th."""
+    """Return the first eligible peer with the top score, or −1. If all n tie, they take turns."""
     scores = jnp.where(eligible, scores, -jnp.inf)
     top = first(scores == scores.max(axis=1, keepdims=True))
     lowest = scores.min(axis=1, where=eligible, initial=jnp.inf)
@@ -34,8 +34,9 @@ def best(
 
 
 def first(marked: Bool[Array, "events peers"]) -> Int[Array, " events"]:
-    """As `argmax`. On a CPU, a maximum of floats is vectorised and that is not."""
-    if not _LONG < (peers := marked.shape[1]) <= 1 << 24:
+    """Do as `argmax`, by a maximum of floats, which a CPU vectorises."""
+    peers = marked.shape[1]
+    if not _LONG < peers <= 1 << 24:
         return marked.argmax(axis=1)
     found = jnp.where(marked, -jnp.arange(peers, dtype=jnp.float32)[None], -peers).max(axis=1)
     return -found.astype(jnp.int32) % peers
@@ -66,7 +67,7 @@ def draw(
 def _reached(
     weights: Float[Array, "events columns"], target: Float[Array, " events"]
 ) -> tuple[Int[Array, " events"], Float[Array, " events"]]:
-    """The column at which the running sum reaches the target, and how far into it that is."""
+    """Return the column at which the running sum reaches the target, and how far into it."""
     totals = jnp.cumsum(weights, axis=1)
     reached = (totals >= target[:, None]) & (weights > 0)
     column = jnp.where(reached.any(axis=1), reached.argmax(axis=1), weights.argmax(axis=1))
@@ -76,7 +77,7 @@ def _reached(
 def of_peer(
     values: Float[Array, "events peers"], peer: Int[Array, " events"]
 ) -> Float[Array, " events"]:
-    """Each event's value for its chosen peer; 0 if there is none."""
+    """Return each event's value for its chosen peer, or 0 if it has none."""
     return jnp.where(peer >= 0, values[jnp.arange(len(peer)), peer.clip(0)], 0)
 
 
@@ -101,11 +102,11 @@ class Answers(NamedTuple):
         )
 
     def sums(self, weights: Float[Array, "events peers"]) -> Float[Array, "events answers"]:
-        """Over the peers that gave each answer."""
+        """Sum over the peers that gave each answer."""
         return sums_by(weights, self.places, self.speakers.shape[1])
 
     def spread(self, values: Float[Array, "events answers"]) -> Float[Array, "events peers"]:
-        """For each peer, the value of its answer; 0 if it gave none."""
+        """Give each peer the value of its answer, or 0 if it gave none."""
         return of_answer(values, self.places)
 
     def speaker(self, column: Int[Array, " events"]) -> Int[Array, " events"]:
@@ -115,7 +116,10 @@ class Answers(NamedTuple):
 def sums_by(
     weights: Float[Array, "events peers"], places: Int[Array, "events peers"], count: int
 ) -> Float[Array, "events count"]:
-    """A scatter adds in no fixed order on a GPU, so a mask takes its place where that is cheap."""
+    """Sum the weights that have each place.
+
+    A scatter adds in no fixed order on a GPU, so a mask is used there if that is cheap.
+    """
 
     def scattered(weights: Array, places: Array) -> Array:
         return jax.vmap(lambda w, p: jax.ops.segment_sum(w, p, count))(weights, places)
@@ -135,7 +139,7 @@ def sums_by(
 def of_answer(
     values: Real[Array, "events answers"], places: Int[Array, "events peers"]
 ) -> Real[Array, "events peers"]:
-    """For each peer, the value in the column that `places` gives it; 0 for −1."""
+    """Give each peer the value in the column that `places` names, or 0 for −1."""
     return jnp.where(
         places >= 0, jnp.take_along_axis(values, places.clip(0), axis=1, mode="clip"), 0
     )
@@ -144,5 +148,5 @@ def of_answer(
 def weighted_vote(
     weights: Float[Array, "events peers"], answers: Answers, clock: Int[Array, " events"]
 ) -> Int[Array, " events"]:
-    """The speaker of the answer with the largest total weight, or −1 if nobody answered."""
+    """Return the speaker of the answer with the largest total weight, or −1 if there is none."""
     return answers.speaker(best(answers.sums(weights), answers.speakers >= 0, clock))

@@ -29,7 +29,7 @@ class Tasks(NamedTuple):
     familiarity: Float[Array, "*events"] | None = None  # 0 for one that is like no earlier task
 
     def directions(self, rank: int, whitening: Scalar = 0.0) -> Float[Array, "*events rank"]:
-        """Each task as a unit vector, or as zeros if nothing is known of it.
+        """Return each task as a unit vector, or as zeros if nothing is known of it.
 
         Args:
             rank: how many of the leading coordinates to keep.

@@ -25,7 +25,7 @@ class PeerAxes:
         ]
 
     def take(self, state: Any, sources: Int[np.ndarray, " taken"]) -> Any:
-        """On the host: the state whose peer i is this one's peer `sources[i]`."""
+        """Return the state whose peer i is this one's peer `sources[i]`. It runs on the host."""
 
         def taken(leaf: Array, axis: int, one: tuple[int, ...]) -> Any:
             places = one[axis] * sources[:, None] + np.arange(one[axis])
@@ -34,7 +34,7 @@ class PeerAxes:
         return self.with_own(state, self._each(taken, self.own(state)))
 
     def own(self, state: Any) -> list[Array]:
-        """The leaves that are not shared."""
+        """Return the leaves that have a part for each peer."""
         leaves = zip(jax.tree.leaves(state), self.axes, strict=True)
         return [leaf for leaf, axis in leaves if axis is not None]
 

@@ -32,7 +32,7 @@ def with_data_of(running: Rule, rule: Rule) -> Rule:
 
 
 def is_builtin(rule: Rule) -> bool:
-    """A subclass is not, since its code is the user's."""
+    """Say whether all its code is ours. That of a subclass is the user's."""
     if type(rule) is Default:
         voter_is_ours = rule.voter is None or type(rule.voter) is Voter
         return type(rule.forecaster) in (Forecaster, Explorer) and voter_is_ours

@@ -226,13 +226,13 @@ def known(name: str, names: Collection[str]) -> str:
 
 
 def compared(running: Entries) -> list[str]:
-    """With a rule of the user's among them, a table sets each rule against the first."""
+    """Say whether a table sets each rule against the first, as it does for a user's rule."""
     names = [name for name, entry in running.items() if entry.kind != "hindsight"]
     return names if any(entry.rule for entry in running.values()) else []
 
 
 def titles(running: Entries) -> dict[str, str]:
-    """The rules that a headline speaks of, by their titles: the user's, and the best of ours."""
+    """Return the rules that a headline speaks of by their titles: the user's, and our best."""
     found = {name: name for name, entry in running.items() if entry.rule}
     for title, kind in (("routing", "route"), ("voting", "vote"), ("the cascade", "cascade")):
         name = name_of(kind, running) or name_of(f"paper_{kind}", running)
@@ -334,7 +334,7 @@ def lineages(
 
 
 def require_used(running: Entries, **settings: object) -> None:
-    """A setting that is not None, and that no running rule reads, would be silently lost."""
+    """Refuse a setting that no running rule reads, since it would be silently lost."""
     for setting, value in settings.items():
         users = [name for name, entry in RULES.items() if setting in entry.reads.split()]
         if value is not None and not any(name_of(name, running) for name in users):

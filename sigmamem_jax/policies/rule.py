@@ -222,7 +222,7 @@ class Rule:
         return type(self).basis_maps is not Rule.basis_maps
 
     def init(self, peers: int) -> Any:
-        """The state before any event: arrays, in any pytree.
+        """Return the state before any event: arrays, in any pytree.
 
         Args:
             peers: how many the pool has.
@@ -244,7 +244,7 @@ class Rule:
         raise InputError(f"{name} has no way to decide. Give it a method choose, or step.")
 
     def update(self, state: Any, event: Batch) -> Any:
-        """The state after learning from one event, with the shapes and types that it had.
+        """Learn from one event, and return the state with the shapes and types that it had.
 
         Args:
             state: the one that `choose` saw.
@@ -285,7 +285,7 @@ class Rule:
         return state, resolved(made, self.kind, batch)
 
     def refresh(self, state: Any) -> Any:
-        """The state after work that is too slow for every event. It is called after each 32.
+        """Do the work that is too slow for every event. It is called after each 32.
 
         Args:
             state: at the end of such a period.
@@ -293,7 +293,7 @@ class Rule:
         return state
 
     def decay_idle(self, state: Any, events: Float[Array, ""]) -> Any:
-        """The state of peers that were absent for a while. Only `may_be_sparse` needs it.
+        """Bring the state of absent peers up to date. Only `may_be_sparse` needs it.
 
         Args:
             state: of those peers alone.

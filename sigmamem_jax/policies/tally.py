@@ -107,7 +107,7 @@ def replay_scores(
     decays: Float[Array, " horizons"],
     weights: Float[Array, "events 1"] | None = None,
 ) -> tuple[Tally, Float[Array, "events horizons 2 peers"]]:
-    """As `replay`, but leave the scores in the kernel's layout, for `sums` to read later."""
+    """Do as `replay`, but leave the scores in the kernel's layout, for `sums` to read later."""
     planes = _planes(labels, weights)
     packed, scores = dispatch.replay_horizons(_fold(tally), directions, planes, decays)
     return Tally(packed), scores

@@ -205,7 +205,7 @@ def stream_blocks(
 
 
 def event_draws(seed: int, events: int = 0) -> np.random.Generator:
-    """The source of each event's `DRAWS` numbers, as it stands after so many events."""
+    """Return the generator of each event's `DRAWS` numbers, as it stands after so many events."""
     return np.random.Generator(np.random.PCG64(seed).advance(DRAWS * events))
 
 

@@ -10,7 +10,8 @@ from scipy.special import log_ndtr, softmax
 from sigmamem_jax._base import checks
 from sigmamem_jax.errors import InputError
 
-_RESERVE, _PACE = 2.0, 4.0  # labels: the balance aimed at, and what moves the rate by an e-fold
+_RESERVE = 2.0  # the balance that is aimed at, in labels
+_PACE = 4.0  # so many labels move the rate by an e-fold
 
 
 class LabelBudget(NamedTuple):
@@ -39,7 +40,7 @@ def checked(fraction: float | None, horizon: int | None) -> LabelBudget | None:
 def step(
     budget: LabelBudget, state: LabelBudgetState, draw: float
 ) -> tuple[LabelBudgetState, bool, float]:
-    """Whether to grade one event, and the chance that this had. It never owes a whole label."""
+    """Decide whether to grade one event, and give the chance of that. No whole label is owed."""
     allowed = budget.fraction
     if state.events < budget.horizon:  # an early label serves longer, so the rate falls in a line
         allowed += min(allowed, 1 - allowed) * (1 - (2 * state.events + 1) / budget.horizon)
@@ -62,7 +63,7 @@ def doubt(
     evidence: Float[np.ndarray, " peers"],
     groups: Float[np.ndarray, " peers"],
 ) -> float:
-    """The chance that a runner-up was the better choice, and that the labels would show it."""
+    """Return the chance that a runner-up was better, and that the labels would show it."""
     top = probabilities.argmax()
     variances = probabilities * (1 - probabilities) / (evidence + 2)
     best = probabilities[top]

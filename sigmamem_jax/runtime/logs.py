@@ -15,7 +15,7 @@ def is_logged(stream: Stream) -> bool:
 
 
 def weights(stream: Stream) -> Float[np.ndarray, " events"] | None:
-    """The peer's share of the labels so far, over its propensity; None if there are none.
+    """Return the peer's share of the labels so far over its propensity, if the log has those.
 
     Weighted so, a peer's labels are spread over the tasks as the traffic is, and keep their number.
     """

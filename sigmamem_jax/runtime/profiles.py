@@ -35,7 +35,7 @@ class _Eigenpairs(NamedTuple):
 
 @jax.jit
 def _eigenpairs(peer: Tally) -> _Eigenpairs:
-    """Of one peer's two columns. Without centring, a good peer would have no weakness."""
+    """Decompose one peer's two columns. Without centring, a good peer would have no weakness."""
     outcomes, labels = (matrices[0] for matrices in tally.matrices(peer))
     average = jnp.trace(outcomes) / jnp.maximum(jnp.trace(labels), 1e-12)
     found = spectral.spectrum((outcomes - average * labels)[None], len(labels))
@@ -102,7 +102,7 @@ def in_hindsight(
     vectors: Float[np.ndarray, "events width"],
     texts: Sequence[str],
 ) -> list[Traits]:
-    """With no decay, and a basis fitted on all these tasks: to describe, and never to decide."""
+    """Describe the peers with no decay, in a basis fitted on all these tasks. It sees ahead."""
     fit = basis.fit(vectors, COMPONENTS)
     seen = basis.project(fit, vectors, COMPONENTS), basis.variances(fit, COMPONENTS)[None]
     tasks, directions = _written(Tasks(*jax.device_put(seen)), jnp.asarray(labels, jnp.float32))

@@ -65,11 +65,13 @@ class Projector:
             self.waiting.append(vectors)
 
     def refit(self) -> Change | None:
-        """If one is due."""
+        """Refit the basis if that is due, and return the change."""
         if self.fit is None or self.count < self.due:
             return None
         old = self.fit
         old_variances = self.variances
         self.fit = basis.refit(old, np.concatenate(self.waiting))
-        self.familiar, self.waiting, self.due = None, [], basis.next_refit(self.count)
+        self.familiar = None
+        self.waiting = []
+        self.due = basis.next_refit(self.count)
         return Change(*basis.change(old, self.fit, self.rank), old_variances, self.variances)

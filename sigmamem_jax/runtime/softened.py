@@ -48,7 +48,7 @@ def shares(
 def run(
     rule: Rule, state: Any, events: Batch, chosen: bool, temperature: Temperature
 ) -> tuple[Any, Decided]:
-    """As `periods.run`. Only under chosen feedback does the temperature change what is learned."""
+    """Do as `periods.run`. The temperature changes what is learned only under chosen feedback."""
     if temperature is None or not chosen:
         return periods.run(rule, state, events, chosen)
     one = partial(run_event, rule, chosen=chosen, temperature=temperature)
@@ -69,7 +69,7 @@ def by_events(
 def run_event(
     rule: Rule, state: Any, event: Batch, chosen: bool, temperature: Temperature
 ) -> tuple[Any, Decided]:
-    """As `single_events.run`, where a softened route sees its share of every peer's label."""
+    """Do as `single_events.run`, but a softened route sees its share of every peer's label."""
     if temperature is None or not chosen:
         return single_events.run(rule, state, event, chosen)
     decided = single_events.decide(rule, state, event)
