@@ -8,7 +8,7 @@ import publish
 from sigmamem_jax.evaluation import scoring
 from sigmamem_jax.nn import basis
 from sigmamem_jax.policies import Default, Explorer, Forecaster, Voter
-from sigmamem_jax.policies.default.exploring import RIDGES
+from sigmamem_jax.policies.default.posterior import RIDGES
 from sigmamem_jax.runtime.blocks import Blocks, Span
 from sigmamem_jax.runtime.replay import replay
 

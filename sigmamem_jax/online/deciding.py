@@ -21,7 +21,7 @@ from sigmamem_jax.online.window import TEXT_CHARACTERS, Answers, Choice, Compact
 from sigmamem_jax.policies.default.cascade import MAX_ASKED
 from sigmamem_jax.runtime import label_budget
 from sigmamem_jax.runtime.blocks import event_draws
-from sigmamem_jax.runtime.single_events import has_verbs
+from sigmamem_jax.runtime.single_events import contains_default
 
 
 def new_event(memory: MemoryState, task: Embedded, present: Serials) -> Event:
@@ -244,7 +244,7 @@ def revisions(memory: MemoryState, id: str, labels: Labels | Label) -> tuple[Pee
     serials = (roster[name].serial for name in graded)
     changed = {p: values.get(p, math.nan) for p in serials if values.get(p) != event.labels[p]}
     own = memory.timeline.engine.own
-    if changed and own and event is not memory.timeline.open and not has_verbs(own.rule):
+    if changed and own and event is not memory.timeline.open and not contains_default(own.rule):
         raise InputError(
             f"revise is for the default rule, and this memory runs {own.name}, which cannot "
             "unlearn a label. A label can be revised only until the next event begins."

@@ -50,10 +50,10 @@ class Engine:
         """A copy, which later calls leave alone."""
         return self._calls.state(self._settings, self._held)  # type: ignore[no-any-return]
 
-    def advance(self, rows: Row, voting: bool, labels: int, ticks: bool) -> Array:
+    def advance(self, rows: Row, voting: bool, label_count: int, ticks: bool) -> Array:
         """Write the first of two rows, which has so many labels, and then read the second."""
-        sparse = self.layout.slots > _FEW_SLOTS and labels <= event_rows.FEW
-        step = self._calls.step(sparse, voting)
+        few_labels = self.layout.slots > _FEW_SLOTS and label_count <= event_rows.FEW
+        step = self._calls.step(few_labels, voting)
         if voting:
             self._held, packed = step(self._settings, self._held, rows, np.float32(self.idle))
             self.idle = 0
@@ -61,7 +61,7 @@ class Engine:
             routing, packed = step(self._settings, Held(self._held.routing, None), rows, None)
             self._held = Held(routing.routing, self._held.voting)
             self.idle += ticks
-        if self.own and (ticks or labels):
+        if self.own and (ticks or label_count):
             self.own.write(rows[: len(rows) // 2], ticks)
         return packed  # type: ignore[no-any-return]
 
@@ -96,7 +96,7 @@ class Engine:
         self._edit(engine_calls.without_balance, None)
 
     def expected_costs(self, length: int) -> tuple[Float[np.ndarray, " slots"], float]:
-        """Return each peer's on a task of this length, or NaN, and their ratio to the usual."""
+        """Return each peer's expected cost or NaN, and the factor by which the length scales it."""
         routing = Held(self._held.routing, None)
         expected, factor = self._calls.costs(self._settings, routing, np.float32(length or np.nan))
         return np.asarray(expected), float(factor)

@@ -1,4 +1,4 @@
-"""The compiled calls of a live memory, each of which changes the default rule's state in place."""
+"""A live memory's compiled calls. Steps and edits reuse the state's buffers, and the rest read."""
 
 import functools
 from collections.abc import Callable
@@ -82,8 +82,8 @@ class CompiledCalls:
         self.edit = functools.cache(self._compiled_edit)
         self.step = functools.cache(self._compiled_step)
 
-    def _compiled_step(self, sparse: bool, voting: bool) -> Callable[..., Any]:
-        return self._compiled(functools.partial(self._step, sparse), small=not voting)
+    def _compiled_step(self, few_labels: bool, voting: bool) -> Callable[..., Any]:
+        return self._compiled(functools.partial(self._step, few_labels), small=not voting)
 
     def _compiled_edit(self, how: Edit) -> Callable[..., Any]:
         return self._compiled(functools.partial(self._edit, how=how), small=how is refreshed)
@@ -95,7 +95,7 @@ class CompiledCalls:
 
     def _step(
         self,
-        sparse: bool,
+        few_labels: bool,
         settings: Bundle,
         held: Held,
         rows: Float[Array, " rows"],
@@ -104,7 +104,7 @@ class CompiledCalls:
         """Write the first of two rows, and then decide on the second."""
         rules, state = self._opened(settings, held, idle)
         first, second = rows.reshape(2, -1)
-        state = _write(rules, state, self._layout.written(first, sparse))
+        state = _write(rules, state, self._layout.written(first, few_labels))
         request = self._layout.request(second)
         decided, _ = rules.default.decide(state.default, request)
 
@@ -222,7 +222,8 @@ def without_balance(rules: Rules, state: EngineState, _: None) -> EngineState:
 
 
 def replayed(rules: Rules, state: EngineState, block: Batch) -> EngineState:
-    rule = replace(rules.default, baseline=None)  # History is not on the baseline's account.
+    # The routes of a replay were never made, so neither a budget nor a baseline counts them.
+    rule = replace(rules.default, allowance=None, baseline=None)
     after, _ = periods.run_block(rule, tally.folded(state.default, lazy=False), block, False)
     readout = state.readout
     if rules.readout:

@@ -19,7 +19,7 @@ from sigmamem_jax.policies.directions import Tasks
 from sigmamem_jax.policies.feedback import Calls, Feedback, Request
 from sigmamem_jax.policies.rule import Batch, Decisions
 
-FEW = 16  # labels that a sparse write takes
+FEW = 16  # Up to so many labels are written to their own columns alone.
 EXACT = 1 << 24
 
 Row = Float[np.ndarray, " row"]
@@ -83,12 +83,12 @@ class Layout:
     def request(self, row: Float[Array, " row"]) -> Request:
         return Request.of(self.batch(row))._replace(quotes=row[None, self.stated])
 
-    def written(self, row: Float[Array, " row"], sparse: bool) -> Written:
+    def written(self, row: Float[Array, " row"], few_labels: bool) -> Written:
         event = self.batch(row)
         asked = row[None, self.asked]
         routed = row[None, ROUTED].astype(jnp.int32)
         calls = Calls(routed, asked > 0, asked, event.costs, listed=row[None, self.stated])
-        peers = row[None, self.graded].astype(jnp.int32) if sparse else None
+        peers = row[None, self.graded].astype(jnp.int32) if few_labels else None
         return Written(row[TICKS] > 0, calls, Feedback.of(event, routed, row[None, AGE], peers))
 
 

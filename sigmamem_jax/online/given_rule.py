@@ -5,7 +5,7 @@ and never the code, so that rule has to be given again to open it.
 """
 
 import warnings
-from dataclasses import asdict, replace
+from dataclasses import asdict, fields, replace
 from typing import Any
 
 import jax
@@ -41,6 +41,12 @@ def checked(rule: Rule | None) -> Rule | None:
     default = as_default(rule)
     if default is None:
         return rule
+    others = [field.name for field in fields(default) if field.name not in ("forecaster", "voter")]
+    if any(getattr(default, name) is not getattr(Default, name) for name in others):
+        raise InputError(
+            "a live memory takes only the forecaster and the voter of a Default. Give a budget, a "
+            "baseline, lineages or new_peer_share to SigmaMem itself."
+        )
     for name in ("task_decays", "recent_decays"):
         for decay in getattr(default.forecaster, name):
             checks.number(f"in a live memory, one of {name}", decay, tally.FASTEST_LAZY_DECAY, 1)
@@ -164,16 +170,16 @@ def _name_of(rule: Rule) -> str:
 
 def _default_of(record: Record) -> Default:
     stored = record["forecaster"]
-    fields: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in stored.items()}
-    if "ridges" in fields:
-        fields["ridges"] = Ridges(*fields["ridges"])
-    return Default(_PARTS[record["part"]](**fields), record["voter"] and Voter(**record["voter"]))
+    given: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in stored.items()}
+    if "ridges" in given:
+        given["ridges"] = Ridges(*given["ridges"])
+    return Default(_PARTS[record["part"]](**given), record["voter"] and Voter(**record["voter"]))
 
 
 def _meaning(rule: Default) -> tuple[Any, ...]:
     """List what gives a default rule's stored numbers their shapes and their meaning."""
     part = rule.forecaster
-    return jax.tree.structure(rule), np.float32(part.anchor), np.float32(part.whitening)
+    return jax.tree.structure(rule), *np.array([part.anchor, part.whitening], np.float32)
 
 
 def _keys(state: Any) -> list[str]:

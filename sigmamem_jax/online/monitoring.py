@@ -31,7 +31,7 @@ def gain(timeline: Timeline) -> dict[str, Any]:
 
 def changes(settled: Timeline) -> list[dict[str, Any]]:
     """List each peer's latest change, newest first."""
-    watch = settled.engine.state.default.forecast.watch
+    watch = settled.engine.state.default.forecaster.watch
     if watch is None:
         return []
     found = [

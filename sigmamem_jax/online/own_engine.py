@@ -117,7 +117,7 @@ def _write(
     rule: Rule, state: Any, row: Float[Array, " row"], layout: Layout, peers: int, ticks: bool
 ) -> Any:
     event = layout.batch(row).of_first(peers)
-    _, calls, feedback = layout.written(row, sparse=False)
+    _, calls, feedback = layout.written(row, few_labels=False)
     if not ticks:
         return single_events.learn_late(rule, state, event, calls.routed, feedback.age)
     calls = jax.tree.map(lambda x: x[:, :peers] if x.ndim == 2 else x, calls)

@@ -69,7 +69,7 @@ class Profile:
 def standings(settled: Timeline) -> dict[str, Standing]:
     state = settled.engine.state.default
     outcomes, labels = (
-        np.asarray(rows)[0].tolist() for rows in tally.first_rows(state.forecast.blind)
+        np.asarray(rows)[0].tolist() for rows in tally.first_rows(state.forecaster.blind)
     )
     costs, counts, *_ = jax.device_get(state.costs)
     return {
@@ -84,7 +84,7 @@ def standings(settled: Timeline) -> dict[str, Standing]:
 
 
 def competence_of(settled: Timeline) -> Competence:
-    whole = tally.outcomes(settled.engine.state.default.forecast.tasks)
+    whole = tally.outcomes(settled.engine.state.default.forecaster.tasks)
     return Competence(whole.packed[:, : len(settled.roster.peers)])
 
 
@@ -105,7 +105,7 @@ def profile(settled: Timeline, peer: Peer) -> Profile:
 
 
 def _traits(settled: Timeline, peer: Peer, events: list[Event]) -> Traits:
-    tasks = settled.engine.state.default.forecast.tasks
+    tasks = settled.engine.state.default.forecaster.tasks
     directions = np.zeros((0, tasks.rank))
     if events:
         coordinates = np.zeros((RECENT_EVENTS, settled.projector.rank), np.float32)

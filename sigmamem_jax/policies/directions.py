@@ -112,4 +112,4 @@ def scales(
     variances: Float[Array, "*events rank"], whitening: Scalar
 ) -> Float[Array, "*events rank"]:
     relative = variances / jnp.maximum(variances[..., :1], 1e-30)
-    return jnp.power(relative + _VARIANCE_FLOOR, -whitening / 2)
+    return jnp.power(relative + _VARIANCE_FLOOR, -0.5 * whitening)

@@ -89,7 +89,7 @@ def _run(rule: Rule, carry: Carry, rows: Rows, chosen: bool) -> tuple[Carry, Dec
     def decide(carry: Carry, row: Rows) -> tuple[Carry, Decided]:
         event = row.events._replace(labels=jnp.full_like(row.events.labels, jnp.nan))
         ticked, decided = single_events.run(rule, carry.state, event, chosen)
-        state = ticked if single_events.has_verbs(rule) else carry.state
+        state = ticked if single_events.contains_default(rule) else carry.state
         state = jax.lax.cond(schedule.is_due(event.clock[0] + 1), rule.refresh, lambda s: s, state)
         asked = single_events.asking(rule, decided).everyone_asked.astype(jnp.int32)
         return Carry(state, carry.asked.at[event.clock].set(asked)), periods.for_the_host(decided)

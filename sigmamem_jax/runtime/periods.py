@@ -1,4 +1,4 @@
-"""Running a rule over many events. Every driver schedules its rules through here."""
+"""Running a rule over many events whose labels arrive at once."""
 
 from functools import partial
 from typing import Any

@@ -1,7 +1,7 @@
 """One event at a time, for any rule: deciding, ending the event, and labels that come late.
 
-The default rule has a verb for each of these, which is reached through any wrapper around it.
-Every other rule has only `step`, which decides and learns in one.
+Only the default rule has the separate methods `decide`, `tick` and `learn`, which are its verbs.
+They are reached through any wrapper around it. Every other rule has only `step`, which does all.
 """
 
 from collections.abc import Callable
@@ -41,7 +41,7 @@ def close(
     calls: Calls,
     shares: Float[Array, "1 peers"] | None = None,
 ) -> Any:
-    """End an event, with the labels that it has by now. The default can take a share of each."""
+    """End an event with its labels so far. `shares` scales their weights, for the default alone."""
 
     def verbs(default: Definition, state: Any, event: Batch, assessment: Assessment) -> Any:
         feedback = Feedback.of(event, calls.routed)
@@ -64,9 +64,9 @@ def learn_late(
     return _with_verbs(rule, verbs).step(state, event)[0]
 
 
-def has_verbs(rule: Rule) -> bool:
-    """Whether it is the default rule, or a wrapper of that."""
-    return rule.around(Definition.run_event) is not None
+def contains_default(rule: Rule) -> bool:
+    """Say whether it is the default rule, or a wrapper of that."""
+    return rule.around(Definition.run_event) is not None  # The step is never called.
 
 
 def asking(rule: Rule, decided: Decided) -> Decisions:

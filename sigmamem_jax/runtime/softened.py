@@ -75,7 +75,7 @@ def run_event(
     decided = single_events.decide(rule, state, event)
     made = single_events.asking(rule, decided)
     share = shares(made, "route", event, temperature)
-    if single_events.has_verbs(rule):
+    if single_events.contains_default(rule):
         calls = Calls.of(made, event, chosen)._replace(tried=share)
         return single_events.close(rule, state, event, calls, share), decided
 

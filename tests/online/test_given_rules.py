@@ -227,3 +227,8 @@ def test_competence_and_relations_are_read_by_public_names():
     np.testing.assert_allclose(scores, (2 * labels - 1).sum(axis=0), atol=0.1)
     expected = relations.replay(relations.init(4), 2.0 * labels - 1)
     np.testing.assert_allclose(memory.relations().matrix, expected.matrix, atol=1e-6)
+
+
+def test_the_fields_of_a_default_that_a_memory_would_drop_are_refused():
+    with pytest.raises(InputError, match="only the forecaster and the voter"):
+        SigmaMem(worlds.PEERS, rule=Default(new_peer_share=0.1))

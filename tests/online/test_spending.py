@@ -160,3 +160,12 @@ def test_version_1_with_an_open_account_still_opens(tmp_path):
     assert memory.feedback(first, {"a": True, "b": True}, costs={"a": 4}) == 1
     # The stored balance of 1 is migrated to 1.5. The bill of 4 then replaces the listed 1.
     assert (memory.summary()["balance"], memory.standings()["a"].cost) == (1.5 + 1 - 4, 9)
+
+
+@pytest.mark.slow
+def test_a_long_log_is_not_charged_to_the_budget():
+    memory = SigmaMem(["a", "b"], budget=1.0)
+    peers = {"a": {"correct": True, "cost": 5.0}, "b": {"correct": False, "cost": 3.0}}
+    memory.learn([{"task": "a task", "peers": peers}] * 1100)
+    assert memory.summary()["balance"] == 0
+    assert memory.standings()["a"].cost == pytest.approx(5)

@@ -97,7 +97,17 @@ def test_a_live_write_of_a_few_labels_copies_no_large_tally(feedback):
         .compile()
         .as_text()
     )
-    shape = ",".join(map(str, engine.state.default.forecast.tasks.packed.shape))
+    shape = ",".join(map(str, engine.state.default.forecaster.tasks.packed.shape))
     made_by = set(re.findall(rf"= f32\[{shape}\]\S* ([\w-]+)\(", text))
     assert "dynamic-update-slice" in made_by
     assert not made_by & {"copy", "multiply", "select", "add"}
+
+
+def test_a_subclass_that_overrides_a_verb_has_it_called_in_a_batch_too():
+    class Deaf(Forecaster):
+        def learn(self, state, feedback, forecast):
+            return state
+
+    rule = Default(Deaf(rank=3))
+    state, _ = jax.jit(lambda: periods.run(rule, rule.init(5), events(5, 32), False))()
+    assert not state.forecaster.tasks.packed.any()

@@ -129,7 +129,7 @@ def test_an_explorer_forgets_at_the_decay_that_it_is_given():
     labels = np.where(np.arange(2) == 0, 1.0, np.full((40, 1), np.nan))
     batch = batch_of(labels)._replace(tasks=Tasks(jnp.ones((40, 2)), jnp.ones((40, 2))))
     state, _ = jax.jit(periods.run, static_argnums=3)(rule, rule.init(2), batch, False)
-    _, counts, _ = posterior.level_sums(state.forecast.posterior, state.forecast.tasks, 2.0)
+    _, counts, _ = posterior.level_sums(state.forecaster.posterior, state.forecaster.tasks, 2.0)
     np.testing.assert_allclose(counts, [2, 0], atol=1e-4)  # 1 + ½ + ¼ + …
 
 

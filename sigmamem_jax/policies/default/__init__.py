@@ -1,7 +1,8 @@
 """The default `route`, `vote` and `cascade`.
 
-Read `routing.py` and then `forecast.py`, which between them are the default route. Each part has
-three verbs: it decides (or predicts) from a request, ticks once an event, and learns from labels.
+`definition.py` shows what happens on one event, and `routing.py` and `forecast.py` have the default
+route's formulas. Most parts decide (or predict) from a request, tick once an event, and learn from
+labels. The cascade needs no tick.
 
     forecast.py     each peer's probability of being right, when every peer is graded
     exploring.py    the same with a bonus for exploring, when only the chosen peer is graded

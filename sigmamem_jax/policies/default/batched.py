@@ -1,7 +1,8 @@
 """Faster forms of the default rule. Each does what a scan of `Definition.run_event` does.
 
-Nothing here is a formula. These forms differ from the definition only in when they read and write
-the large tallies, and they hold all the steering of XLA that the default rule needs.
+They differ from the definition in when they read and write the large tallies, and they hold all the
+steering of XLA that the default rule needs. `_WithinPeriod` repeats the updates of an explorer's
+level sums, so it has to change whenever `Explorer.tick` or `Explorer.learn` does.
 """
 
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ from sigmamem_jax.policies.default.forecast import (
 )
 from sigmamem_jax.policies.default.posterior import LevelSums, TaskPrediction
 from sigmamem_jax.policies.default.routing import RouterState
+from sigmamem_jax.policies.default.voting import Voter
 from sigmamem_jax.policies.feedback import Calls, Feedback, Request
 from sigmamem_jax.policies.rule import PERIOD, Batch, Decided, Decisions
 from sigmamem_jax.policies.tally import Sums, Tally
@@ -36,13 +38,24 @@ _MANY_PEERS = 256  # above this, writing a label to its own columns is faster th
 TaskScores = Float[Array, "events horizons 2 peers"]
 
 
+def stands_for(rule: Definition) -> bool:
+    """Say whether these forms are right for the rule, which they are not if it overrides a step."""
+    forecaster = Forecaster if isinstance(rule.forecaster, Forecaster) else Explorer
+    parts = (rule, Definition), (rule.forecaster, forecaster), (rule.voter or Voter(), Voter)
+    return all(
+        getattr(type(part), name, None) is getattr(ours, name, None)
+        for part, ours in parts
+        for name in ("run_event", "assess", "predict", "decide", "tick", "learn")
+    )
+
+
 def step(rule: Definition, state: DefaultState, batch: Batch) -> tuple[DefaultState, Decided]:
     """Run any number of events, with no refresh."""
     events = len(batch.clock)
     if events == 1:
         return rule.run_event(state, batch)
     if isinstance(rule.forecaster, Forecaster):
-        tasks, scores = _replay_tasks(rule.forecaster, state.forecast.tasks, batch)
+        tasks, scores = _replay_tasks(rule.forecaster, state.forecaster.tasks, batch)
         return _all_at_once(rule, _with_tasks(state, tasks), (batch, scores))
     if events <= PERIOD:
         return _explore(rule, state, batch, chosen=False)
@@ -60,7 +73,7 @@ def run_periods(
         singly = partial(pytrees.scan_groups, 1, partial(rule.run_event, chosen=True))
         return schedule.by_periods(rule.refresh, singly, state, events)
     # The large tallies depend on no decision and no refresh, so one pass takes all the periods.
-    tasks, scores = _replay_tasks(rule.forecaster, state.forecast.tasks, events)
+    tasks, scores = _replay_tasks(rule.forecaster, state.forecaster.tasks, events)
     state = _with_tasks(state, tasks)
     return schedule.by_periods(rule.refresh, partial(_all_at_once, rule), state, (events, scores))
 
@@ -86,8 +99,8 @@ def _all_at_once(
     batch, scores = rows
     assert isinstance(rule.forecaster, Forecaster)
     feedback = Feedback.of(batch)
-    learned, forecast = _forecast_all(rule.forecaster, state.forecast, batch, scores)
-    state = state._replace(forecast=learned)
+    learned, forecast = _forecast_all(rule.forecaster, state.forecaster, batch, scores)
+    state = state._replace(forecaster=learned)
     if rule.cascade and state.cascade:
         state = state._replace(cascade=rule.cascade.tabulated(state.cascade, len(batch.clock)))
     state, asked = _ask_all(rule, state, batch, forecast)
@@ -159,7 +172,7 @@ def _weights(batch: Batch) -> Float[Array, "events 1"] | None:
 
 
 def _with_tasks(state: DefaultState, tasks: Tally) -> DefaultState:
-    return state._replace(forecast=state.forecast._replace(tasks=tasks))
+    return state._replace(forecaster=state.forecaster._replace(tasks=tasks))
 
 
 # An explorer has to go one event at a time. But within a period only its levels move, so the
@@ -209,7 +222,7 @@ def _explore(
     """Run at most one period."""
     explorer = rule.forecaster
     assert isinstance(explorer, Explorer)
-    start: ExplorerState = state.forecast
+    start: ExplorerState = state.forecaster
 
     def one(state: DefaultState, row: tuple[Batch, TaskPrediction]) -> tuple[Any, Decided]:
         event, task = row
@@ -221,17 +234,18 @@ def _explore(
         start._replace(blind=tally.folded(start.blind, lazy=chosen)),
         posterior.level_sums(start.posterior, start.tasks, explorer.anchor),
     )
-    tasks = posterior.predict(start.posterior, explorer.inputs(events.tasks))
-    state, decided = pytrees.scan_groups(1, one, state._replace(forecast=opened), (events, tasks))
+    predicted = posterior.predict(start.posterior, explorer.inputs(events.tasks))
+    state = state._replace(forecaster=opened)
+    state, decided = pytrees.scan_groups(1, one, state, (events, predicted))
 
     asked = decided[rule.asking].everyone_asked
     feedback = Feedback.of(events.seen_by(asked), peers=asked) if chosen else Feedback.of(events)
     written, evidence = _write_period(explorer, start.tasks, feedback)
     if "route" in decided:
         decided["route"] = decided["route"]._replace(evidence=evidence)
-    end: ExplorerState = state.forecast.rest
+    end: ExplorerState = state.forecaster.rest
     end = end._replace(tasks=written, blind=tally.folded(end.blind, lazy=False))
-    return state._replace(forecast=end), decided
+    return state._replace(forecaster=end), decided
 
 
 def _write_period(
@@ -251,7 +265,7 @@ def _write_period(
     if feedback.peers is None or feedback.labels.shape[1] <= _MANY_PEERS:
         return tally.decayed(written, faded[-1:]), evidence
 
-    # A driver that has no use for the evidence then never runs the replay above.
+    # If the caller discards the evidence, XLA removes the replay above, and only these writes run.
     def one(tasks: Tally, row: tuple[Feedback, Array]) -> tuple[Tally, None]:
         return tally.write(tasks, row[0], no_decay, row[1]), None
 

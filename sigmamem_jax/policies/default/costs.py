@@ -7,8 +7,9 @@ and expected accuracy under a `GiveUp`. The price of a unit of cost, in probabil
 
     Budget:  exp(1 − saved) / budget          GiveUp:  exp(saved − 6) / the spread of the costs
 
-where `saved` is the balance in units of its typical swing, from −1 to 10. The price starts at the
-safe extreme, so the allowance is saved before it is spent, and the long-run mean stays within it.
+where `saved` is the balance in units of six typical swings, from −1 to 10. The price starts at the
+safe extreme, so the allowance is saved before it is spent. The mean stays within a budget unless
+the cheapest peer, or a baseline that has to be served, costs more.
 
 Every function here takes one event, and its arrays have no axis of events.
 """
@@ -28,6 +29,7 @@ _PRICE_RANGE = 10.0  # in e-folds
 _PACE = 6.0  # the price moves by one e-fold for this many typical swings of the balance
 _ACCURACY_LUMP = 0.1  # about the most accuracy that one choice gives up
 
+_GIVE_UP_START = 6.0  # e-folds below the price at which the whole spread of costs is worth 1
 _OVERDRAFT = 1.0  # e-folds; what is owed beyond this is repaid in instalments
 _INSTALMENT = 0.15  # of the allowance, on each event
 _FIRST_SLOPE = 0.5  # the share of a usual cost that is put down to length, until costs show it
@@ -96,8 +98,9 @@ def price(state: CostState, allowance: Allowance, spread: Float[Array, ""]) -> F
     """Return the probability that one unit of cost is worth."""
     saved = state.balance / _balance_unit(state, allowance)
     if isinstance(allowance, GiveUp):
-        return jnp.exp(saved + 4 - _PRICE_RANGE) / jnp.maximum(spread, 1e-20)
-    # At first, one budget is worth more than all the accuracy.
+        return jnp.exp(saved - _GIVE_UP_START) / jnp.maximum(spread, 1e-20)
+    # At first, one budget is worth more than all the accuracy. The clamp is for a unit that has
+    # just shrunk, because the dearest peer has left.
     return jnp.exp(1 - jnp.maximum(saved, -20)) / jnp.maximum(allowance.amount, 1e-20)
 
 

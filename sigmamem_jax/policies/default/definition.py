@@ -31,7 +31,7 @@ from sigmamem_jax.policies.rule import BasisMaps, Batch, Decided, Decisions, Kin
 class DefaultState(NamedTuple):
     """A part that the rule lacks has None for its state."""
 
-    forecast: Any  # a `ForecasterState` or an `ExplorerState`
+    forecaster: Any  # a `ForecasterState` or an `ExplorerState`
     costs: CostState
     vote: VoteState | None
     account: Account | None
@@ -74,7 +74,7 @@ class Definition(Rule):
     def init(self, peers: int) -> DefaultState:
         spending, account = self.router.init(peers)
         return DefaultState(
-            forecast=self.forecaster.init(peers),
+            forecaster=self.forecaster.init(peers),
             costs=spending,
             vote=self.voter.init(peers) if self.voter else None,
             account=account,
@@ -95,12 +95,12 @@ class Definition(Rule):
         state = state.with_router(router)
         if self.voter and state.vote:
             state = state._replace(vote=self.voter.tick(state.vote))
-        return state._replace(forecast=self.forecaster.tick(state.forecast, request, calls))
+        return state._replace(forecaster=self.forecaster.tick(state.forecaster, request, calls))
 
     def learn(
         self, state: DefaultState, feedback: Feedback, assessment: Assessment
     ) -> DefaultState:
-        """For a late label, the assessment is that of its request by the present state."""
+        """Learn labels. For a late one, the caller assesses its request again, as things stand."""
         forecast, ballot = assessment
         state = state.with_router(self.router.learn(state.router, feedback, forecast))
         if self.voter and state.vote and ballot:
@@ -109,11 +109,13 @@ class Definition(Rule):
         if self.cascade and state.cascade:
             learned = self.cascade.learn(state.cascade, feedback, forecast.log_odds)
             state = state._replace(cascade=learned)
-        return state._replace(forecast=self.forecaster.learn(state.forecast, feedback, forecast))
+        return state._replace(
+            forecaster=self.forecaster.learn(state.forecaster, feedback, forecast)
+        )
 
     def refresh(self, state: DefaultState) -> DefaultState:
         return state._replace(
-            forecast=self.forecaster.refresh(state.forecast),
+            forecaster=self.forecaster.refresh(state.forecaster),
             vote=self.voter.refresh(state.vote) if self.voter and state.vote else None,
             cascade=self.cascade.refresh(state.cascade) if self.cascade and state.cascade else None,
         )
@@ -134,7 +136,7 @@ class Definition(Rule):
     # The steps of `decide`
 
     def assess(self, state: DefaultState, request: Request) -> Assessment:
-        forecast = self.forecaster.predict(state.forecast, request)
+        forecast = self.forecaster.predict(state.forecaster, request)
         if not (self.voter and state.vote):
             return Assessment(forecast, None)
         ballot = self.voter.decide(state.vote, request, forecast.log_odds, self.lineages)
@@ -152,7 +154,7 @@ class Definition(Rule):
             outlook=probabilities + routed.terms.bonus[0],
             charges=cascading.call_charges(state.costs, self.allowance, probabilities, request),
         )
-        first = jnp.where(request.present.any(), routed.peer[0], -1)
+        first = routed.peer[0]
         members, belief = self.cascade.ask(state.cascade, request, candidates, first, self.target)
         return Decisions(belief.leader, belief.confidence, asked=members[None])
 
@@ -164,7 +166,7 @@ class Definition(Rule):
             return voted
         # The vote's own confidence is learned on the whole pool, and suits no small part of it.
         answered = (request.groups >= 0).sum(axis=1)
-        pool = (request.present | (forecast.labels > 0)).sum(axis=1)
+        pool = (request.present | (forecast.label_counts > 0)).sum(axis=1)
         is_small = (answered <= MAX_ASKED) & (answered < pool)
         if_small = self.cascade.confidence(state.cascade, request, forecast.log_odds, voted.peer)
         assert voted.confidence is not None
@@ -194,14 +196,14 @@ class Definition(Rule):
         return isinstance(self.forecaster, Forecaster) and all(part is None for part in dense)
 
     def memory(self, state: DefaultState) -> Memory:
-        return Memory(tally.outcomes(state.forecast.tasks), self.forecaster.task_decays[0], 1.0)
+        return Memory(tally.outcomes(state.forecaster.tasks), self.forecaster.task_decays[0], 1.0)
 
     def basis_maps(self, change: Change) -> BasisMaps:
         others = (change.leading(part.rank) for part in (self.voter, self.cascade) if part)
         return self.forecaster.basis_map(change), *others
 
     def apply_basis_maps(self, state: DefaultState, maps: BasisMaps) -> DefaultState:
-        state = state._replace(forecast=self.forecaster.rebase(state.forecast, maps[0]))
+        state = state._replace(forecaster=self.forecaster.rebase(state.forecaster, maps[0]))
         if self.voter and state.vote:
             state = state._replace(vote=self.voter.rebase(state.vote, maps[1]))
         if self.cascade and state.cascade:
@@ -210,7 +212,7 @@ class Definition(Rule):
 
     def decay_idle(self, state: DefaultState, events: Float[Array, ""]) -> DefaultState:
         if isinstance(self.forecaster, Forecaster):  # An explorer's pool is never sparse.
-            state = state._replace(forecast=self.forecaster.decay_idle(state.forecast, events))
+            state = state._replace(forecaster=self.forecaster.decay_idle(state.forecaster, events))
         if self.voter and state.vote:
             state = state._replace(vote=self.voter.decay_idle(state.vote, events))
         return state

@@ -6,9 +6,10 @@ are as in `forecast.py`. With n labels behind a peer's level and t tries, graded
 
     bonus = noise · (level_bonus · √(log(1 + fair / t) / t) + task_bonus · std · √(n / t))
 
-Here `fair` is the mean number of labels of the peers present, `std` is the posterior's deviation
-on this task, and `noise` is the deviation of the residuals relative to its usual value. As in MOSS
-(Audibert and Bubeck, 2009), the first term falls away once a peer has had its share of tries.
+Both n and t include the prior's seven labels. `fair` is one more than the mean number of labels of
+the peers present, `std` is the posterior's deviation on this task, and `noise` is the deviation of
+the residuals relative to its usual value. As in MOSS (Audibert and Bubeck, 2009), the first term
+falls away once a peer has had its share of tries.
 """
 
 from dataclasses import dataclass
@@ -40,8 +41,8 @@ from sigmamem_jax.policies.tally import Tally
 _BY_POOL_SIZE = 1.0  # as a task decay, it stands for one that follows the size of the pool
 _USUAL_NOISE = 0.7  # the variance of an outcome, until it is learned
 _NOISE_PRIOR = 8.0  # labels
-_NOISE_DECAY = 0.9995  # a label
-_PENDING_DECAY = 0.99  # an event
+_NOISE_DECAY = 0.9995  # applied once for each label
+_PENDING_DECAY = 0.99  # applied once for each event
 
 
 class Trials(NamedTuple):
@@ -208,8 +209,8 @@ class Explorer:
         return self._solved(state._replace(tasks=tally.rebase(state.tasks, transform)))
 
     def _solved(self, state: ExplorerState) -> ExplorerState:
-        noise = _noise_variance(state.trials)
-        solved = posterior.solve(state.posterior, state.tasks, noise, self.ridges, self.anchor)
+        variance = _noise_variance(state.trials)
+        solved = posterior.solve(state.posterior, state.tasks, variance, self.ridges, self.anchor)
         return state._replace(posterior=solved)
 
     def _prior(self) -> Float[Array, " signals"]:

@@ -40,7 +40,7 @@ _RECENT_PRIOR = 16.0
 class Forecast(NamedTuple):
     mixed: Mixed
     evidence: Float[Array, "events peers"]  # past labels, weighted by likeness and age
-    labels: Float[Array, "events peers"]  # past labels on any task
+    label_counts: Float[Array, "events peers"]  # past labels on any task
     support: Float[Array, "events peers"]  # how many labels it rests on, with its prior's
     # Only an `Explorer` gives these two.
     bonus: Float[Array, "events peers"] | None = None  # optimism, to add to the probability
@@ -125,7 +125,7 @@ class Forecaster:
         """Mix the signals, and count the labels behind them."""
         mixed = mixture.predict(state.mixture, signals, request.present)
         evidence = evidence_of(by_task, self.directions(request.tasks), request.tasks)
-        return Forecast(mixed, evidence, labels=blind.labels[0], support=evidence + _TASK_PRIOR)
+        return Forecast(mixed, evidence, blind.labels[0], support=evidence + _TASK_PRIOR)
 
     def learn_from_errors(
         self, state: ForecasterState, feedback: Feedback, forecast: Forecast

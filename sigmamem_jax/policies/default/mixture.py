@@ -19,7 +19,7 @@ from sigmamem_jax.kernels import inverse, moments
 from sigmamem_jax.policies.feedback import Feedback
 from sigmamem_jax.policies.rule import PERIOD
 
-DECAY = 0.9995  # an event
+DECAY = 0.9995  # applied once for each event
 FORGETTING = DECAY**PERIOD
 _MIN_VARIANCE = 0.02  # bounds the step that one surprising label can cause
 _MIN_RELATIVE_RIDGE = 1e-5  # keeps float32 solving well when features coincide in a huge pool

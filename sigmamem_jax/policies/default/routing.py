@@ -2,9 +2,9 @@
 
     score = probability + bonus − price · (its expected cost − the cheapest peer's)
 
-Without a bonus, the route is the top score. With one it is drawn, so that every choice has a known
-propensity: 99.8% from a sharp softmax of the scores, and 0.2% blindly. A cap on new peers, and then
-a baseline, may move some of that probability to other peers.
+Without a bonus or a limit, the route is the top score. With a bonus it is drawn, so that every
+choice has a known propensity: 99.8% from a sharp softmax of the scores, and 0.2% at random. A cap
+on new peers, and then a baseline, may move some of that probability to other peers.
 
 The probability and the bonus come from `forecast.py` or `exploring.py`, the price from `costs.py`,
 and the two limits from `safeguards.py`. By default there is no price and no limit.
@@ -27,7 +27,7 @@ from sigmamem_jax.policies.feedback import Calls, Feedback, Request
 from sigmamem_jax.policies.rule import Decisions, Scores, Terms
 
 _TEMPERATURE = 0.003  # peers this close in score share the traffic
-FLOOR = 0.002  # the share of choices made blindly, which bounds every inverse propensity
+FLOOR = 0.002  # the share of choices made at random, which bounds every inverse propensity
 _FLOOR_BUDGET = 0.1  # the most of a budget that those may spend
 
 
@@ -38,7 +38,7 @@ class RouterState(NamedTuple):
 
 @dataclass(frozen=True)
 class Router:
-    """With an allowance or a baseline, each route depends on the last, so it takes one event."""
+    """With an allowance or a baseline, a route depends on the last, so it takes single events."""
 
     allowance: Allowance | None
     baseline: Baseline | None
@@ -56,7 +56,7 @@ class Router:
     def decide(self, state: RouterState, request: Request, forecast: Forecast) -> Decisions:
         probabilities = jax.nn.sigmoid(forecast.log_odds)
         bonus = jnp.zeros_like(probabilities) if forecast.bonus is None else forecast.bonus
-        charges, blind_weights = self._charges(state.costs, request)
+        charges, floor_weights = self._charges(state.costs, request)
         scores = probabilities - charges[None] + bonus
 
         def among(eligible: Bool[Array, "events peers"]) -> Float[Array, "events peers"]:
@@ -64,13 +64,13 @@ class Router:
             if forecast.bonus is None:
                 return jax.nn.one_hot(choice.best(scores, eligible, request.clock), len(charges))
             greedy = choice.softmax(scores / _TEMPERATURE, eligible)
-            blind = jnp.where(eligible, blind_weights[None], 0)
-            blind /= blind.sum(axis=1, keepdims=True).clip(1e-30)
-            return (1 - FLOOR) * greedy + FLOOR * blind
+            uniform = jnp.where(eligible, floor_weights[None], 0)
+            uniform /= uniform.sum(axis=1, keepdims=True).clip(1e-30)
+            return (1 - FLOOR) * greedy + FLOOR * uniform
 
         propensities = among(request.present)
         if self.new_peer_share is not None:
-            new = forecast.labels < safeguards.NEW_LABELS
+            new = forecast.label_counts < safeguards.NEW_LABELS
             others = among(request.present & ~new)
             propensities = safeguards.capped(propensities, self.new_peer_share, new, others)
         if self.baseline and state.account:
@@ -81,7 +81,8 @@ class Router:
 
         is_random = forecast.bonus is not None or self.new_peer_share is not None
         if is_random or self.baseline:
-            peer = choice.draw(propensities, request.chance)
+            drawn = choice.draw(propensities, request.chance)
+            peer = jnp.where(request.present.any(axis=1), drawn, -1)
         else:
             peer = choice.best(scores, request.present, request.clock)
         return Decisions(
@@ -118,7 +119,7 @@ class Router:
     def _charges(
         self, state: CostState, request: Request
     ) -> tuple[Float[Array, " peers"], Float[Array, " peers"]]:
-        """Return each peer's penalty for its cost, and its weight in the blind choices."""
+        """Return each peer's penalty for its cost, and its weight in the random choices."""
         if self.allowance is None:
             return jnp.zeros_like(state.costs), jnp.ones_like(state.costs)
         request = rows(request, 0)
@@ -128,7 +129,7 @@ class Router:
         charges = jnp.minimum(extra * costs.price(state, self.allowance, spread), 1e12)
         if not isinstance(self.allowance, Budget):
             return charges, jnp.ones_like(extra)
-        # A dear peer is tried blindly only as often as a tenth of the budget can pay for.
+        # A dear peer is tried at random only as often as a tenth of the budget can pay for.
         peers = request.present.sum(dtype=extra.dtype)
         affordable = self.allowance.amount * _FLOOR_BUDGET / FLOOR / peers
         return charges, jnp.where(extra > affordable, affordable / extra, 1)

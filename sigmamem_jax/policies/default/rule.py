@@ -27,11 +27,15 @@ class Default(Definition):
     """
 
     def step(self, state: DefaultState, batch: Batch) -> tuple[DefaultState, Decided]:
+        if not batched.stands_for(self):
+            return pytrees.scan_groups(1, self.run_event, state, batch)
         return batched.step(self, state, batch)
 
     def run_periods(
         self, state: DefaultState, events: Batch, chosen: bool
-    ) -> tuple[DefaultState, Decided]:
+    ) -> tuple[DefaultState, Decided] | None:
+        if not batched.stands_for(self):
+            return None
         return batched.run_periods(self, state, events, chosen)
 
     def around(self, step: Step) -> Rule | None:

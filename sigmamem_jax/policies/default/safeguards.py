@@ -116,7 +116,11 @@ def _is_departure(baseline: Baseline, request: Request, routed: Int[Array, ""]) 
 
 
 def _pessimistic_gain(account: Account) -> Float[Array, ""]:
-    """Return the better of two lower bounds: from the departures' labels, and from the forecast."""
+    """Return the better of two lower bounds on the gain: from labels, and from the forecast.
+
+    An ungraded departure is credited with the mean graded gain, shrunk toward a loss of 0.3. Each
+    bound then subtracts about a standard deviation.
+    """
     ungraded = jnp.maximum(account.departures - account.graded, 0)
     labels = account.graded + _PRIOR_LABELS
     seen = account.gain + ungraded * (account.gain - _PRIOR_LABELS * _PRIOR_LOSS) / labels

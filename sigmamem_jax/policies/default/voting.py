@@ -8,7 +8,8 @@ past labels. A logit has three parts:
 - a prior for this kind of answer.
 
 Every peer counts in proportion to its originality: the mean, over its wrong answers, of one over
-the number of peers who gave that answer. Eleven copies have at most 1/11 each. Nothing is P × P.
+the number of peers who gave that answer. It starts at 1/2, and for eleven copies it falls toward
+1/11. No matrix of pairs of peers is kept.
 """
 
 from dataclasses import dataclass
