@@ -212,6 +212,36 @@ def test_version_3_of_a_checkpoint_still_resumes(tmp_path):
     assert np.sum(resumed.traffic["route"]) == pytest.approx(1)
 
 
+@dataclass(frozen=True)
+class Leader(Rule):
+    decay: float = 0.9
+
+    def init(self, peers):
+        return jnp.zeros(peers)
+
+    def choose(self, state, event):
+        return state
+
+    def update(self, state, event):
+        return self.decay * state + event.outcomes
+
+
+MIXED = {"rules": {"mine": Leader(), "beta": "beta"}}
+
+
+@pytest.mark.parametrize("fixture", ["simulation-v3-rule", "simulation-v4"])
+def test_a_checkpoint_with_a_users_rule_beside_ours_still_resumes(fixture, tmp_path):
+    if jax.__version__ != "0.10.2":
+        pytest.skip("a user's rule is known by its traced program, which differs between jaxes")
+    out = shutil.copytree(FIXTURES / fixture, tmp_path / "out")
+    with pytest.raises(InputError, match="mine"):
+        simulate(SMALL, rules=MIXED["rules"] | {"mine": Leader(0.5)}, out=out)
+    resumed = simulate(SMALL, **MIXED, out=out)
+    assert resumed.resumed_from == 512
+    for name, regret in simulate(SMALL, **MIXED).regret.items():
+        assert resumed.regret[name] == pytest.approx(regret, rel=1e-4)
+
+
 def test_a_world_too_large_is_refused_with_the_estimate():
     with pytest.raises(InputError, match=r"needs about [\d,.]+ GB, and [\d,.]+ GB is free"):
         simulate(World(peers=500_000_000), rank=64)
