@@ -96,6 +96,15 @@ def numbers(value: Any) -> dict[str, type]:
     return {name: kind for name, _, kind in _fields(value) if kind}
 
 
+def settings_of(value: Any) -> dict[str, str]:
+    """Describe a dataclass's numbers and arrays, in text that no upgrade changes."""
+    found = {}
+    for name, one in data_of(value).items():
+        content = b"".join(map(_bytes_of, jax.tree.leaves(one)))
+        found[name] = hashlib.sha256(content).hexdigest()[:16]
+    return found | {name: str(one) for name, one, kind in _fields(value) if kind}
+
+
 def changed(value: Any, settings: Mapping[str, Any], checked: bool = True) -> Any:
     """Return a dataclass with these fields replaced. A name with dots reaches inside a field."""
     own = {name: new for name, new in settings.items() if "." not in name}

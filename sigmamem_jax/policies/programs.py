@@ -1,7 +1,6 @@
 """From a rule as a user gives it to the pytree that a compiled program takes."""
 
-from dataclasses import fields, is_dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -37,14 +36,6 @@ def is_builtin(rule: Rule) -> bool:
         voter_is_ours = rule.voter is None or type(rule.voter) is Voter
         return type(rule.forecaster) in (Forecaster, Explorer) and voter_is_ours
     return type(rule) in (Paper, Beta, Majority)
-
-
-def is_built_on_ours(value: Any) -> bool:
-    """Whether a built-in rule is among its classes or its fields, at any depth."""
-    if isinstance(value, Default | Paper | Beta | Majority):
-        return True
-    inner = (getattr(value, field.name) for field in fields(value)) if is_dataclass(value) else ()
-    return any(map(is_built_on_ours, inner))
 
 
 def identity(rule: Rule, peers: int, swept: Data) -> str:

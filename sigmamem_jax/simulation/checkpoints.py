@@ -1,10 +1,12 @@
 """A simulation's sharded checkpoint. Each host writes its own shards, and Orbax commits them."""
 
+import hashlib
 import json
 import warnings
 import weakref
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +22,8 @@ from sigmamem_jax.storage import arrays, formats, keys, snapshots
 class Checkpoints:
     """Refuses at once a folder that holds another simulation. `identity` defines this one.
 
-    `code` has a digest of each part that the user wrote. Version 1 has only the `shown` rules.
-    Up to version 3, the digest of a part that is `built_on_ours` covered our code of that time.
+    `code` has a digest of each part that the user wrote, and `settings` has the numbers of each
+    such part. Version 1 has only the `shown` rules, and versions 2 and 3 have no `settings`.
     """
 
     def __init__(
@@ -29,18 +31,19 @@ class Checkpoints:
         folder: Path,
         identity: dict[str, Any],
         code: dict[str, str],
+        settings: dict[str, dict[str, str]],
         shown: str,
-        built_on_ours: Collection[str],
     ) -> None:
         self._path = folder.absolute()
         self._shown = shown
-        self._built_on_ours = built_on_ours
         self._version = formats.SIMULATION.version
         self._details: dict[str, Any] = {
             "format": formats.SIMULATION.name,
             "version": formats.SIMULATION.version,
             "identity": identity,
             "code": code,
+            "settings": settings,
+            "library": _library(),
         }
         with snapshots.writing(self._path):
             self._path.mkdir(parents=True, exist_ok=True)
@@ -92,9 +95,9 @@ class Checkpoints:
         snapshots.require_format(
             self._path, formats.SIMULATION, stored["format"], stored["version"]
         )
-        self._version, identity = stored["version"], dict(self._details["identity"])
-        unchecked = self._version < 2 and stored["identity"]["own rules"]
-        if unchecked:
+        self._version = stored["version"]
+        identity = dict(self._details["identity"])
+        if self._version < 2 and stored["identity"]["own rules"]:
             identity["own rules"] = self._shown
         for name, value in json.loads(json.dumps(identity)).items():
             old = stored["identity"].get(name)
@@ -110,22 +113,34 @@ class Checkpoints:
                     f"{self._path}: it holds another simulation, in which {name} is {excerpt(old)} "
                     f"and not {excerpt(value)}. Name another folder, or delete this one."
                 )
-        code = self._details["code"]
-        old_code = stored.get("code", {})
-        for name in sorted({*code, *old_code}):
-            outdated = self._version < 4 and name in self._built_on_ours and name in old_code
-            if outdated or (unchecked and name.startswith("the rule")):
-                warnings.warn(
-                    f"{self._path} has no record of {name} that can be compared, so that rule is "
-                    "taken to be unchanged. If you have edited it, delete that folder.",
-                    stacklevel=1,
-                )
-            elif code.get(name) != old_code.get(name):
-                raise InputError(
-                    f"{self._path}: {name} does not compute what it did when this was written. Its "
-                    "code, its settings or the version of JAX has changed. Name another folder, or "
-                    "delete this one."
-                )
+        for name in sorted({*self._details["code"], *stored.get("code", {})}):
+            self._require_same_part(name, stored)
+
+    def _require_same_part(self, name: str, stored: dict[str, Any]) -> None:
+        """A digest also covers the code of ours that a part calls, so an upgrade can change it."""
+        code = self._details["code"].get(name)
+        old_code = stored.get("code", {}).get(name)
+        if code == old_code:
+            return
+        settings = self._details["settings"].get(name)
+        old_settings = stored.get("settings", {}).get(name, {})
+        was_recorded = old_code or (self._version < 2 and name.startswith("the rule"))
+        is_upgraded = stored.get("library") != _library()
+        if (
+            not (is_upgraded and was_recorded)
+            or settings is None
+            or any(settings.get(field, old) != old for field, old in old_settings.items())
+        ):
+            raise InputError(
+                f"{self._path}: {name} does not compute what it did when this was written. Its "
+                "code or its settings have changed. Name another folder, or delete this one."
+            )
+        warnings.warn(
+            f"{self._path} was written by another version of sigmamem-jax or JAX, and has no "
+            f"record of {name} that can be compared. It is taken to be unchanged. If you have "
+            "edited it, delete that folder.",
+            stacklevel=1,
+        )
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -142,3 +157,12 @@ class Checkpoints:
 
 def _named(carry: Carry) -> dict[str, Any]:
     return dict(zip(keys.of_leaves(carry, separator="-"), jax.tree.leaves(carry), strict=True))
+
+
+@cache
+def _library() -> str:
+    """Digest this package's source and the version of JAX."""
+    digest = hashlib.sha256(jax.__version__.encode())
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()[:16]

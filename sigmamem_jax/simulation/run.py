@@ -3,7 +3,7 @@
 import warnings
 from typing import TYPE_CHECKING, Any
 
-from sigmamem_jax._base import checks
+from sigmamem_jax._base import captured, checks
 from sigmamem_jax._base.folders import Folder, local
 from sigmamem_jax._base.progress import Listener, counter
 from sigmamem_jax.errors import InputError, excerpt
@@ -168,19 +168,20 @@ def _checkpoints(
 
     program = work[0].program
     code = {f"the metric {name}": metric.digest for name, metric in program.counting.metrics}
-    built_on_ours = []
+    settings = {name: dict[str, str]() for name in code}
     for name, entry in part.rules.items():
         if entry.rule:
             rule = jobs.given_rule(world, part, name, part.runs[0])
             swept = jobs.swept_floats(world, part, name)
             digest = programs.identity(rule, program.plan.world.peers, swept)
             code[f"the rule {name}"] = f"{entry.output} {digest}"
-            built_on_ours += [f"the rule {name}"] * programs.is_built_on_ours(rule)
+            settings[f"the rule {name}"] = captured.settings_of(rule)
         elif name != entry.output:
             code[f"the rule {name}"] = entry.output
     if type(world) is not World:
         code["the world"] = drawing.identity(program.plan.world)
-    return Checkpoints(folder, identity | {"runs": part.runs}, code, repr(given), built_on_ours)
+        settings["the world"] = captured.settings_of(world)
+    return Checkpoints(folder, identity | {"runs": part.runs}, code, settings, repr(given))
 
 
 def _check_options(

@@ -1,5 +1,6 @@
 import json
 import shutil
+import warnings
 from dataclasses import dataclass
 
 import jax
@@ -231,12 +232,13 @@ MIXED = {"rules": {"mine": Leader(), "beta": "beta"}}
 
 @pytest.mark.parametrize("fixture", ["simulation-v3-rule", "simulation-v4"])
 def test_a_checkpoint_with_a_users_rule_beside_ours_still_resumes(fixture, tmp_path):
-    if jax.__version__ != "0.10.2":
-        pytest.skip("a user's rule is known by its traced program, which differs between jaxes")
     out = shutil.copytree(FIXTURES / fixture, tmp_path / "out")
-    with pytest.raises(InputError, match="mine"):
-        simulate(SMALL, rules=MIXED["rules"] | {"mine": Leader(0.5)}, out=out)
-    resumed = simulate(SMALL, **MIXED, out=out)
+    if fixture == "simulation-v4":  # Version 3 did not record a rule's numbers apart from its code.
+        with pytest.raises(InputError, match="mine"):
+            simulate(SMALL, rules=MIXED["rules"] | {"mine": Leader(0.5)}, out=out)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* no record of the rule mine")
+        resumed = simulate(SMALL, **MIXED, out=out)
     assert resumed.resumed_from == 512
     for name, regret in simulate(SMALL, **MIXED).regret.items():
         assert resumed.regret[name] == pytest.approx(regret, rel=1e-4)
