@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-BUILD := pyproject.toml constraints.txt sigmamem_jax/kernels/fused.cc
+BUILD := pyproject.toml constraints.txt $(wildcard sigmamem_jax/kernels/*.cc sigmamem_jax/kernels/*.h)
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable
 unexport PYTHONDONTWRITEBYTECODE
 

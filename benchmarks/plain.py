@@ -25,5 +25,5 @@ def window_loss(head, _, window, __):
     written = jnp.concatenate([2 * labels - 1, jnp.ones_like(labels)], axis=1)
     empty = jnp.zeros((written.shape[1], head.rank, head.rank))
     _, scores = scan(empty, directions, written, head.decay, 1.0)
-    sums = tally.Sums(*jnp.split(scores[None], 2, axis=2))
+    sums = tally.Sums(*jnp.split(scores, 2, axis=1))
     return choice_loss(readout.scores(sums, head.rate), labels)

@@ -94,7 +94,14 @@ def simulation(size: Size) -> Workload:
 
 
 def training(size: Size, loss: Callable[..., Array] | None = None) -> Workload:
-    """A step of the choice objective on one window of events. Its call returns the loss first."""
+    call, seconds, peak = compiled(*training_step(size, loss))
+    # Labels have no gradient, so going back takes three products where going forward takes two.
+    flops = 2.5 * replay_flops(Size(2 * size.peers, max(size.rank, 2), size.events))
+    return Workload(call, 1, "steps", flops, seconds, peak, "xla")
+
+
+def training_step(size: Size, loss: Callable[..., Array] | None = None) -> tuple[Any, ...]:
+    """Return a step of the choice objective, which gives the loss first, and its arguments."""
     import optax
 
     from sigmamem_jax.nn.encoders.loading import OWN_VECTORS
@@ -121,10 +128,7 @@ def training(size: Size, loss: Callable[..., Array] | None = None) -> Workload:
         updates, state = optimiser.update(gradient, state, params)
         return value, optax.apply_updates(params, updates), state
 
-    call, seconds, peak = compiled(step, params_of(head), optimiser.init(params_of(head)), window)
-    # Labels have no gradient, so going back takes three products where going forward takes two.
-    flops = 2.5 * replay_flops(Size(2 * size.peers, rank, size.events))
-    return Workload(call, 1, "steps", flops, seconds, peak, "xla")
+    return step, params_of(head), optimiser.init(params_of(head)), window
 
 
 _MAKERS = {maker.__name__: maker for maker in (replay, spectrum, simulation, training)}

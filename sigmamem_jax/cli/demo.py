@@ -21,6 +21,7 @@ def demo(
     """Replay a small bundled stream of real models' answers. Needs no network."""
     arguments.check_outputs([out], [])
     process.prepare()
+    process.compile_quickly()
     from sigmamem_jax import evaluation, events
 
     stream = events.demo_stream()

@@ -25,6 +25,12 @@ def prepare() -> None:
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 
+def compile_quickly() -> None:
+    """For so little work that optimising its code would take longer than running it."""
+    if "jax" not in sys.modules:  # Later it would reach only other programs.
+        os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+
+
 def join(
     coordinator: str | None, processes: int | None, process_id: int | None, devices: int | None
 ) -> None:

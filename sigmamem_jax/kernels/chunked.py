@@ -18,8 +18,9 @@ def replay(
     decay: Float[Array, ""],
     rate: Float[Array, ""],
     chunk_size: int,
+    unrolled: bool = False,
 ) -> tuple[Float[Array, "packed peers"], Float[Array, "events peers"]]:
-    return chunks.scan(_step, state, directions, outcomes, decay, rate, chunk_size)
+    return chunks.scan(_step, state, directions, outcomes, decay, rate, chunk_size, unrolled)
 
 
 def _step(

@@ -11,6 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+_MOST_UNROLLED = 32  # chunks, each of which is compiled apart
+
 
 class Chunk(NamedTuple):
     """C events, of which the first n are real and the rest are padding."""
@@ -37,8 +39,12 @@ def scan(
     decay: Float[Array, ""],
     rate: Float[Array, ""],
     size: int,
+    unrolled: bool = False,
 ) -> tuple[Float[Array, "rows columns"], Float[Array, "events peers"]]:
-    """Run `step` over chunks of `size` events, and join the scores that it returns."""
+    """Run `step` over chunks of `size` events, and join the scores that it returns.
+
+    A loop copies each chunk in and out. `unrolled` spares that, unless the chunks are too many.
+    """
     events, peers = outcomes.shape
     count = -(-events // size)
     index = np.arange(size)
@@ -57,5 +63,6 @@ def scan(
         lambda state, x: step(state, Chunk(x[0], x[1], powers[:size], between, x[2], x[3])),
         state,
         (split(directions), split(outcomes), until_end, powers[real]),
+        unroll=unrolled and count <= _MOST_UNROLLED,
     )
     return state, scores.reshape(count * size, peers)[:events]

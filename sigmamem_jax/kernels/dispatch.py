@@ -1,18 +1,20 @@
 """The one way to read or write a competence state: it picks the kernel from the shapes."""
 
 import math
-import warnings
-from functools import cache, partial
+from functools import partial
 from typing import Any, Literal, get_args
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from sigmamem_jax.kernels import chunked, fused, packing, recurrent, unpacked, window
+from sigmamem_jax.kernels import chunked, fused, packing, rank_one, recurrent, unpacked, window
 
 Form = Literal["recurrent", "chunked", "unpacked"]
 FORMS: tuple[Form, ...] = get_args(Form)
+
+# On an accelerator, a longer chunk than this costs more in arithmetic than it saves in bytes.
+ACCELERATOR_CHUNK = 512
 
 
 def read(
@@ -42,7 +44,8 @@ def write(
 
 def backend() -> str:
     """What `replay` runs on the default device when it is left to choose."""
-    return f"fused, {_fused()}" if jax.default_backend() == "cpu" and _fused() else "xla"
+    instructions = jax.default_backend() == "cpu" and fused.usable()
+    return f"fused, {instructions}" if instructions else "xla"
 
 
 def choose_form(events: int, peers: int) -> Form:
@@ -53,7 +56,7 @@ def choose_form(events: int, peers: int) -> Form:
 
 
 def choose_chunk_size(form: Form, events: int, peers: int, rank: int) -> int:
-    """Balance the C × C term, which grows with C, against a pass over the state for each chunk."""
+    """For a CPU, balance the C × C term against a pass over the state for each chunk."""
     size = packing.packed_size(rank)
     if form == "unpacked":
         target = 64
@@ -61,8 +64,12 @@ def choose_chunk_size(form: Form, events: int, peers: int, rank: int) -> int:
         target = 64 if size < 512 else 128
     else:
         target = min(max(2 ** round(math.log2(4 * math.sqrt(size))), 32), 512)
-    # Chunks of equal length waste less than one event a chunk on padding.
-    return math.ceil(events / math.ceil(events / target)) if events else 1
+    return _even(events, target)
+
+
+def _even(events: int, longest: int) -> int:
+    """Chunks of equal length waste less than one event a chunk on padding."""
+    return math.ceil(events / math.ceil(events / longest)) if events else 1
 
 
 def choose_window(decay: float, events: int, rank: int) -> int | None:
@@ -96,7 +103,7 @@ def replay(
     if form in FORMS or chunk_size:
         return _by_xla(state, directions, outcomes, decay, rate, form or "chunked", chunk_size)
     arguments = state[None], directions, outcomes[:, None], decay[None], rate[None]
-    after, scores = _replay(*arguments, choose_form(*outcomes.shape), form or _fused(), bound)
+    after, scores = _replay(*arguments, choose_form(*outcomes.shape), form or fused.usable(), bound)
     return after[0], scores[:, 0, 0]
 
 
@@ -108,29 +115,9 @@ def replay_horizons(
 ) -> tuple[Float[Array, "horizons packed columns"], Float[Array, "events horizons planes peers"]]:
     """At several decays and a rate of 1, where a peer has one or two columns side by side."""
     # The form for tiny pools would take longer to compile than it saves on a period.
-    form, instructions = ("chunked", _fused()) if len(directions) > 1 else ("recurrent", None)
+    form, instructions = ("chunked", fused.usable()) if len(directions) > 1 else ("recurrent", None)
     return _replay(
         state, directions, outcomes, decays, jnp.ones_like(decays), form, instructions, math.inf
-    )
-
-
-def _fused() -> str | None:
-    """The instructions with which the CPU kernel runs, or None if XLA does the work."""
-    found = fused.instruction_sets()
-    obstacle = fused.obstacle()
-    if found and len(jax.devices("cpu")) > 1:  # XLA would gather the state for a custom call
-        obstacle = "JAX has several CPU devices, and the kernel cannot be split. Use one device"
-    if obstacle and jax.default_backend() == "cpu":
-        _warn_once(obstacle)
-    return found[0] if found and not obstacle else None
-
-
-@cache
-def _warn_once(obstacle: str) -> None:
-    warnings.warn(
-        f"The CPU kernel is not used, so replays are slower: {obstacle}. To go without it and "
-        "without this warning, set SIGMAMEM_KERNEL=xla.",
-        stacklevel=1,
     )
 
 
@@ -139,29 +126,28 @@ def _replay(*arguments: Any) -> tuple[Array, Array]:
     *arrays, form, instructions, bound = arguments
 
     def by_xla(state: Array, directions: Array, outcomes: Array, *terms: Array) -> Any:
-        (events, planes, peers) = outcomes.shape
+        events, planes, peers = outcomes.shape
+        if bound < math.inf:
+            outcomes = jnp.where(jnp.abs(outcomes) > bound, jnp.nan, outcomes)
+        if directions.shape[1] == 1 and 1 < events <= rank_one.MOST_EVENTS:
+            return rank_one.replay(state, directions, outcomes, *terms)
         one = partial(_by_xla, form=form)
         columns = outcomes.swapaxes(1, 2).reshape(events, peers * planes)
-        if bound < math.inf:
-            columns = jnp.where(jnp.abs(columns) > bound, jnp.nan, columns)
         if len(state) > 1:
             each = jax.vmap(one, (0, None, None, 0, 0), (0, 1))
             after, scores = each(state, directions, columns, *terms)
         else:  # since a batched product is slower
             after, scores = one(state[0], directions, columns, terms[0][0], terms[1][0])
-        planar = scores.reshape(events, len(state), peers, planes).swapaxes(2, 3)
+        # A GPU fuses these slices with the sum before them, as it would not a transposition.
+        planar = jnp.stack(
+            jnp.unstack(scores.reshape(events, len(state), peers, planes), axis=3), axis=2
+        )
         return after.reshape(state.shape), planar
 
     if not instructions or not len(arrays[1]) or arrays[0].dtype != jnp.float32:
         return by_xla(*arrays)  # type: ignore[no-any-return]
-
-    @jax.custom_jvp
-    def either(*arrays: Array) -> Any:
-        on_cpu = partial(fused.replay, instructions=instructions, bound=bound)
-        return jax.lax.platform_dependent(*arrays, cpu=on_cpu, default=by_xla)
-
-    either.defjvp(lambda arrays, tangents: jax.jvp(by_xla, arrays, tangents))
-    return either(*arrays)  # type: ignore[no-any-return]
+    on_cpu = partial(fused.replay, instructions=instructions, bound=bound)
+    return fused.or_xla(on_cpu, by_xla, *arrays)  # type: ignore[no-any-return]
 
 
 def _by_xla(
@@ -173,9 +159,19 @@ def _by_xla(
     form: Any,
     chunk_size: int | None = None,
 ) -> tuple[Float[Array, "packed peers"], Float[Array, "events peers"]]:
+    arrays = state, directions, outcomes, decay, rate
     if form == "recurrent":
-        return recurrent.replay(state, directions, outcomes, decay, rate)
+        return recurrent.replay(*arrays)
     events, peers = outcomes.shape
-    chunk_size = chunk_size or choose_chunk_size(form, events, peers, directions.shape[1])
-    kernel = chunked.replay if form == "chunked" else unpacked.replay
-    return kernel(state, directions, outcomes, decay, rate, min(chunk_size, max(events, 1)))
+    size = chunk_size or choose_chunk_size(form, events, peers, directions.shape[1])
+    size = min(size, max(events, 1))
+    if form == "unpacked":
+        return unpacked.replay(*arrays, size)
+    if size >= events:
+        return chunked.replay(*arrays, size)
+    longer = size if chunk_size else _even(events, ACCELERATOR_CHUNK)
+    return jax.lax.platform_dependent(  # type: ignore[no-any-return]
+        *arrays,
+        cpu=partial(chunked.replay, chunk_size=size),
+        default=partial(chunked.replay, chunk_size=longer, unrolled=True),
+    )

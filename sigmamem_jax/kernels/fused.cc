@@ -6,43 +6,22 @@
 // A peer has one or two columns side by side in the state, each with its own plane of outcomes.
 // Every array may have the same leading batch axes. The state is updated in place.
 
-#include <algorithm>
-#include <atomic>
 #include <cmath>
 #include <cstring>
-#include <functional>
-#include <memory>
-#include <thread>
-#include <vector>
 
 #ifdef __linux__
 #include <sys/mman.h>
 #endif
 
-#include "xla/ffi/api/ffi.h"
-
-#define INLINE inline __attribute__((always_inline))
+#include "fused.h"
 
 namespace {
-namespace ffi = xla::ffi;
-using Size = int64_t;
-
 constexpr Size kFewColumns = 8;         // below this, vectors run along a matrix, not across peers
 constexpr Size kLongestChunk = 96;      // half of it is a multiple of every tile's rows and lanes
 constexpr Size kStreamPeers = 4096;     // whose sums at rank 1 stay in a core's L1 cache
 constexpr Size kSlack = 48;             // floats past a packed row, which whole tiles may touch
 constexpr Size kPanelFloats = 1 << 17;  // of the state, which stay in a core's L2 cache
 constexpr Size kGroupFloats = 1 << 20;  // of packed directions, which stay in the shared cache
-constexpr Size kThreadFlops = 1 << 22;  // below this, waking a thread costs more than it gives
-
-Size Parts(Size n, Size size) { return (n + size - 1) / size; }
-Size Up(Size n, Size multiple) { return Parts(n, multiple) * multiple; }
-
-// Scratch that starts on a cache line, and is kept from call to call.
-float* Scratch(std::vector<float>& store, Size floats) {
-  if (Size(store.size()) < floats + 16) store.resize(floats + 16);
-  return reinterpret_cast<float*>(Up(reinterpret_cast<intptr_t>(store.data()), 64));
-}
 
 // A group of consecutive events, cut into chunks.
 struct Job {
@@ -53,11 +32,6 @@ struct Job {
   float* powers;   // [horizons, chunk + 1]: of each decay
   float* outers;   // [events, pitch]: each direction's packed outer product
   float* between;  // [horizons, events, chunk]: rate · decay^(i−j−1) · (φi · φj)² for j < i
-};
-
-template <int kLanes>
-struct Floats {
-  typedef float Vector __attribute__((vector_size(4 * kLanes), aligned(4), may_alias));
 };
 
 template <int kLanes, int kRows>
@@ -358,19 +332,6 @@ Tasks TasksFor([[maybe_unused]] Size lanes) {
   return TASKS(, 4, 6);
 }
 
-// The caller works too, and waits only for tasks that have begun, so a busy pool cannot stall it.
-void Share(ffi::ThreadPool& pool, Size threads, Task task, const Job& job, Size count) {
-  struct Progress {
-    std::atomic<Size> next{0}, done{0};
-  };
-  auto progress = std::make_shared<Progress>();
-  auto work = [=] {
-    for (Size i; (i = progress->next++) < count; ++progress->done) task(job, i);
-  };
-  for (Size helper = 1; helper < std::min(threads, count); ++helper) pool.Schedule([=] { work(); });
-  for (work(); progress->done < count;) std::this_thread::yield();
-}
-
 // Faulting in a new array of scores, 4 KB at a time, can take longer than computing it.
 void AskForHugePages([[maybe_unused]] void* start, [[maybe_unused]] Size bytes) {
 #ifdef MADV_HUGEPAGE
@@ -378,8 +339,6 @@ void AskForHugePages([[maybe_unused]] void* start, [[maybe_unused]] Size bytes) 
   if (bytes > 1 << 22) madvise(reinterpret_cast<void*>(first), bytes - 8192, MADV_HUGEPAGE);
 #endif
 }
-
-using Array = ffi::Buffer<ffi::F32>;
 
 ffi::Error Replay(ffi::ThreadPool pool, Array state, Array directions, Array outcomes, Array decays,
                   Array rates, ffi::Result<Array> after, ffi::Result<Array> scores, Size lanes,

@@ -1,5 +1,7 @@
 """Inverting and solving small positive definite matrices."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -33,6 +35,10 @@ def solve(
 
     def eliminate(k: Array, rows: Array) -> Array:
         pivot = rows[k] / rows[k, k]
-        return (rows - rows[:, k, None] * pivot[None]).at[k].set(pivot)
+        is_pivot = (jnp.arange(len(rows)) == k)[:, None]
+        return jnp.where(is_pivot, pivot[None], rows - rows[:, k, None] * pivot[None])
 
-    return jax.lax.fori_loop(0, len(vector), eliminate, jnp.c_[matrix, vector])[:, -1]  # type: ignore[no-any-return]
+    # A CPU runs a small loop as one kernel. A GPU would launch several for each of its steps.
+    loop = partial(jax.lax.fori_loop, 0, len(vector), eliminate)
+    rows = jnp.c_[matrix, vector]
+    return jax.lax.platform_dependent(rows, cpu=loop, default=partial(loop, unroll=True))[:, -1]  # type: ignore[no-any-return]

@@ -22,16 +22,16 @@ def contract(subscripts: str, *operands: Float[Array, "..."]) -> Float[Array, ".
 
 
 def product(
-    left: Float[Array, "rows depth"], right: Float[Array, "depth columns"]
-) -> Float[Array, "rows columns"]:
+    left: Float[Array, "rows depth"], right: Float[Array, "depth ..."]
+) -> Float[Array, "rows ..."]:
     """A large product, which a GPU or a TPU makes in three bfloat16 passes on its matrix units.
 
     Under `jax.default_matmul_precision("highest")` it is in full float32 there too.
     """
-    full = functools.partial(jnp.matmul, precision=PRECISION)
+    full = functools.partial(jnp.tensordot, axes=1, precision=PRECISION)
     if not splits() or left.dtype != jnp.float32:
         return full(left, right)
-    split = functools.partial(jnp.matmul, precision=SPLIT)
+    split = functools.partial(jnp.tensordot, axes=1, precision=SPLIT)
     return jax.lax.platform_dependent(left, right, cuda=split, tpu=split, default=full)  # type: ignore[no-any-return]
 
 

@@ -18,7 +18,7 @@ _LARGE_POOL = 1024
 _FEW = 8
 _TILED_RANKS = range(16, 129)
 _CPU_TILE = 64
-_ACCELERATOR_TILE = 8192
+_ACCELERATOR_FLOATS = 1 << 27  # in the matrices of one tile, with a few copies of which it works
 _PART = 256  # peers in one thread's call
 
 
@@ -68,7 +68,8 @@ def _in_threads(packed: Float[Array, "packed peers"], k: int) -> Spectrum:
 def _for_a_part(size: int, dtype: Any, k: int, device: Any) -> Any:
     part = jax.device_put(np.zeros((size, _PART), dtype), device)
     options: Any = {"xla_cpu_prefer_vector_width": 512}
-    return tiled.lower(part, k=k).compile(options)
+    tiles = partial(by_tiles, k=k, size=_CPU_TILE, unroll=False)
+    return jax.jit(tiles).lower(part).compile(options)
 
 
 @partial(jax.jit, static_argnames="k")
@@ -83,25 +84,33 @@ def spectrum(matrices: Float[Array, "peers rank rank"], k: int) -> Spectrum:
 
 @partial(jax.jit, static_argnames="k")
 def tiled(packed: Float[Array, "packed peers"], k: int) -> Spectrum:
-    """By `tridiagonal`, on as many peers at a time as stay in a CPU's cache."""
+    """By `tridiagonal`. A CPU takes as many peers at a time as stay in its cache."""
+    on_cpu = partial(by_tiles, k=k, size=_CPU_TILE, unroll=False)
+    most = _ACCELERATOR_FLOATS // packing.rank_of(len(packed)) ** 2
+    elsewhere = partial(by_tiles, k=k, size=most, unroll=True)
+    return jax.lax.platform_dependent(packed, cpu=on_cpu, default=elsewhere)  # type: ignore[no-any-return]
+
+
+def by_tiles(packed: Float[Array, "packed peers"], k: int, size: int, unroll: bool) -> Spectrum:
+    """`unroll` writes out the loops over rows, so that a GPU needs no launch for each row."""
     peers = packed.shape[1]
-    size = min(peers, _CPU_TILE if jax.default_backend() == "cpu" else _ACCELERATOR_TILE)
+    size = min(peers, size)
     padded = jnp.pad(packed, ((0, 0), (0, -peers % size)))
     tiles = jax.lax.map(
-        lambda first: _tile(jax.lax.dynamic_slice_in_dim(padded, first, size, axis=1), k),
+        lambda first: _tile(jax.lax.dynamic_slice_in_dim(padded, first, size, axis=1), k, unroll),
         jnp.arange(0, peers, size),
     )
     return Spectrum(*(part.reshape(-1, *part.shape[2:])[:peers] for part in tiles))
 
 
-def _tile(packed: Float[Array, "packed peers"], k: int) -> Spectrum:
+def _tile(packed: Float[Array, "packed peers"], k: int, unroll: bool) -> Spectrum:
     scale = jnp.abs(packed).max(axis=0)
     matrices = packing.square(packed / jnp.where(scale > 0, scale, 1)[None])
     form = tridiagonal.reduce(matrices)
-    values = tridiagonal.eigenvalues(form).T
+    values = tridiagonal.eigenvalues(form, unroll).T
     # Magnitudes are largest at the two ends, so only those need sorting.
     top, _ = _largest(jnp.concatenate([values[:, :k], values[:, -k:]], axis=1), k)
-    vectors = tridiagonal.eigenvectors(form, top.T).swapaxes(0, 1)
+    vectors = tridiagonal.eigenvectors(form, top.T, unroll).swapaxes(0, 1)
     images = jax.lax.map(partial(tridiagonal.times, matrices), vectors)
     found = _readout(values, top, vectors.transpose(2, 0, 1), images.transpose(2, 0, 1))
     return found._replace(values=found.values * scale[:, None], norm=found.norm * scale)

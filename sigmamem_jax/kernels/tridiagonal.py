@@ -46,7 +46,7 @@ def reduce(matrices: Float[Array, "rank rank peers"]) -> Tridiagonal:
     return Tridiagonal(*(jnp.concatenate(parts) for parts in zip(*stages, strict=True)))
 
 
-def eigenvalues(form: Tridiagonal) -> Float[Array, "rank peers"]:
+def eigenvalues(form: Tridiagonal, unroll: bool) -> Float[Array, "rank peers"]:
     """In rising order. The negative pivots of T − x count the eigenvalues below x."""
     radius = jnp.max(jnp.abs(form.diagonal) + jnp.abs(form.beside) + jnp.abs(_before(form)), axis=0)
     wanted = jnp.arange(len(form.diagonal), dtype=radius.dtype)[:, None]
@@ -58,7 +58,7 @@ def eigenvalues(form: Tridiagonal) -> Float[Array, "rank peers"]:
 
         start = (jnp.ones_like(middle), jnp.zeros_like(middle))
         rows = (form.diagonal, _before(form))
-        (_, below), _ = jax.lax.scan(count, start, rows)
+        (_, below), _ = jax.lax.scan(count, start, rows, unroll=unroll)
         return middle + jnp.where(below > wanted, -step, step) * radius[None], None
 
     steps = 0.5 ** jnp.arange(1, _BISECTIONS + 1, dtype=radius.dtype)
@@ -66,7 +66,7 @@ def eigenvalues(form: Tridiagonal) -> Float[Array, "rank peers"]:
 
 
 def eigenvectors(
-    form: Tridiagonal, values: Float[Array, "k peers"]
+    form: Tridiagonal, values: Float[Array, "k peers"], unroll: bool
 ) -> Float[Array, "rank k peers"]:
     """Of the original matrices, for these eigenvalues, largest magnitude first."""
     shifts = values + _OFFSET * jnp.abs(values[:1])
@@ -74,6 +74,7 @@ def eigenvectors(
         lambda last, row: (_pivot(last, shifts, *row),) * 2,
         jnp.ones_like(shifts),
         (form.diagonal, _before(form)),
+        unroll=unroll,
     )
     ratios = form.beside[:, None] / pivots
 
@@ -85,8 +86,8 @@ def eigenvectors(
 
     def iterate(vectors: Array, _: None) -> tuple[Array, None]:
         zero = jnp.zeros_like(shifts)
-        down = jax.lax.scan(eliminate, zero, (vectors, ratios))[1]
-        up = jax.lax.scan(substitute, zero, (down / pivots, ratios), reverse=True)[1]
+        down = jax.lax.scan(eliminate, zero, (vectors, ratios), unroll=unroll)[1]
+        up = jax.lax.scan(substitute, zero, (down / pivots, ratios), reverse=True, unroll=unroll)[1]
         return _orthonormal(up), None
 
     start = np.random.default_rng(0).standard_normal((*pivots.shape[:2], 1), np.float32)

@@ -1,7 +1,7 @@
 """A memory as a snapshot: everything that its next decisions depend on. Saving changes nothing."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
 from itertools import pairwise
 from typing import Any
@@ -112,7 +112,8 @@ def restore(
     template = engine_calls.template(rules, details["slots"])
     if "requests" not in details:
         stored, details = _from_version_1(stored, template, settings)
-    state = arrays.restore(template, stored.arrays, "state")
+    blanks = _blanks(template, keys.may_be_missing)
+    state = arrays.restore(template, blanks | stored.arrays, "state")
     layout = event_rows.layout(details["slots"], projector.rank)
     running = Engine(rules, layout, state, idle=details["idle"])
     own = given_rule.as_own(rule)
@@ -151,12 +152,17 @@ def restore(
     return MemoryState(settings, embedder, timeline, lazy_judge, label_state, since, salt, rule)
 
 
+def _blanks(template: Any, wanted: Callable[[str], bool]) -> dict[str, Any]:
+    """Return zeros for these arrays of the state."""
+    shapes = zip(keys.of_leaves(template, "state"), jax.tree.leaves(template), strict=True)
+    return {key: np.zeros(leaf.shape, leaf.dtype) for key, leaf in shapes if wanted(key)}
+
+
 def _from_version_1(
     stored: Snapshot, template: Any, settings: Settings
 ) -> tuple[Snapshot, dict[str, Any]]:
     """Version 1 kept no propensities, so NaN stands for them. Its balance had another unit."""
-    shapes = zip(keys.of_leaves(template, "state"), jax.tree.leaves(template), strict=True)
-    later = {key: np.zeros(leaf.shape, leaf.dtype) for key, leaf in shapes if keys.came_later(key)}
+    later = _blanks(template, keys.came_later)
     details = stored.details | {
         "requests": [
             [

@@ -1,5 +1,6 @@
 """From scores to a choice."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -10,6 +11,7 @@ FEW_ANSWERS = 8
 _MOST_MASKED = 4096
 _LONG = 1024
 _BLOCK = 128
+_EVENTS_A_BRANCH = 256
 
 
 def best(
@@ -24,12 +26,18 @@ def best(
     all_tie = lowest == scores.max(axis=1)
 
     def taking_turns() -> Int[Array, " events"]:
+        counted = eligible.astype(jnp.float32)
         turn = clock % jnp.maximum(eligible.sum(axis=1), 1)
-        in_turn = jnp.argmax(jnp.cumsum(eligible, axis=1) > turn[:, None], axis=1)
-        return jnp.where(all_tie, in_turn, top)
+        return jnp.where(all_tie, _reaching(counted, lambda _: turn.astype(jnp.float32) + 1), top)
 
-    # Ties are rare, and a running sum over a large or a sharded pool is slow.
-    peer = jax.lax.cond(all_tie.any(), taking_turns, lambda: top)
+    def only_on_a_tie() -> Int[Array, " events"]:
+        return jax.lax.cond(all_tie.any(), taking_turns, lambda: top)  # type: ignore[no-any-return]
+
+    # Ties are rare. But a GPU has to stop at a branch, until the host has read the condition.
+    if len(scores) >= _EVENTS_A_BRANCH:
+        peer = only_on_a_tie()
+    else:
+        peer = jax.lax.platform_dependent(cpu=only_on_a_tie, default=taking_turns)
     return jnp.where(eligible.any(axis=1), peer, -1)
 
 
@@ -54,24 +62,45 @@ def draw(
     propensities: Float[Array, "events peers"], chance: Float[Array, " events"]
 ) -> Int[Array, " events"]:
     """Sample with one uniform number an event, so that absent peers change nothing."""
-    events, peers = propensities.shape
+    return _reaching(propensities, lambda total: chance * total)
+
+
+def _reaching(
+    weights: Float[Array, "events peers"],
+    target: Callable[[Float[Array, " events"]], Float[Array, " events"]],
+) -> Int[Array, " events"]:
+    """Return the peer at which the running sum reaches a target, which follows from the total."""
+    events, peers = weights.shape
     if peers <= _LONG:
-        return _reached(propensities, chance * propensities.sum(axis=1))[0]
-    # A running sum over a large pool is slow, so first a block is drawn, and then a peer in it.
-    blocks = jnp.pad(propensities, ((0, 0), (0, -peers % _BLOCK))).reshape(events, -1, _BLOCK)
+        totals = jnp.cumsum(weights, axis=1)
+        return _first_to_reach(weights, totals, target(totals[:, -1]))
+    # A running sum over a large pool is slow, so first a block is found, and then a peer in it.
+    blocks = jnp.pad(weights, ((0, 0), (0, -peers % _BLOCK))).reshape(events, -1, _BLOCK)
     sums = blocks.sum(axis=2)
-    block, rest = _reached(sums, chance * sums.sum(axis=1))
-    return _BLOCK * block + _reached(blocks[jnp.arange(events), block], rest)[0]
+    totals = _running_sums(sums)
+    block = _first_to_reach(sums, totals, target(totals[:, -1]))
+    rest = target(totals[:, -1]) - of_peer(totals - sums, block)
+    within = blocks[jnp.arange(events), block]
+    return _BLOCK * block + _first_to_reach(within, _running_sums(within), rest)
 
 
-def _reached(
-    weights: Float[Array, "events columns"], target: Float[Array, " events"]
-) -> tuple[Int[Array, " events"], Float[Array, " events"]]:
-    """Return the column at which the running sum reaches the target, and how far into it."""
-    totals = jnp.cumsum(weights, axis=1)
-    reached = (totals >= target[:, None]) & (weights > 0)
-    column = jnp.where(reached.any(axis=1), reached.argmax(axis=1), weights.argmax(axis=1))
-    return column, target - of_peer(totals - weights, column)
+def _running_sums(weights: Float[Array, "events columns"]) -> Float[Array, "events columns"]:
+    """Do as `cumsum`, which a GPU would take in several steps."""
+    columns = jnp.arange(weights.shape[1])
+
+    def masked(weights: Array) -> Array:
+        return jnp.where((columns[None] <= columns[:, None])[None], weights[:, None], 0).sum(axis=2)
+
+    return jax.lax.platform_dependent(weights, cpu=lambda x: x.cumsum(axis=1), default=masked)  # type: ignore[no-any-return]
+
+
+def _first_to_reach(
+    weights: Float[Array, "events columns"],
+    totals: Float[Array, "events columns"],
+    target: Float[Array, " events"],
+) -> Int[Array, " events"]:
+    """If rounding leaves every total short of the target, the last column with weight is taken."""
+    return jnp.where(weights > 0, jnp.minimum(totals, target[:, None]), -1).argmax(axis=1)
 
 
 def of_peer(

@@ -46,6 +46,11 @@ class Request(NamedTuple):
     def answers(self) -> Answers:
         return Answers.of(self.groups, self.speakers)
 
+    @property
+    def pool_sizes(self) -> Float[Array, "*events"]:
+        """How many peers are present."""
+        return self.present.astype(jnp.float32).sum(axis=-1)
+
 
 class Calls(NamedTuple):
     """Who was asked on an event, and what is known of the costs when it ends."""

@@ -52,7 +52,7 @@ def init(peers: int, rank: int) -> Tally:
 
 def scores(sums: Sums, rate: Float[Array, ""]) -> Float[Array, "events peers"]:
     """Return the scores, from the sums that `tally.replay` gives."""
-    return rate * sums.outcomes[0] / (sums.labels[0] + _PRIOR_LABELS)
+    return rate * sums.outcomes / (sums.labels + _PRIOR_LABELS)
 
 
 def read(

@@ -42,13 +42,10 @@ class Tally(NamedTuple):
 class Sums(NamedTuple):
     """Past labels, each weighted by its age and by how like this task its own was."""
 
-    outcomes: Float[Array, "*horizons events peers"]
-    labels: Float[Array, "*horizons events peers"]
+    outcomes: Float[Array, "events peers"]
+    labels: Float[Array, "events peers"]
 
-    def at(self, horizon: int) -> "Sums":
-        return Sums(self.outcomes[horizon], self.labels[horizon])
-
-    def rates(self, prior: ArrayLike, strength: float) -> Float[Array, "*horizons events peers"]:
+    def rates(self, prior: ArrayLike, strength: float) -> Float[Array, "events peers"]:
         """Return the share of right answers, as if `strength` more labels had averaged `prior`."""
         right = (self.outcomes + self.labels) / 2
         return (right + strength * jnp.asarray(prior)) / (self.labels + strength)
@@ -58,7 +55,7 @@ def init(horizons: int, peers: int, rank: int) -> Tally:
     return Tally(jnp.tile(competence.init(2 * peers, rank).packed, (horizons, 1, 1)))
 
 
-def read(tally: Tally, direction: Float[Array, "1 rank"] | None = None) -> Sums:
+def read(tally: Tally, direction: Float[Array, "1 rank"] | None = None) -> list[Sums]:
     """Read every horizon for one event. A tally that ignores the task needs no direction."""
     scores = jnp.stack([dispatch.read(packed, _or_one(direction)) for packed in tally.packed])
     if tally.scale is not None:
@@ -94,7 +91,7 @@ def replay(
     labels: Float[Array, "events peers"],
     decays: Float[Array, " horizons"],
     weights: Float[Array, "events 1"] | None = None,
-) -> tuple[Tally, Sums]:
+) -> tuple[Tally, list[Sums]]:
     """Do `read`, `decayed` and `write` for each event in turn, in one call of the kernel."""
     after, scores = replay_scores(tally, directions, labels, decays, weights)
     return after, sums(scores)
@@ -113,8 +110,15 @@ def replay_scores(
     return Tally(packed), scores
 
 
-def sums(scores: Float[Array, "events horizons 2 peers"]) -> Sums:
-    return Sums(scores[:, :, 0].swapaxes(0, 1), jnp.maximum(scores[:, :, 1].swapaxes(0, 1), 0))
+def sums(scores: Float[Array, "events horizons 2 peers"]) -> list[Sums]:
+    """Return the sums at each horizon."""
+    horizons = range(scores.shape[1])
+    return [Sums(scores[:, h, 0], jnp.maximum(scores[:, h, 1], 0)) for h in horizons]
+
+
+def of_sums(horizons: list[Sums]) -> Tally:
+    """Undo `read`, for a tally that ignores the task."""
+    return Tally(jnp.stack([jnp.stack(one, axis=2).reshape(1, -1) for one in horizons]))
 
 
 def _planes(

@@ -1,7 +1,9 @@
 """Rules, side by side, over one stream: each starts empty and decides before it learns."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, pairwise
+from typing import Any
 
 import jax
 import numpy as np
@@ -10,7 +12,7 @@ from jaxtyping import Int
 from sigmamem_jax._base.progress import Advance
 from sigmamem_jax.nn import basis
 from sigmamem_jax.policies.own import aligned
-from sigmamem_jax.policies.rule import Decided, Rule
+from sigmamem_jax.policies.rule import Batch, Decided, Rule
 from sigmamem_jax.runtime import delays, periods
 from sigmamem_jax.runtime.blocks import Block, Blocks
 from sigmamem_jax.runtime.sparse import Sparse
@@ -55,6 +57,8 @@ def _started(
     states = [periods.init(rule, len(blocks.stream.peers)) for rule in rules]
     for block in blocks:
         batch = jax.device_put(block.batch)
+        if block.start == 0:
+            _compile_together(rules, states, batch, chosen)
         decided = []
         for i, rule in enumerate(rules):
             if block.change is not None:
@@ -62,3 +66,16 @@ def _started(
             states[i], decisions = periods.run_block(rule, states[i], batch, chosen)
             decided.append(decisions)
         yield block, decided
+
+
+def _compile_together(rules: Sequence[Rule], states: list[Any], batch: Batch, chosen: bool) -> None:
+    """Compile each rule's program while the next one is traced. JAX keeps them for the calls."""
+    with ThreadPoolExecutor() as pool:
+        compiling = {}
+        for rule, state in zip(rules, states, strict=True):
+            structure = jax.tree.structure(rule)
+            if structure not in compiling:
+                lowered = periods.run_block.lower(rule, state, batch, chosen)
+                compiling[structure] = pool.submit(lowered.compile)
+        for future in compiling.values():
+            future.result()

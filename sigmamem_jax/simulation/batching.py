@@ -72,7 +72,7 @@ def compiled_advance(
     structure = jax.tree.structure((runs, pool, carry))
     fixed = jax.tree.leaves((runs, pool))
     lowered = advance.lower(program, structure, fixed, jax.tree.leaves(carry), np.int32(0))
-    compiled = lowered.compile()  # JAX keeps it.
+    compiled = lowered.compile(_options(program))  # JAX keeps it.
     return compiled, lambda carry, clock: compiled(fixed, jax.tree.leaves(carry), np.int32(clock))
 
 
@@ -83,6 +83,13 @@ def advance(
     """It takes leaves, since lowering would otherwise fill a user's classes with placeholders."""
     runs, pool, carry = jax.tree.unflatten(structure, fixed + carried)
     return runs.map(partial(program.advance, clock=clock), pool, carry)  # type: ignore[no-any-return]
+
+
+def _options(program: Program) -> Any:
+    """On a CPU, the higher levels take a third longer to compile, and run no faster."""
+    mesh = program.placing.mesh
+    is_on_cpu = mesh is not None and mesh.devices.flat[0].platform == "cpu"
+    return {"xla_backend_optimization_level": 1} if is_on_cpu else None
 
 
 def _differ(column: Sequence[Any]) -> bool:

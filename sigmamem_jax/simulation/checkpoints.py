@@ -81,6 +81,9 @@ class Checkpoints:
         target = _named(like)
         new = [name for name in target if self._version < 2 and name.startswith("sums-choices-")]
         new += [name for name in target if self._version < 3 and keys.came_later(name)]
+        with self._reading():
+            stored = self._manager.item_metadata(self.clock).arrays
+        new += [name for name in target if keys.may_be_missing(name) and name not in stored]
         found = self._read(self.clock, {n: leaf for n, leaf in target.items() if n not in new})
         found |= {n: jnp.zeros_like(target[n], device=target[n].sharding) for n in new}
         return jax.tree.unflatten(jax.tree.structure(like), [found[name] for name in target])  # type: ignore[no-any-return]

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 from jaxtyping import Array
 
+from sigmamem_jax.policies.default.exploring import LARGE_POOL
 from sigmamem_jax.policies.own import Own
 from sigmamem_jax.policies.peer_axes import PeerAxes
 from sigmamem_jax.policies.rule import Batch, Rule
@@ -29,7 +30,8 @@ class Placing:
     def pool_of(self, rule: Rule) -> int:
         """How many peers this rule is shown."""
         inner = rule.rule if isinstance(rule, Sparse) else rule
-        return self.peers if isinstance(inner, Own | Dense) else self.padded
+        seems_large = self.peers <= LARGE_POOL < self.padded  # An explorer would act otherwise.
+        return self.peers if isinstance(inner, Own | Dense) or seems_large else self.padded
 
     def shown(self, rule: Rule, batch: Batch) -> Batch:
         """The batch with a column for each peer of that pool."""

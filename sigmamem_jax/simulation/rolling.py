@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from sigmamem_jax._base import checks
+from sigmamem_jax._base.captured import Data
 from sigmamem_jax._base.folders import Folder
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.events import Stream
@@ -99,6 +100,13 @@ def _in_a_world(
     world: BaseWorld, rule: Rule | str, seed: Array, temperature: Temperature
 ) -> Rollout:
     plan, data = Plan.of(world, rank=COMPONENTS)
+    return _simulate(*program_of(plan, data, rule, seed, temperature))  # type: ignore[no-any-return]
+
+
+def program_of(
+    plan: Plan, data: Data, rule: Rule | str, seed: Array, temperature: Temperature
+) -> tuple[Program, Inputs]:
+    world = plan.world
     entry, running = _prepared(rule, world.peers, world.feedback, temperature)
     _require_vote_can_run(entry, plan.gives_answers, world.feedback)
     running = jobs.in_slots(running, world)
@@ -113,7 +121,7 @@ def _in_a_world(
     counting = Counting(((key_of(0, entry.output), entry.kind),))  # type: ignore[arg-type]
     placing = Placing(None, world.peers, world.peers)
     program = Program(plan, counting, placing, block, world.events // block)
-    return _simulate(program, Inputs(seed, data, [running], temperature))  # type: ignore[no-any-return]
+    return program, Inputs(seed, data, [running], temperature)
 
 
 @partial(jax.jit, static_argnums=0)

@@ -14,9 +14,8 @@ from sigmamem_jax.runtime.sparse import Dense, Sparse
 from sigmamem_jax.simulation import devices, drawing
 from sigmamem_jax.simulation.drawing import Plan
 
-_BLOCK_CELLS = 1 << 21
-_LONGEST_BLOCK = 512
-_LONG_BLOCK, _MOST_CELLS = 128, 1 << 26  # a shorter block spends its time passing over the state
+_LONGEST_BLOCK = 512  # A shorter block spends its time passing over the state.
+_MOST_CELLS = 1 << 26
 _CALL_CELLS, _LONGEST_CALL = 1 << 26, 8192  # a few seconds' work, between reports of progress
 _SHORTEST_CALL = 256  # each call has to fault in its scratch memory again
 
@@ -29,7 +28,7 @@ _COPIES, _FUSED_COPIES = 3, 1.5  # of a state, with what is computed from it
 def block_size(plan: Plan, runs: int) -> int:
     size = _LONGEST_BLOCK
     cells = _columns(plan) * runs
-    while size > PERIOD and size * cells > (_BLOCK_CELLS if size > _LONG_BLOCK else _MOST_CELLS):
+    while size > PERIOD and size * cells > _MOST_CELLS:
         size //= 2
     return size
 

@@ -17,7 +17,7 @@ _FIELDS = {
     "Posterior": "slopes covariance pool_level slope_ridge",
     "CostState": "costs counts balance debt lengths",
     "Lengths": "mean tasks squares products",
-    "Trials": "pending squares residuals",
+    "Trials": "pending squares residuals unsolved",
     "Watch": "period runs steady found clock",
     "Account": "allowed departures graded gain variance forecast_gain",
     "CascadeState": "shared gradient curvature peers kinds history written settled novelty",
@@ -52,10 +52,16 @@ _FIELDS = {
 
 # Parts of the rules' state that older memories and simulation checkpoints lack. Each starts at 0.
 _LATER = re.compile(r"(^|[.-])(debt|lengths|trials|watch|account|cascade)([.-]|$)")
+# These came later still, so that a store of any version may lack them.
+_LATEST = re.compile(r"[.-](unsolved)([.-]|$)")
 
 
 def came_later(key: str) -> bool:
     return bool(_LATER.search(key))
+
+
+def may_be_missing(key: str) -> bool:
+    return bool(_LATEST.search(key))
 
 
 def of_leaves(tree: Any, prefix: str = "", separator: str = ".") -> list[str]:

@@ -164,7 +164,7 @@ def choice_objective(head: Head, directions: Array, window: Window) -> Float[Arr
     labels = jnp.asarray(window.labels)
     empty = readout.init(labels.shape[1], head.rank)
     decay = head.decay**window.spacing
-    _, sums = tally.replay(empty, directions, labels, decay[None])
+    _, [sums] = tally.replay(empty, directions, labels, decay[None])
     return choice_loss(readout.scores(sums, head.rate), labels)
 
 

@@ -50,7 +50,7 @@ def steady_rates(state: Watch) -> Float[Array, "1 peers"]:
 def tick(state: Watch, request: Request) -> Watch:
     """Note the time, by which a change is dated."""
     clock = request.clock.max().astype(jnp.float32)
-    return state._replace(clock=jnp.where(request.present.any(), clock, state.clock))
+    return state._replace(clock=jnp.where(request.pool_sizes.max() > 0, clock, state.clock))
 
 
 def learn(state: Watch, feedback: Feedback, expected: Float[Array, "#events peers"]) -> Watch:

@@ -25,7 +25,12 @@ from sigmamem_jax._base.captured import Scalar
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.policies import tally
 from sigmamem_jax.policies.default import changes, mixture, posterior
-from sigmamem_jax.policies.default.forecast import Forecast, evidence_of, recent_signals
+from sigmamem_jax.policies.default.forecast import (
+    Forecast,
+    evidence_of,
+    long_record,
+    recent_signals,
+)
 from sigmamem_jax.policies.default.mixture import Mixture
 from sigmamem_jax.policies.default.posterior import (
     RIDGES,
@@ -36,8 +41,10 @@ from sigmamem_jax.policies.default.posterior import (
 )
 from sigmamem_jax.policies.directions import Change, Tasks, anchored
 from sigmamem_jax.policies.feedback import Calls, Feedback, Request
-from sigmamem_jax.policies.tally import Tally
+from sigmamem_jax.policies.tally import Sums, Tally
 
+LARGE_POOL = 2560
+PERIODS_A_SOLVE = 8  # in a pool of more peers than that
 _BY_POOL_SIZE = 1.0  # as a task decay, it stands for one that follows the size of the pool
 _USUAL_NOISE = 0.7  # the variance of an outcome, until it is learned
 _NOISE_PRIOR = 8.0  # labels
@@ -49,6 +56,7 @@ class Trials(NamedTuple):
     pending: Float[Array, " peers"]  # recent tries that have no label, or none yet
     squares: Float[Array, ""]  # the sum of the recent residuals' squares
     residuals: Float[Array, ""]  # how many those are
+    unsolved: Float[Array, ""]  # periods since the regressions were solved
 
 
 class ExplorerState(NamedTuple):
@@ -107,20 +115,26 @@ class Explorer:
             blind=tally.init(1 + len(self.recent_decays), peers, 1),
             mixture=mixture.init(self._prior()),
             posterior=posterior.init(self.rank, peers, self.ridges),
-            trials=Trials(jnp.zeros(peers, jnp.float32), jnp.float32(0), jnp.float32(0)),
+            trials=Trials(jnp.zeros(peers, jnp.float32), *jnp.zeros(3, jnp.float32)),
             watch=changes.init(peers) if self.watches else None,
         )
 
     def predict(self, state: ExplorerState, request: Request) -> Forecast:
         directions = self.directions(request.tasks)
-        evidence = evidence_of(tally.read(state.tasks, directions), directions, request.tasks)
+        [by_task] = tally.read(state.tasks, directions)
+        evidence = evidence_of(by_task, directions, request.tasks)
         sums = posterior.level_sums(state.posterior, state.tasks, self.anchor)
         task = posterior.predict(state.posterior, self.inputs(request.tasks))
-        return self.forecast(state, request, sums, task, evidence)
+        return self.forecast(state, request, tally.read(state.blind), sums, task, evidence)
 
     def tick(self, state: ExplorerState, request: Request, calls: Calls) -> ExplorerState:
-        state = state._replace(tasks=tally.decayed(state.tasks, self.decay(request)))
-        return self.tick_blind(state, request, calls)
+        pending = self.pending_decay(request) * state.trials.pending + calls.tried[0]
+        return state._replace(
+            tasks=tally.decayed(state.tasks, self.decay(request)),
+            blind=tally.decayed(state.blind, self.blind_decays(request)),
+            trials=state.trials._replace(pending=pending),
+            watch=state.watch and changes.tick(state.watch, request),
+        )
 
     def learn(self, state: ExplorerState, feedback: Feedback, forecast: Forecast) -> ExplorerState:
         request = feedback.request
@@ -132,27 +146,41 @@ class Explorer:
         return self.learn_from_errors(state, feedback, forecast)
 
     def refresh(self, state: ExplorerState) -> ExplorerState:
+        """In a large pool a period's few labels change little, so it is solved less often."""
+        state = self.refresh_mixture(state)
+        if len(state.trials.pending) <= LARGE_POOL:
+            return self.solve(state)
+        is_due = state.trials.unsolved >= PERIODS_A_SOLVE
+        return jax.lax.cond(is_due, self.solve, lambda state: state, state)  # type: ignore[no-any-return]
+
+    def refresh_mixture(self, state: ExplorerState) -> ExplorerState:
+        return state._replace(
+            mixture=mixture.refresh(state.mixture, self._prior(), self.mixture_ridge),
+            trials=state.trials._replace(unsolved=state.trials.unsolved + 1),
+        )
+
+    def solve(self, state: ExplorerState) -> ExplorerState:
+        """Restart the peers that have changed, and solve every peer's regression."""
         if state.watch is not None:
             watch, alarms = changes.refresh(state.watch)
-            tasks, blind = jax.lax.cond(
-                alarms.labels.any(), _restarted, lambda *given: given[:2], *state[:2], alarms
-            )
+            tasks, blind = _restarted(state.tasks, state.blind, alarms)
             state = state._replace(tasks=tasks, blind=blind, watch=watch)
-        mixed = mixture.refresh(state.mixture, self._prior(), self.mixture_ridge)
-        return self._solved(state._replace(mixture=mixed))
+        trials = state.trials._replace(unsolved=jnp.zeros_like(state.trials.unsolved))
+        return self._solved(state._replace(trials=trials))
 
     def forecast(
         self,
         state: ExplorerState,
         request: Request,
+        blind: list[Sums],
         sums: LevelSums,
         task: TaskPrediction,
         evidence: Float[Array, "1 peers"],
     ) -> Forecast:
-        """Finish a prediction, from what the tally by task and the posterior have given."""
+        """Finish a prediction, from what the tallies and the posterior have given."""
         level, support = posterior.levels(state.posterior, sums)
         rate = (1 + level[None] + task.shift) / 2
-        signals = [_log_odds(rate), *recent_signals(tally.read(state.blind))]
+        signals = [_log_odds(rate), *recent_signals(blind, long_record(blind[0]))]
         mixed = mixture.predict(state.mixture, signals, request.present)
 
         fair = (sums.labels + 1).sum(where=request.present[0]) / _pool_sizes(request)[0]
@@ -162,15 +190,6 @@ class Explorer:
         noise = jnp.sqrt(_noise_variance(state.trials) / _USUAL_NOISE)
         bonus = noise * (for_level + for_task) if self.explores else None
         return Forecast(mixed, evidence, sums.labels[None], support[None], bonus, rate)
-
-    def tick_blind(self, state: ExplorerState, request: Request, calls: Calls) -> ExplorerState:
-        """Tick all but the tally by task."""
-        fade = jnp.where(request.present.any(), _PENDING_DECAY, 1)
-        return state._replace(
-            blind=tally.decayed(state.blind, self.blind_decays(request)),
-            trials=state.trials._replace(pending=fade * state.trials.pending + calls.tried[0]),
-            watch=state.watch and changes.tick(state.watch, request),
-        )
 
     def learn_from_errors(
         self, state: ExplorerState, feedback: Feedback, forecast: Forecast
@@ -197,6 +216,9 @@ class Explorer:
         [given] = self.task_decays
         return jnp.where(jnp.equal(given, _BY_POOL_SIZE), by_pool_size, given)
 
+    def pending_decay(self, request: Request) -> Float[Array, ""]:
+        return jnp.where(request.pool_sizes[0] > 0, _PENDING_DECAY, 1)
+
     def blind_decays(self, request: Request) -> Float[Array, " horizons"]:
         return jnp.array([self.decay(request)[0], *self.recent_decays], jnp.float32)
 
@@ -219,7 +241,7 @@ class Explorer:
 
 
 def _pool_sizes(request: Request) -> Float[Array, " events"]:
-    return jnp.maximum(request.present.sum(axis=1), 1).astype(jnp.float32)
+    return jnp.maximum(request.pool_sizes, 1)
 
 
 def _log_odds(rate: Float[Array, "events peers"]) -> Float[Array, "events peers"]:
@@ -238,7 +260,7 @@ def _after_labels(trials: Trials, feedback: Feedback, rate: Float[Array, "1 peer
     ended = _PENDING_DECAY ** feedback.age[0] * counts[0]
     residuals = 2 * (feedback.credit - rate)  # An outcome runs from −1 to 1.
     fade = _NOISE_DECAY ** counts.sum()
-    return Trials(
+    return trials._replace(
         pending=jnp.maximum(trials.pending - ended, 0),
         squares=jnp.maximum(fade * trials.squares + jnp.sum(counts * residuals**2), 0),
         residuals=fade * trials.residuals + counts.sum(),

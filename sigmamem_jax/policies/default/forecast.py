@@ -23,6 +23,7 @@ from jaxtyping import Array, Float
 
 from sigmamem_jax._base import pytrees
 from sigmamem_jax._base.captured import Scalar
+from sigmamem_jax.kernels import moments
 from sigmamem_jax.policies import tally
 from sigmamem_jax.policies.default import changes, mixture
 from sigmamem_jax.policies.default.mixture import Mixed, Mixture, Signals
@@ -94,7 +95,7 @@ class Forecaster:
     def predict(self, state: ForecasterState, request: Request) -> Forecast:
         by_task = tally.read(state.tasks, self.directions(request.tasks))
         blind = tally.read(state.blind)
-        return self.forecast(state, request, signals(by_task, blind), by_task, blind)
+        return self.forecast(state, request, signals(by_task, blind), by_task[0], blind[0])
 
     def tick(self, state: ForecasterState, request: Request, calls: Calls) -> ForecasterState:
         return state._replace(
@@ -125,7 +126,7 @@ class Forecaster:
         """Mix the signals, and count the labels behind them."""
         mixed = mixture.predict(state.mixture, signals, request.present)
         evidence = evidence_of(by_task, self.directions(request.tasks), request.tasks)
-        return Forecast(mixed, evidence, blind.labels[0], support=evidence + _TASK_PRIOR)
+        return Forecast(mixed, evidence, blind.labels, support=evidence + _TASK_PRIOR)
 
     def learn_from_errors(
         self, state: ForecasterState, feedback: Feedback, forecast: Forecast
@@ -169,22 +170,24 @@ class Forecaster:
         return jnp.array([1, 1] + [0] * others, jnp.float32)
 
 
-def signals(by_task: Sums, blind: Sums) -> Signals:
+def signals(by_task: list[Sums], blind: list[Sums]) -> Signals:
     """Return the signals that the top of this file lists."""
-    record = long_record(blind)
-    on_task = _departures(by_task, record, _TASK_PRIOR)
-    return [_log_odds(record), *on_task, *recent_signals(blind)]
+    record = long_record(blind[0])
+    return [_log_odds(record), *task_signals(by_task, record), *recent_signals(blind, record)]
 
 
-def long_record(blind: Sums) -> Float[Array, "events peers"]:
+def long_record(own: Sums) -> Float[Array, "events peers"]:
     """Return each peer's rate on all tasks, drawn toward that of the whole pool."""
-    own = blind.at(0)
-    pooled = Sums(own.outcomes.sum(axis=1, keepdims=True), own.labels.sum(axis=1, keepdims=True))
+    pooled = Sums(*(total[:, None] for total in moments.totals(own)))
     return own.rates(pooled.rates(0.5, _POOL_PRIOR), _RECORD_PRIOR)
 
 
-def recent_signals(blind: Sums) -> Signals:
-    return _departures(blind, long_record(blind), _RECENT_PRIOR)[1:]
+def task_signals(by_task: list[Sums], record: Float[Array, "events peers"]) -> Signals:
+    return _departures(by_task, record, _TASK_PRIOR)
+
+
+def recent_signals(blind: list[Sums], record: Float[Array, "events peers"]) -> Signals:
+    return _departures(blind[1:], record, _RECENT_PRIOR)
 
 
 def evidence_of(
@@ -192,13 +195,12 @@ def evidence_of(
 ) -> Float[Array, "events peers"]:
     """Count the long record's labels, so that a fresh one on this very task would count 1."""
     likeness_to_itself = jnp.sum(directions**2, axis=1, keepdims=True) ** 2
-    return tasks.discounted(by_task.labels[0] / jnp.maximum(likeness_to_itself, 1e-12))
+    return tasks.discounted(by_task.labels / jnp.maximum(likeness_to_itself, 1e-12))
 
 
-def _departures(sums: Sums, record: Float[Array, "events peers"], strength: float) -> Signals:
+def _departures(sums: list[Sums], record: Float[Array, "events peers"], strength: float) -> Signals:
     """Return how far the rate at each horizon departs from the record, in log-odds."""
-    rates = (sums.at(horizon).rates(record, strength) for horizon in range(len(sums.labels)))
-    return [_log_odds(rate) - _log_odds(record) for rate in rates]
+    return [_log_odds(one.rates(record, strength)) - _log_odds(record) for one in sums]
 
 
 def _log_odds(rates: Float[Array, "*shape"]) -> Float[Array, "*shape"]:

@@ -50,8 +50,8 @@ def init(prior: Float[Array, " signals"]) -> Mixture:
 
 def predict(state: Mixture, signals: Signals, present: Bool[Array, "events peers"]) -> Mixed:
     counted = present.astype(jnp.float32)
-    totals = jnp.stack([(signal * counted).sum(axis=1) for signal in signals], axis=1)
-    means = totals / jnp.maximum(counted.sum(axis=1, keepdims=True), 1)
+    count, *totals = moments.totals([counted, *(signal * counted for signal in signals)])
+    means = jnp.stack(totals, axis=1) / jnp.maximum(count, 1)[:, None]
     own = state.weights[: len(signals)]
     shared = state.weights[len(signals) : -1]
     log_odds = jnp.sum((shared - own)[None] * means, axis=1, keepdims=True) + state.weights[-1]
@@ -70,14 +70,11 @@ def learn(state: Mixture, feedback: Feedback, mixed: Mixed) -> Mixture:
     predicted = jax.nn.sigmoid(log_odds)
     variance = jnp.maximum(predicted * (1 - predicted), _MIN_VARIANCE)
     target = variance * log_odds + feedback.of_graded(feedback.credit) - predicted
-    departures = [
-        feedback.of_graded(signal) - mixed.means[:, i, None]
-        for i, signal in enumerate(mixed.signals)
-    ]
-    seconds, firsts = moments.of(departures, weights * variance, weights * target)
+    signals = [feedback.of_graded(signal) for signal in mixed.signals]
+    seconds, firsts = moments.of(signals, mixed.means, weights * variance, weights * target)
 
     # The means are the same for all peers, so their sums are the constant's, times the means.
-    count = len(departures)
+    count = len(signals)
     terms = np.minimum(np.arange(len(state.weights)), count)
     scales = jnp.pad(mixed.means, ((0, 0), (count, 1)), constant_values=1)
     curvature = seconds[:, terms[:, None], terms] * scales[:, :, None] * scales[:, None]

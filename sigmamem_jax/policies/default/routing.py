@@ -82,7 +82,7 @@ class Router:
         is_random = forecast.bonus is not None or self.new_peer_share is not None
         if is_random or self.baseline:
             drawn = choice.draw(propensities, request.chance)
-            peer = jnp.where(request.present.any(axis=1), drawn, -1)
+            peer = jnp.where(request.pool_sizes > 0, drawn, -1)
         else:
             peer = choice.best(scores, request.present, request.clock)
         return Decisions(

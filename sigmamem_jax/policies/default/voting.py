@@ -104,7 +104,8 @@ class Voter:
         log_odds: Float[Array, "1 peers"],
         lineages: Lineages,
     ) -> Ballot:
-        return self.ballot(state, request, log_odds, lineages, tally.read(state.errors))
+        [errors] = tally.read(state.errors)
+        return self.ballot(state, request, log_odds, lineages, errors)
 
     def tick(self, state: VoteState, events: Float[Array, ""] | int = 1) -> VoteState:
         """Only the record of errors decays by the event, so several ticks can be made at once."""
@@ -127,7 +128,7 @@ class Voter:
         """Weigh the answers, given what the record of errors has been read to hold."""
         answers = request.answers
         votes = _votes(request, lineages)
-        originality = errors.at(0).rates(0.5, 1.0)
+        originality = errors.rates(0.5, 1.0)
         shares = votes * originality if self.discount else votes
         features = _features(log_odds, shares, answers)
         own = shares * contract("tr,pr->tp", self._inputs(request), state.peers.weights)
