@@ -7,6 +7,7 @@ import math
 import re
 from collections import Counter
 from dataclasses import dataclass
+from functools import cache
 
 import jax
 import numpy as np
@@ -43,7 +44,8 @@ _COLLECTIVE = re.compile("all-.*|collective-.*|reduce-scatter.*")
 _LINE = re.compile(r"\s+(?:ROOT )?%(\S+) = (.*?) ([\w-]+)\((.*?)\)(.*)")
 
 
-def mesh(count=1):
+@cache
+def mesh(count):
     fields = " ".join(f"{name}: {value}" for name, value in _DEVICE.items())
     description = (
         'platform_name: "CUDA" device_description_str: "NVIDIA H100 80GB HBM3" '

@@ -57,11 +57,15 @@ def select(condition: Bool[Array, ""], if_true: Tree, if_false: Tree) -> Tree:
 
 
 def scan_groups(
-    size: int, step: Callable[[Tree, Any], tuple[Tree, Any]], state: Tree, inputs: Any
+    size: int,
+    step: Callable[[Tree, Any], tuple[Tree, Any]],
+    state: Tree,
+    inputs: Any,
+    unroll: int = 1,
 ) -> tuple[Tree, Any]:
     """`jax.lax.scan`, where each step takes `size` rows of the inputs and gives as many."""
     groups = jax.tree.map(lambda x: x.reshape(len(x) // size, size, *x.shape[1:]), inputs)
-    state, outputs = jax.lax.scan(step, state, groups)
+    state, outputs = jax.lax.scan(step, state, groups, unroll=unroll)
     return state, jax.tree.map(lambda x: x.reshape(len(x) * x.shape[1], *x.shape[2:]), outputs)
 
 

@@ -34,11 +34,10 @@ def replay(
     # enters the next state directly, so that no rounding in the product adds up.
     horizons = len(state)
     start = state.reshape(horizons, peers, planes).swapaxes(1, 2)
-    of_state = powers.at[:, -1].set(0)[:, :, None] * jnp.eye(horizons, dtype=state.dtype)[:, None]
-    weights = jnp.concatenate([triangle, of_state], axis=2)
-    weights *= jnp.append(squares, 1)[None, :, None]
-    rows = weights.swapaxes(0, 1).reshape(-1, events + horizons)
-    found = product(rows, jnp.concatenate([outcomes, start]))
-    found = found.reshape(events + 1, horizons, planes, peers)
-    after = powers[:, -1, None, None] * start + found[-1]
-    return after.swapaxes(1, 2).reshape(state.shape), found[:-1]
+    of_state = powers[:, :-1, None] * jnp.eye(horizons, dtype=state.dtype)[:, None]
+    weights = jnp.concatenate([triangle[:, :-1], of_state], axis=2) * squares[None, :, None]
+    rows = weights.swapaxes(0, 1).reshape(events * horizons, -1)
+    given = jnp.concatenate([outcomes, start])
+    scores = product(rows, given).reshape(events, horizons, planes, peers)
+    after = powers[:, -1, None, None] * start + product(triangle[:, -1], given[:events])
+    return after.swapaxes(1, 2).reshape(state.shape), scores

@@ -169,9 +169,14 @@ def of_answer(
     values: Real[Array, "events answers"], places: Int[Array, "events peers"]
 ) -> Real[Array, "events peers"]:
     """Give each peer the value in the column that `places` names, or 0 for −1."""
-    return jnp.where(
-        places >= 0, jnp.take_along_axis(values, places.clip(0), axis=1, mode="clip"), 0
-    )
+    if values.shape[1] > FEW_ANSWERS:
+        taken = jnp.take_along_axis(values, places.clip(0), axis=1, mode="clip")
+        return jnp.where(places >= 0, taken, 0)
+    # Unlike a gather, these few choices are fused into whatever reads them.
+    found = jnp.zeros(places.shape, values.dtype)
+    for column in range(values.shape[1]):
+        found = jnp.where(places == column, values[:, column, None], found)
+    return found
 
 
 def weighted_vote(

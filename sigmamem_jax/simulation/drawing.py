@@ -239,7 +239,9 @@ def _grouped(
     else:
         first = jax.ops.segment_min(peers, answers, options)
     speakers = jnp.where(jnp.sort(first) < nobody, jnp.sort(first), -1)
-    return jnp.append(first, -1)[answers], speakers if options <= FEW_ANSWERS else None
+    gave_one = answers < options
+    groups = choice.of_answer(first[None], jnp.where(gave_one, answers, -1)[None])[0]
+    return jnp.where(gave_one, groups, -1), speakers if options <= FEW_ANSWERS else None
 
 
 class Events(NamedTuple):

@@ -289,7 +289,8 @@ class _WithinPeriod:
         if peers is None:
             sums = state.sums + steps
         else:
-            sums = _added_at(state.sums, steps, ordering.after((rest.mixture, steps), peers[0]))
+            reads = rest.mixture.moment[0], rest.mixture.curvature[0, 0]
+            sums = _added_at(state.sums, steps, ordering.after(reads, peers[0]))
         return _Open(self.layout.within(rest), sums, state.scales)
 
 
@@ -389,4 +390,6 @@ def _write_period(
         return tally.write(tasks, row[0], no_decay, row[1]), None
 
     rows = feedback._replace(weight=faded[-1] * weights), directions
-    return pytrees.scan_groups(1, one, tally.decayed(tasks, faded[-1:]), rows)[0], evidence
+    return pytrees.scan_groups(1, one, tally.decayed(tasks, faded[-1:]), rows, unroll=4)[
+        0
+    ], evidence

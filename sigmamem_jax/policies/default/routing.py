@@ -64,7 +64,7 @@ class Router:
             if forecast.bonus is None:
                 return jax.nn.one_hot(choice.best(scores, eligible, request.clock), len(charges))
             greedy = choice.softmax(scores / _TEMPERATURE, eligible)
-            uniform = jnp.where(eligible, floor_weights[None], 0)
+            uniform = eligible.astype(jnp.float32) * floor_weights[None]
             uniform /= uniform.sum(axis=1, keepdims=True).clip(1e-30)
             return (1 - FLOOR) * greedy + FLOOR * uniform
 
