@@ -104,6 +104,14 @@ def training(size, rounds):
     return {name: {"steps/s": 1 / np.median(times[name]), "loss": losses[name]} for name in calls}
 
 
+def workload(name, size, rounds):
+    rank = 16 if name == "chosen" else size.rank  # These are the defaults.
+    sizes = {"peers": [size.peers], "rank": [rank], "events": [size.events]}
+    [result] = run.run([name], sizes, rounds)["results"]
+    shown = "rate", "share_of_limit", "compile_seconds", "peak_megabytes"
+    return {name: {key: result[key] for key in shown}}
+
+
 def main():
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
@@ -111,25 +119,21 @@ def main():
         "--peers", type=int, default=4096 if jax.default_backend() == "cpu" else 100_000
     )
     args = parser.parse_args()
-    size, results = Size(args.peers, 32, 4096), run.run(["check"], {}, 1)
+    size = Size(args.peers, 32, 4096)
+    results = run.run(["check"], {}, 1)
     failed = [check for check in results["checks"] if not check["passed"]]
     print(f"{len(results['checks'])} checks of the kernels. Those that failed: {failed or 'none'}")
-    sizes = {"peers": [size.peers], "rank": [size.rank], "events": [2048]}
-    results |= run.run(["simulation", "spectrum"], sizes, args.rounds) | {
-        "checks": results["checks"]
-    }
-    shown = ("rate", "share_of_limit", "compile_seconds", "peak_megabytes")
+    measure.write_json("accelerator", results)
     parts = {
-        "workloads": lambda: {
-            r["name"]: {key: r[key] for key in shown} for r in results["results"]
-        },
-        "replay": partial(replay, size, args.rounds),
-        "training": partial(training, Size(min(size.peers // 16, 1024), 32, 512), args.rounds),
+        name: partial(workload, name, size._replace(events=2048), args.rounds)
+        for name in (*workloads.SIMULATED, "spectrum")
     }
+    parts["replay"] = partial(replay, size, args.rounds)
+    parts["training"] = partial(training, Size(min(size.peers // 16, 1024), 32, 512), args.rounds)
     for name, part in parts.items():
         results[name] = part()
         measure.figures(name, results[name], Namespace(write=False))
-    measure.write_json("accelerator", results)
+        measure.write_json("accelerator", results)  # so that a later failure loses nothing
     sys.exit(1 if failed else 0)
 
 

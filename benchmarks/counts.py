@@ -10,17 +10,24 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import offline_gpu
+from flax import nnx
 
 from sigmamem_jax import competence
 from sigmamem_jax.bench import workloads
+from sigmamem_jax.nn.decoder import Decoder
+from sigmamem_jax.nn.decoder_config import DecoderConfig
+from sigmamem_jax.nn.judge.scoring import Rows
+from sigmamem_jax.nn.judge.steering import Maps
 from sigmamem_jax.policies import Default, Explorer, Forecaster
 from sigmamem_jax.policies.default.costs import Budget
 from sigmamem_jax.policies.default.safeguards import Baseline
 from sigmamem_jax.simulation import World, drawing, rolling, rollout
 from sigmamem_jax.simulation.placing import Placing
+from sigmamem_jax.training.steering import EventLoss, Example, Frozen
 
 PEERS = 100_000
 EVENTS = 4096
+CELLS = PEERS * EVENTS
 SEED = np.int32(0)
 LIMITS = {"allowance": Budget(1.0), "baseline": Baseline(0, 0.01)}
 
@@ -62,23 +69,38 @@ def head_training():
     return offline_gpu.counts(step, *arguments)
 
 
-WORK = {  # with the events of each
-    "replay, rank 32": (replay, EVENTS),
-    "route": (partial(rule, "route"), EVENTS),
-    "vote": (partial(rule, "vote"), EVENTS),
-    "route, chosen feedback": (partial(rule, "route", "chosen"), EVENTS),
-    "route, budget and baseline": (partial(rule, Default(Forecaster(), **LIMITS)), EVENTS),
-    "chosen, budget and baseline": (partial(rule, Default(Explorer(), **LIMITS), "chosen"), EVENTS),
-    "route, on each of 8 devices": (on_eight_devices, EVENTS),
-    "a step of a head's training": (head_training, 512),
-    "top-4 spectrum, as one event": (spectrum, 1),
+def steering_training():
+    """The gradient through the upper half of Qwen3-0.6B, for four candidates of 1,024 tokens."""
+    sizes = {"vocabulary": 151_936, "width": 1024, "inner": 3072, "blocks": 28, "context": 4096}
+    heads = {"heads": 16, "key_heads": 8, "head_width": 128, "head_norm": True}
+    biases = dict.fromkeys(("query_bias", "merge_bias", "inner_bias"), False)
+    rest = {"epsilon": 1e-6, "frequencies": tuple(1e6 ** -(np.arange(64) / 64)), "tied": True}
+    config = DecoderConfig(**sizes, **heads, **biases, **rest)
+    model, maps = jax.eval_shape(
+        lambda: (Decoder(config, jnp.float32, nnx.Rngs(0)), Maps(33, 1024))
+    )
+    rows = Rows(zeros(4, 1024, 1024), np.zeros(4, np.int32))
+    given = Frozen(model, np.zeros(2, np.int32)), Example(rows, zeros(4, 33), zeros(4))
+    return offline_gpu.counts(jax.grad(lambda *all: EventLoss(False)(*all, True)), maps, *given)
+
+
+WORK = {  # Each has its events, and what its bytes and flops are divided by.
+    "replay, rank 32": (replay, EVENTS, CELLS),
+    "route": (partial(rule, "route"), EVENTS, CELLS),
+    "vote": (partial(rule, "vote"), EVENTS, CELLS),
+    "route, chosen feedback": (partial(rule, "route", "chosen"), EVENTS, CELLS),
+    "route, budget and baseline": (partial(rule, Default(Forecaster(), **LIMITS)), EVENTS, CELLS),
+    "the same, chosen": (partial(rule, Default(Explorer(), **LIMITS), "chosen"), EVENTS, CELLS),
+    "route, on each of 8 devices": (on_eight_devices, EVENTS, CELLS / 8),
+    "head training, 512 events": (head_training, 512, 512 * PEERS),
+    "top-4 spectrum, a peer": (spectrum, 1, PEERS),
+    "steering training, a token": (steering_training, 1, 4096),
 }
 
 
 def figures(name):
-    work, events = WORK[name]
+    work, events, cells = WORK[name]
     found = work()
-    cells = PEERS * events
     arithmetic = found["product_flops"] / offline_gpu.PRODUCT_FLOPS
     arithmetic += found["other_flops"] / offline_gpu.OTHER_FLOPS
     return {

@@ -1,4 +1,7 @@
-"""Simulation and replay beside an earlier commit's, each in a process of its own, taking turns."""
+"""Simulation beside an earlier commit's, each in a process of its own, taking turns.
+
+It needs setuptools, to build that commit's kernel.
+"""
 
 import json
 import os
@@ -12,28 +15,21 @@ from pathlib import Path
 import numpy as np
 
 ROOT = Path(__file__).parents[1]
-WORK = {  # a rule, a rank, and changes to a world of 16,384 peers and 1,024 events
-    "route, rank 16": ("route", 16, {}),
-    "route, rank 32": ("route", 32, {}),
-    "route, rank 16, half graded": ("route", 16, {"graded": 0.5}),
-    "vote, rank 16": ("vote", 16, {}),
-    "vote, rank 32": ("vote", 32, {}),
-    "route, rank 16, chosen feedback": ("route", 16, {"feedback": "chosen"}),
-    "replay at decay 0.877, rank 64": (None, 64, {}),
+WORK = {  # a rule, and its feedback
+    "route": ("route", "full"),
+    "vote": ("vote", "full"),
+    "route, chosen feedback": ("route", "chosen"),
 }
+PEERS = 16_384
+EVENTS = 2048
 
 
-def call_of(rule, rank, changes):
+def call_of(rule, feedback):
     """Its peer-events, and a call that returns a figure on which the versions should agree."""
-    from sigmamem_jax import competence
-    from sigmamem_jax.simulation import World, draw, simulate
+    from sigmamem_jax.simulation import World, simulate
 
-    if rule:
-        run = partial(simulate, World(peers=16_384, events=1024, **changes), rules=rule, rank=rank)
-        return 16_384 * 1024, lambda: run().accuracy[rule][0]
-    directions, outcomes, *_ = draw(World(peers=4096, events=8192, width=rank), rank=rank)
-    run = partial(competence.replay, competence.init(4096, rank), directions, outcomes, 0.877)
-    return 4096 * 8192, lambda: np.asarray(run()[1])[-1].std()
+    run = partial(simulate, World(peers=PEERS, events=EVENTS, feedback=feedback), rules=rule)
+    return PEERS * EVENTS, lambda: run().accuracy[rule][0]
 
 
 def serve(name):
@@ -64,16 +60,33 @@ def compare(name, folders, rounds):
     }
 
 
+def demo_seconds(folder):
+    """Time the whole command, with an empty cache."""
+    with tempfile.TemporaryDirectory() as cache:
+        environment = os.environ | {"PYTHONPATH": str(folder), "SIGMAMEM_CACHE": cache}
+        command = [sys.executable, "-m", "sigmamem_jax", "demo"]
+        start = time.perf_counter()
+        subprocess.run(command, env=environment, cwd=cache, capture_output=True, check=True)
+        return time.perf_counter() - start
+
+
 def main():
     import measure
 
     parser = measure.options(__doc__, rounds=3)
-    parser.add_argument("--commit", default="a99c975")
+    parser.add_argument(
+        "--commit", required=True, help="such as HEAD, before a change to the speed"
+    )
     parser.add_argument("--only", default="", help="the rows with this in their names")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as earlier:
         archive = subprocess.check_output(["git", "archive", args.commit], cwd=ROOT)
         subprocess.run(["tar", "x", "-C", earlier], input=archive, check=True)
+        build = [sys.executable, "setup.py", "build_ext", "--inplace"]
+        subprocess.run(build, cwd=earlier, capture_output=True, check=True)
+        os.environ.pop("JAX_COMPILATION_CACHE_DIR", None)
+        now, before = map(demo_seconds, (ROOT, earlier))
+        print(f"The demo takes {now:.1f} s with a cold cache, and took {before:.1f}.")
         names = [name for name in WORK if args.only in name]
         results = {name: compare(name, (ROOT, earlier), args.rounds) for name in names}
     measure.figures("versions", results, args)

@@ -19,6 +19,7 @@ from sigmamem_jax.kernels.agreement import TOLERANCE
 from sigmamem_jax.kernels.precision import in_32_bits
 from sigmamem_jax.simulation import devices
 
+HEADER = {"format": "benchmark", "version": 1}  # `saved.py` reads it.
 PARTS = ("check", *workloads.NAMES)
 _CHUNK_SIZES = [2**power for power in range(4, 12)]
 _MOST_UNPACKED_PEERS = 64
@@ -52,7 +53,7 @@ def run(
     device = timing.device()
     for key in ("product_gflops", "gigabytes_per_second") if work else ():
         device[key] = float(np.median([result[f"device_{key}"] for result in results]))
-    return {"device": device, "results": results} | found
+    return HEADER | {"device": device, "results": results} | found
 
 
 @in_32_bits
@@ -87,11 +88,14 @@ def _timed(name: str, size: Size, limits: dict[str, timing.Limit], rounds: int) 
     calls = {name: workload.call} | {key: limit.call for key, limit in limits.items()}
     times = timing.interleaved(calls, rounds)
     taken = float(np.median(times[name]))
-    (flops, bandwidth) = timing.rates(limits, times)
+    spread = max(map(timing.spread, times.values()))
+    flops, bandwidth = timing.rates(limits, times)
     return {
         "name": name,
         **size._asdict(),
         "rate": workload.units / taken,
+        "rates": (workload.units / times[name]).tolist(),
+        "noisy": spread > timing.NOISY if rounds >= timing.FEWEST_ROUNDS else None,
         "unit": f"{workload.unit}/s",
         "share_of_limit": workload.flops / taken / flops,
         "compile_seconds": workload.compile_seconds,
@@ -115,7 +119,7 @@ def _sizes(name: str, given: Sizes) -> list[Size]:
         )
     )
     free = devices.free_bytes(devices.mesh_of(jax.local_devices()[:1]))
-    for size in found if name != "simulation" else ():  # which checks its own, and streams events
+    for size in found if name not in workloads.SIMULATED else ():  # Those check their own.
         # The events and the state, each with its copies; training also keeps them for the gradient.
         floats = size.peers * (size.events + 2 * packing.packed_size(size.rank))
         needed = floats * (100 if name == "training" else 16)

@@ -9,14 +9,18 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import jaxlib
 import numpy as np
 from jaxtyping import Float
 
+import sigmamem_jax
 from sigmamem_jax.kernels import dispatch, precision
 
 Call = Callable[[], object]
 Name = TypeVar("Name")
 
+NOISY = 0.15  # a spread above this leaves a figure in doubt
+FEWEST_ROUNDS = 3  # to tell the spread
 _REST = 0.1  # seconds, for which the last call's threads may spin before they sleep
 _SHORTEST = 0.02  # seconds; a shorter call is repeated
 
@@ -43,6 +47,12 @@ def interleaved(calls: Mapping[Name, Call], rounds: int) -> dict[Name, Float[np.
                 taken.append(seconds(call))
             times[name].append(float(np.median(taken)))
     return {name: np.array(values) for name, values in times.items()}
+
+
+def spread(values: Float[np.ndarray, " rounds"]) -> float:
+    """Return the distance between the quartiles, as a share of the median."""
+    low, middle, high = np.percentile(values, [25, 50, 75])
+    return float((high - low) / middle)
 
 
 def limits() -> dict[str, Limit]:
@@ -84,4 +94,8 @@ def device() -> dict[str, Any]:
         "products": "three bfloat16 passes" if split else "float32",
         "python": platform.python_version(),
         "jax": jax.__version__,
+        "jaxlib": jaxlib.__version__,
+        "numpy": np.__version__,
+        "sigmamem": sigmamem_jax.__version__,
+        "system": platform.platform(),
     }

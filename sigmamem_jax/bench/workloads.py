@@ -1,20 +1,22 @@
-"""The work that is timed: replay, a spectrum, a simulation and a step of a head's training."""
+"""The work that is timed: replay, a spectrum, three simulations and a step of a head's training."""
 
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from sigmamem_jax import competence
 from sigmamem_jax.bench.timing import Call
 from sigmamem_jax.kernels import dispatch, packing, precision
-from sigmamem_jax.policies.default.forecast import Forecaster
-from sigmamem_jax.simulation import World, devices, draw, simulate
+from sigmamem_jax.policies import Default, Forecaster
+from sigmamem_jax.policies.default.costs import Budget
+from sigmamem_jax.simulation import Event, World, devices, draw, simulate
 
 LONG_DECAY = float(np.float32(0.9999))  # too long for the window form to skip any arithmetic
 _WIDTH = 384  # of a task's vector, as all-MiniLM-L6-v2 gives it
@@ -81,12 +83,40 @@ def spectrum(size: Size) -> Workload:
     return Workload(call, size.peers, "peers", flops, seconds, peak, "xla")
 
 
+@dataclass(frozen=True, kw_only=True)
+class _PricedWorld(World):
+    """Its peers cost from 1 to 10 a call."""
+
+    def draw(self, state: Any, key: PRNGKeyArray, clock: Int[Array, ""]) -> Event:
+        return super().draw(state, key, clock)._replace(costs=jnp.linspace(1, 10, self.peers))
+
+
 def simulation(size: Size) -> Workload:
     """The default router with full feedback, with drawing the world included."""
-    world = World(peers=size.peers, events=size.events)
+    return _with_every_label(World(peers=size.peers, events=size.events), size, None)
+
+
+def budget(size: Size) -> Workload:
+    """The same under a budget, which makes each route depend on the one before."""
+    return _with_every_label(_PricedWorld(peers=size.peers, events=size.events), size, Budget(3.0))
+
+
+def chosen(size: Size) -> Workload:
+    """The default router when only its choice is graded."""
+    world = World(peers=size.peers, events=size.events, feedback="chosen")
     call = partial(simulate, world, rules="route", rank=size.rank, devices=1)
     speed = call().speed
-    planes = 2 if speed.backend == "xla" else 1  # the CPU kernel shares the counts of labels
+    flops = replay_flops(size._replace(rank=size.rank + 1)) / 2  # It reads, and hardly writes.
+    return Workload(
+        call, size.events, "events", flops, speed.compile_seconds, speed.peak_bytes, "xla"
+    )
+
+
+def _with_every_label(world: World, size: Size, allowance: Budget | None) -> Workload:
+    rule = Default(Forecaster(rank=size.rank), allowance=allowance)
+    call = partial(simulate, world, rules={"route": rule}, devices=1)
+    speed = call().speed
+    planes = 2 if speed.backend == "xla" else 1  # The CPU kernel shares the counts of labels.
     columns = planes * len(Forecaster().task_decays) * size.peers
     flops = replay_flops(Size(columns, size.rank + 1, size.events))
     costs = speed.compile_seconds, speed.peak_bytes, speed.backend
@@ -131,8 +161,11 @@ def training_step(size: Size, loss: Callable[..., Array] | None = None) -> tuple
     return step, params_of(head), optimiser.init(params_of(head)), window
 
 
-_MAKERS = {maker.__name__: maker for maker in (replay, spectrum, simulation, training)}
+_MAKERS = {
+    maker.__name__: maker for maker in (replay, spectrum, simulation, chosen, budget, training)
+}
 NAMES = tuple(_MAKERS)
+SIMULATED = "simulation", "chosen", "budget"
 
 
 @precision.in_32_bits
@@ -145,6 +178,8 @@ def default_sizes(name: str) -> list[Size]:
         "replay": [Size(4096, 16, 4096), Size(4096, 64, 2048)],
         "spectrum": [Size(4096, 64, 1024)],
         "simulation": [Size(16_384, 16, 1024)],
+        "chosen": [Size(16_384, 16, 512)],
+        "budget": [Size(16_384, 16, 512)],
         "training": [Size(1024, 32, 512)],
     }[name]
     scale = 1 if jax.default_backend() == "cpu" else 8

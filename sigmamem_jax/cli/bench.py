@@ -2,18 +2,24 @@
 
 import itertools
 import json
+from pathlib import Path
 from typing import Annotated, Any
 
 from rich.table import Table
 from typer import Exit, Option
 
-from sigmamem_jax._base.texts import rounded
-from sigmamem_jax.cli import process, terminal
+from sigmamem_jax._base import outputs
+from sigmamem_jax._base.texts import printable, rounded
+from sigmamem_jax.cli import arguments, process, terminal
 from sigmamem_jax.cli.options import AsJson
 from sigmamem_jax.errors import InputError
 
 _Size = Annotated[list[int] | None, Option(metavar="N", help="Repeatable. Default: by part.")]
-_PARTS = "Some of check,replay,spectrum,simulation,training. Alone, check tries every kernel."
+_PARTS = (
+    "Some of check,replay,spectrum,simulation,chosen,budget,training. Alone, check tries every "
+    "kernel."
+)
+_COMPARE = "Time nothing, and compare two runs that were saved from --json."
 
 
 def bench(
@@ -23,11 +29,26 @@ def bench(
     events: _Size = None,
     rounds: Annotated[int, Option(metavar="N", help="Timings, of which the median counts.")] = 5,
     tune: Annotated[bool, Option("--tune", help="Find replay's fastest chunk size.")] = False,
+    plot: Annotated[
+        Path | None, Option(metavar="OUT.png", help="Draw the rates against the peers and ranks.")
+    ] = None,
+    compare: Annotated[tuple[Path, Path] | None, Option(metavar="OLD NEW", help=_COMPARE)] = None,
     as_json: AsJson = False,
 ) -> None:
     """Check the kernels on this device, and time them against its own limits."""
     if tune and only not in (None, "replay"):
         raise InputError("--tune times replay alone. Leave --only out.")
+    if compare:
+        if only or peers or rank or events or tune or plot:
+            raise InputError("--compare times nothing. Leave out the flags that say what to time.")
+        _compare(*compare, as_json)
+        return
+    if plot and (tune or only == "check" or plot.suffix not in (".png", ".svg", ".pdf")):
+        raise InputError(
+            "--plot draws timed parts, and no tuning. Name a .png, .svg or .pdf file, and leave out "
+            "--tune and --only check."
+        )
+    arguments.check_outputs([plot], [])
     process.prepare()
     import jax
 
@@ -45,13 +66,48 @@ def bench(
     else:
         _print_device(found["device"])
         (_print_tuning if tune else _print_results)(found)
+    if plot and found["results"]:
+        from sigmamem_jax.bench.plot import plot as figure_of
+
+        with outputs.replacing(plot) as draft:
+            figure_of(found).savefig(draft, dpi=110)
     if not all(check["passed"] for check in found.get("checks", ())):
         raise Exit(1)
 
 
+def _compare(before: Path, after: Path, as_json: bool) -> None:
+    from sigmamem_jax.bench import saved
+
+    found = saved.compared(saved.read(before), saved.read(after))
+    if as_json:
+        print(json.dumps(found))
+        return
+    for key, values in found["differences"].items():
+        old, new = (rounded(value) if isinstance(value, float) else value for value in values)
+        print(printable(f"{key.replace('_', ' ')}: {old}, and then {new}"))
+    table = Table("", box=None, pad_edge=False)
+    for title in ("peers", "rank", "events", "old", "new", "new ÷ old", "range"):
+        table.add_column(title, justify="right")
+    for one in found["results"]:
+        table.add_row(
+            printable(one["name"]),
+            *(f"{one[size]:,}" for size in ("peers", "rank", "events")),
+            *(rounded(one[run]) for run in ("before", "after")),
+            f"{one['ratio']:.2f}",
+            "" if one["low"] is None else f"{one['low']:.2f} to {one['high']:.2f}",
+            one["verdict"],
+        )
+    print()
+    terminal.console().print(table)
+    print("\nThe range sets each run's slowest round against the other's fastest.")
+    if found["unpaired"]:
+        print(f"{found['unpaired']} results are left out, since only one run has them.")
+
+
 def _print_device(device: dict[str, Any]) -> None:
     print(
-        "{kind} ({platform}), {cores} CPU cores, jax {jax}. Back end: {backend}.".format(**device)
+        "{kind} ({platform}), {cores} CPU cores. Back end: {backend}. sigmamem-jax {sigmamem}, "
+        "jax {jax}, Python {python}.".format(**device)
     )
     if "product_gflops" in device:
         print(
@@ -72,10 +128,10 @@ def _print_results(found: dict[str, Any]) -> None:
         table.add_column(title, justify="left" if title == "back end" else "right")
     for one in found["results"]:
         table.add_row(
-            one["name"],
+            one["name"] + " (noisy)" * bool(one["noisy"]),
             *(f"{one[size]:,}" for size in ("peers", "rank", "events")),
             f"{rounded(one['rate'])} {one['unit']}",
-            f"{one['share_of_limit']:.0%}",
+            f"{one['share_of_limit']:.0%}" + "*" * (one["share_of_limit"] > 1),
             f"{one['compile_seconds']:.1f} s",
             f"{one['peak_megabytes']:,.0f} MB",
             one["backend"],
@@ -83,9 +139,22 @@ def _print_results(found: dict[str, Any]) -> None:
     print()
     terminal.console().print(table)
     print(
-        "\nOf limit: the state's arithmetic alone, as a share of the matrix-product rate. The "
-        "simulation\nruns the default router and draws its world. Peak memory is as XLA counts it."
+        "\nOf limit: the state's arithmetic alone, as a share of the matrix-product rate. "
+        "Simulation, chosen\nand budget run the default router, and draw its world. Peak memory "
+        "is as XLA counts it."
     )
+    if any(one["share_of_limit"] > 1 for one in found["results"]):
+        print(
+            "* This is over 100%, so the limit was measured too low: the library's product fell "
+            "short of\nthe device's peak, or the device's speed changed between the two timings."
+        )
+    if any(one["noisy"] for one in found["results"]):
+        print(
+            "Noisy: the middle half of its timings, or of the limits', spanned over 15%. Do not "
+            "trust that row.\nStop other work on this machine, and run it again."
+        )
+    if any(one["noisy"] is None for one in found["results"]):
+        print("With fewer than 3 rounds, nothing shows how steady these figures are.")
 
 
 def _print_tuning(found: dict[str, Any]) -> None:

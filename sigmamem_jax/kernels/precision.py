@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -24,14 +24,21 @@ def contract(subscripts: str, *operands: Float[Array, "..."]) -> Float[Array, ".
 def product(
     left: Float[Array, "rows depth"], right: Float[Array, "depth ..."]
 ) -> Float[Array, "rows ..."]:
-    """A large product, which a GPU or a TPU makes in three bfloat16 passes on its matrix units.
+    """A large product of matrices, as `dot_general` makes it."""
+    dtype = jnp.result_type(left, right)
+    return dot_general(left.astype(dtype), right.astype(dtype), (((1,), (0,)), ((), ())))
+
+
+def dot_general(left: Array, right: Array, dimensions: Any, **options: Any) -> Array:
+    """A GPU or a TPU makes this product in three bfloat16 passes, on its matrix units.
 
     Under `jax.default_matmul_precision("highest")` it is in full float32 there too.
     """
-    full = functools.partial(jnp.tensordot, axes=1, precision=PRECISION)
+    dot = functools.partial(jax.lax.dot_general, dimension_numbers=dimensions, **options)
+    full = functools.partial(dot, precision=PRECISION)
     if not splits() or left.dtype != jnp.float32:
         return full(left, right)
-    split = functools.partial(jnp.tensordot, axes=1, precision=SPLIT)
+    split = functools.partial(dot, precision=SPLIT)
     return jax.lax.platform_dependent(left, right, cuda=split, tpu=split, default=full)  # type: ignore[no-any-return]
 
 

@@ -13,7 +13,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
-from sigmamem_jax.kernels.precision import PRECISION, contract
+from sigmamem_jax.kernels.precision import contract, dot_general
 from sigmamem_jax.nn.decoder_config import DecoderConfig
 
 Hidden = Float[Array, "rows tokens width"]
@@ -32,7 +32,9 @@ class Layout(NamedTuple):
 
 class Block(nnx.Module):
     def __init__(self, config: DecoderConfig, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
-        linear = partial(nnx.Linear, dtype=dtype, param_dtype=dtype, precision=PRECISION, rngs=rngs)
+        linear = partial(
+            nnx.Linear, dtype=dtype, param_dtype=dtype, dot_general=dot_general, rngs=rngs
+        )
         norm = partial(nnx.RMSNorm, epsilon=config.epsilon, rngs=rngs)
         width = config.width
         head = config.head_width

@@ -3,13 +3,15 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
+import numpy as np
 import pytest
 
 from sigmamem_jax.bench import run, timing
 from sigmamem_jax.kernels import agreement, dispatch
-from tests.paths import ROOT
+from tests.paths import FIXTURES, ROOT
 
 TINY = "--peers 12 --rank 4 --events 64 --rounds 1"
 
@@ -41,6 +43,48 @@ def test_rates_follow_from_the_times(sigmamem, monkeypatch):
     _, out, _ = sigmamem(f"bench {TINY} --only replay")
     # 4 flops × 10 packed numbers × 12 peers × 64 events are a quarter of the product's.
     assert "128 events/s 25%" in " ".join(out.split()) and "memory at 2 GB/s" in out
+
+
+def timed_as(monkeypatch, *seconds):
+    limits = {"XLA": timing.Limit(int, 122_880), "memory": timing.Limit(int, 1e9)}
+    times = {"XLA": np.ones(3), "memory": np.ones(3), "replay": np.array(seconds)}
+    monkeypatch.setattr(timing, "limits", lambda: limits)
+    monkeypatch.setattr(timing, "interleaved", lambda *_: times)
+
+
+def test_it_says_when_a_figure_is_noisy_or_over_the_limit(sigmamem, monkeypatch):
+    timed_as(monkeypatch, 0.1, 0.2, 0.3)
+    _, out, _ = sigmamem(f"bench {TINY} --only replay --rounds 3")
+    assert "replay (noisy)" in out and "125%*" in out and "This is over 100%" in out
+    timed_as(monkeypatch, 0.5, 0.5, 0.51)
+    _, out, _ = sigmamem(f"bench {TINY} --only replay --rounds 3 --peers 20 --plot rates.png")
+    assert "oisy" not in out and "*" not in out
+    assert Path("rates.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("seconds", "row"),
+    [
+        ((0.2, 0.21, 0.22), "2.38 2.27 to 2.55 faster"),
+        ((0.49, 0.5, 0.52), "1.00 0.96 to 1.04 no clear change"),
+        ((0.6, 1.0, 2.0), "0.50 0.25 to 0.85 slower, but noisy"),
+    ],
+)
+def test_two_saved_runs_are_compared_with_their_spread(sigmamem, monkeypatch, seconds, row):
+    timed_as(monkeypatch, *seconds)
+    Path("new.json").write_text(sigmamem(f"bench {TINY} --only replay --rounds 3 --json")[1])
+    _, out, _ = sigmamem(f"bench --compare {FIXTURES / 'benchmark-v1.json'} new.json")
+    assert row in " ".join(out.split()) and "kind: an earlier device, and then cpu" in out
+
+
+def test_a_run_that_has_no_rounds_gets_no_verdict(sigmamem):
+    old = json.loads((FIXTURES / "benchmark-v1.json").read_text())
+    del old["version"], old["results"][0]["rates"], old["results"][0]["noisy"]
+    Path("old.json").write_text(json.dumps(old))
+    assert "too few rounds to tell" in sigmamem("bench --compare old.json old.json")[1]
+    Path("new.json").write_text(json.dumps(old | {"version": 2}))
+    status, _, error = sigmamem("bench --compare old.json new.json")
+    assert status == 2 and "new.json" in error and "version" in error
 
 
 def test_a_kernel_that_disagrees_fails_it(sigmamem, monkeypatch):

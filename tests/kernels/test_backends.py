@@ -24,6 +24,7 @@ from sigmamem_jax.kernels import (
     moments,
     packing,
     reference,
+    spectral,
     threefry,
     window,
 )
@@ -226,13 +227,79 @@ def test_inverses_and_solutions_match_numpy():
     )
 
 
+def in_three_passes(product, left, right):
+    """XLA truncates each factor to bfloat16, and rounds what is left over."""
+
+    def parts(x):
+        bits = jax.lax.bitcast_convert_type(x, jnp.uint32) & jnp.uint32(0xFFFF0000)
+        high = jax.lax.bitcast_convert_type(bits, jnp.float32)
+        return high, jax.lax.reduce_precision(x - high, 8, 7)
+
+    (a, b), (c, d) = parts(left), parts(right)
+    return product(b, c) + product(a, d) + product(a, c)
+
+
+@pytest.mark.slow
+def test_a_gpus_forms_match_float64(monkeypatch):
+    def as_on_a_gpu(*arguments, default, **forms):
+        return in_three_passes(default, *arguments) if "cuda" in forms else default(*arguments)
+
+    jax.clear_caches()
+    monkeypatch.setattr(jax.lax, "platform_dependent", as_on_a_gpu)
+    try:
+        for count, rank in (4096, 16), (32, 1):
+            check_horizons(count, rank)
+        test_inverses_and_solutions_match_numpy()
+        test_moments_match_numpy(300)
+        test_a_large_pool_draws_and_breaks_ties_as_a_small_one_does()
+        state, _ = competence.replay(competence.init(8, 16), *events(200, 8, 16))
+        exact = np.linalg.eigvalsh(np.float64(competence.matrices(state)))
+        found = spectral.tiled(state.packed, 4)
+        assert_close(np.abs(found.values), np.sort(np.abs(exact))[:, :-5:-1])
+        assert found.residual.max() < TOLERANCE
+    finally:
+        jax.clear_caches()
+
+
+def check_horizons(count, rank):
+    directions, outcomes = events(count, 18, rank)
+    planes = outcomes.reshape(count, 2, 9)
+    start = np.random.default_rng(0).random((2, 18, 1, 1), np.float32) * np.eye(rank, dtype="f4")
+    packed = jax.vmap(packing.pack)(jnp.asarray(start))
+    decays = jnp.array([0.5, 0.999])
+    states, scores = dispatch.replay_horizons(
+        packed, *map(jnp.asarray, (directions, planes)), decays
+    )
+    for horizon, plane in np.ndindex(2, 2):
+        given = start[horizon, plane::2], directions, planes[:, plane]
+        after, expected = reference.replay(*given, float(decays[horizon]), 1.0)
+        assert_close(scores[:, horizon, plane], expected)
+        assert_close(packing.unpack(states[horizon, :, plane::2]), after)
+
+
+def test_xlas_form_for_rank_1_matches_the_float64_loop(monkeypatch):
+    monkeypatch.setattr(fused, "usable", lambda: None)
+    check_horizons(32, 1)
+
+
 @pytest.mark.parametrize("peers", [5, 300])
 def test_moments_match_numpy(peers):
     *signals, weights, target = np.random.default_rng(0).random((5, 4, peers), np.float32)
-    terms = np.float64([*signals, np.ones((4, peers))])
-    seconds, firsts = jax.jit(moments.of)(signals, weights, target)
+    centres = np.random.default_rng(1).random((4, 3), np.float32)
+    terms = np.float64([*(signals - centres.T[:, :, None]), np.ones((4, peers))])
+    seconds, firsts = jax.jit(moments.of)(signals, centres, weights, target)
     assert_close(seconds, np.einsum("ftp,gtp,tp->tfg", terms, terms, weights))
     assert_close(firsts, np.einsum("ftp,tp->tf", terms, target))
+
+
+@every_instruction_set
+def test_the_cpu_kernels_moments_match_numpy_under_vmap(instructions):
+    weights, target, signal = np.random.default_rng(0).random((3, 2, 4, 777), np.float32)
+    run = partial(fused.moments, instructions=instructions)
+    seconds, firsts = jax.vmap(run)(weights, target, jnp.full((2, 4, 1), 0.5), signal)
+    terms = np.float64([signal - 0.5, np.ones_like(signal)])
+    assert_close(seconds, np.einsum("fbtp,gbtp,btp->btfg", terms, terms, weights))
+    assert_close(firsts, np.einsum("fbtp,btp->btf", terms, target))
 
 
 def test_a_large_pool_draws_and_breaks_ties_as_a_small_one_does():
@@ -244,6 +311,9 @@ def test_a_large_pool_draws_and_breaks_ties_as_a_small_one_does():
     np.testing.assert_array_equal(
         choice.first(jnp.asarray(weights == 3)), (weights == 3).argmax(axis=1)
     )
+    turns = choice.best(jnp.zeros((200, 1500)), jnp.asarray(weights > 0), 7 * jnp.arange(200))
+    eligible = [np.flatnonzero(row) for row in weights]
+    assert turns.tolist() == [row[7 * t % len(row)] for t, row in enumerate(eligible)]
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -1.5])

@@ -14,6 +14,7 @@ from sigmamem_jax.online.engine_calls import Held
 from sigmamem_jax.policies import Batch, Default, Explorer, Forecaster, Tasks, Voter, schedule
 from sigmamem_jax.policies.default.cascade import Cascade
 from sigmamem_jax.policies.default.costs import Budget, GiveUp
+from sigmamem_jax.policies.default.exploring import LARGE_POOL
 from sigmamem_jax.policies.default.safeguards import Baseline
 from sigmamem_jax.policies.feedback import Calls, Feedback, Request
 from sigmamem_jax.runtime import periods
@@ -30,6 +31,7 @@ CASES = {
     "explorer": (Default(EXPLORER, allowance=GiveUp(0.05), new_peer_share=0.3), True, 5),
     "explorer on a log": (Default(EXPLORER), False, 5),
     "large explorer": (Default(EXPLORER), True, 300),
+    "seldom solved": (Default(EXPLORER), True, LARGE_POOL + 1),
 }
 
 
@@ -40,14 +42,14 @@ def events(peers, count=96):
     present[:, 0] = True
     right = rng.random(shape) < np.linspace(0.3, 0.8, peers)
     answers = np.where(right, 0, rng.integers(1, 3, shape))
-    same = (answers[:, :, None] == answers[:, None]) & present[:, None]
+    speakers = ((answers[:, None] == np.arange(3)[:, None]) & present[:, None]).argmax(axis=2)
     batch = Batch(
         clock=np.arange(count),
         tasks=Tasks(rng.normal(size=(count, 3)), np.ones((count, 3)), rng.uniform(0.5, 1, count)),
         present=present,
         labels=np.where(present & (rng.random(shape) < 0.8), right, np.nan),
         costs=np.where(present, rng.uniform(0.5, 2, shape), np.nan),
-        groups=np.where(present, same.argmax(axis=2), -1),
+        groups=np.where(present, np.take_along_axis(speakers, answers, axis=1), -1),
         kinds=answers,
         chance=rng.random(count),
         weights=rng.choice([1.0, 2.0], count),
@@ -72,7 +74,7 @@ def by_definition(rule, state, batch, chosen):
 @pytest.mark.parametrize("case", ["route", *slow(*list(CASES)[1:])])
 def test_the_batched_form_is_a_scan_of_the_three_verbs(case):
     rule, chosen, peers = CASES[case]
-    arguments = rule, rule.init(peers), events(peers), chosen
+    arguments = rule, rule.init(peers), events(peers, 512 if peers > LARGE_POOL else 96), chosen
     found = jax.jit(periods.run, static_argnums=3)(*arguments)
     expected = jax.jit(by_definition, static_argnums=3)(*arguments)
     assert jax.tree.structure(found) == jax.tree.structure(expected)
