@@ -1,6 +1,6 @@
 """Simulation beside an earlier commit's, each in a process of its own, taking turns.
 
-It needs setuptools, to build that commit's kernel.
+It needs setuptools 77 or later, to build that commit's kernel.
 """
 
 import json
@@ -21,7 +21,7 @@ WORK = {  # a rule, and its feedback
     "route, chosen feedback": ("route", "chosen"),
 }
 PEERS = 16_384
-EVENTS = 2048
+EVENTS = 1024
 
 
 def call_of(rule, feedback):

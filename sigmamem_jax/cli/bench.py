@@ -45,8 +45,8 @@ def bench(
         return
     if plot and (tune or only == "check" or plot.suffix not in (".png", ".svg", ".pdf")):
         raise InputError(
-            "--plot draws timed parts, and no tuning. Name a .png, .svg or .pdf file, and leave out "
-            "--tune and --only check."
+            "--plot draws timed parts, and no tuning. Name a .png, .svg or .pdf file, and leave "
+            "out --tune and --only check."
         )
     arguments.check_outputs([plot], [])
     process.prepare()

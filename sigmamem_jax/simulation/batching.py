@@ -1,5 +1,6 @@
 """Many runs of one program, under `vmap`. A number in which they do not differ is held once."""
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -11,6 +12,8 @@ from jaxtyping import Array, Int
 
 from sigmamem_jax._base import pytrees
 from sigmamem_jax.simulation.program import Carry, Inputs, Program
+
+_LEVEL = "xla_backend_optimization_level"
 
 
 @jax.tree_util.register_pytree_node_class
@@ -89,7 +92,8 @@ def _options(program: Program) -> Any:
     """On a CPU, the higher levels take a third longer to compile, and run no faster."""
     mesh = program.placing.mesh
     is_on_cpu = mesh is not None and mesh.devices.flat[0].platform == "cpu"
-    return {"xla_backend_optimization_level": 1} if is_on_cpu else None
+    is_set = _LEVEL in os.environ.get("XLA_FLAGS", "")
+    return {_LEVEL: 1} if is_on_cpu and not is_set else None
 
 
 def _differ(column: Sequence[Any]) -> bool:

@@ -268,19 +268,16 @@ class World(BaseWorld):
         if not (self._has("graded") or self._has("noise")):
             return None
 
-        def spoiling() -> tuple[Bool[Array, " peers"], Bool[Array, " peers"]]:
-            """Return which labels are withheld, and which are flipped."""
+        def spoiled() -> Float[Array, " peers"]:
             draw = threefry.uniform(key, len(right))
-            return draw >= self.graded, draw < self.graded * self.noise
+            told = right ^ (draw < self.graded * self.noise)
+            return jnp.where(draw < self.graded, told.astype(jnp.float32), jnp.nan)
 
-        if captured.is_traced((self.graded, self.noise)):
-            # The draw is slow, and most worlds have no use for it.
-            is_spoiled = jnp.less(self.graded, 1) | jnp.greater(self.noise, 0)
-            none = jnp.zeros_like(right)
-            withheld, flipped = jax.lax.cond(is_spoiled, spoiling, lambda: (none, none))
-        else:
-            withheld, flipped = spoiling()
-        return jnp.where(withheld, jnp.nan, (right ^ flipped).astype(jnp.float32))
+        if not captured.is_traced((self.graded, self.noise)):
+            return spoiled()
+        # The draw is slow, and most worlds have no use for it.
+        is_spoiled = jnp.less(self.graded, 1) | jnp.greater(self.noise, 0)
+        return jax.lax.cond(is_spoiled, spoiled, lambda: right.astype(jnp.float32))  # type: ignore[no-any-return]
 
     def _has(self, name: str) -> bool:
         """Whether a setting may differ from its default, at which it does nothing."""

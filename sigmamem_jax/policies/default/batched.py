@@ -322,7 +322,7 @@ def _explore_periods(
 
     def refresh(state: DefaultState) -> DefaultState:
         # XLA drops the explorer's own refresh, whose result is replaced here.
-        return rule.refresh(state)._replace(forecaster=explorer.refresh_mixture(state.forecaster))
+        return rule.refresh(state)._replace(forecaster=explorer.refresh_quickly(state.forecaster))
 
     def until_a_solve(state: DefaultState, events: Batch) -> tuple[DefaultState, Decided]:
         state, decided = schedule.by_periods(refresh, period, state, events)

@@ -147,15 +147,18 @@ class Explorer:
 
     def refresh(self, state: ExplorerState) -> ExplorerState:
         """In a large pool a period's few labels change little, so it is solved less often."""
-        state = self.refresh_mixture(state)
+        state = self.refresh_quickly(state)
         if len(state.trials.pending) <= LARGE_POOL:
             return self.solve(state)
         is_due = state.trials.unsolved >= PERIODS_A_SOLVE
         return jax.lax.cond(is_due, self.solve, lambda state: state, state)  # type: ignore[no-any-return]
 
-    def refresh_mixture(self, state: ExplorerState) -> ExplorerState:
+    def refresh_quickly(self, state: ExplorerState) -> ExplorerState:
+        """Take the quick steps, which every period has."""
+        sums = posterior.level_sums(state.posterior, state.tasks, self.anchor)
         return state._replace(
             mixture=mixture.refresh(state.mixture, self._prior(), self.mixture_ridge),
+            posterior=state.posterior._replace(pool_level=posterior.pool_level(sums)),
             trials=state.trials._replace(unsolved=state.trials.unsolved + 1),
         )
 

@@ -87,6 +87,13 @@ def levels(
     return (sums.outcomes - sums.shifts + _LEVEL_RIDGE * state.pool_level) / support, support
 
 
+def pool_level(sums: LevelSums) -> Float[Array, ""]:
+    """Solve for the pool's level alone, with the slopes held as they are."""
+    say = _LEVEL_RIDGE / (sums.labels + _LEVEL_RIDGE)
+    unexplained = jnp.sum(say * (sums.outcomes - sums.shifts))
+    return unexplained / (jnp.sum(say * sums.labels) + _POOL_LEVEL_RIDGE)
+
+
 def solve(
     state: Posterior, tasks: Tally, noise: Float[Array, ""], ridges: Ridges, anchor: Scalar
 ) -> Posterior:
