@@ -11,6 +11,7 @@ from jaxtyping import Int
 
 from sigmamem_jax._base.progress import Advance
 from sigmamem_jax.nn import basis
+from sigmamem_jax.policies.default.rule import Default
 from sigmamem_jax.policies.own import aligned
 from sigmamem_jax.policies.rule import Batch, Decided, Rule
 from sigmamem_jax.runtime import delays, periods
@@ -69,12 +70,12 @@ def _started(
 
 
 def _compile_together(rules: Sequence[Rule], states: list[Any], batch: Batch, chosen: bool) -> None:
-    """Compile each rule's program while the next one is traced. JAX keeps them for the calls."""
+    """Compile each large program while the next one is traced. JAX keeps them for the calls."""
     with ThreadPoolExecutor() as pool:
         compiling = {}
         for rule, state in zip(rules, states, strict=True):
             structure = jax.tree.structure(rule)
-            if structure not in compiling:
+            if isinstance(rule, Default) and structure not in compiling:
                 lowered = periods.run_block.lower(rule, state, batch, chosen)
                 compiling[structure] = pool.submit(lowered.compile)
         for future in compiling.values():
