@@ -101,12 +101,21 @@ def test_a_simulation_with_full_feedback_stays_on_the_device_and_adds_in_a_fixed
     )
     text = rollout_of.trace(np.int32(0)).lower(lowering_platforms=(platform,)).as_text()
     assert not re.search("callback|infeed|outfeed|stablehlo.send|sigmamem_replay", text)
-    scatters = re.findall(r'"stablehlo\.scatter".*?stablehlo\.return.*?\n', text, re.DOTALL)
-    floats = [s for s in scatters if re.search(r"stablehlo\.add .*f32", s)]
-    assert scatters and all("unique_indices = true" in s for s in floats)
+    assert not unordered_sums(text)
     # A loop over events would have a period's length at least.
     trips = re.findall(r"cond \{\s+\S+ = stablehlo\.constant dense<(\d+)>", text)
     assert trips and max(map(int, trips)) < PERIOD
+
+
+def unordered_sums(text):
+    scatters = re.findall(r'"stablehlo\.scatter".*?stablehlo\.return.*?\n', text, re.DOTALL)
+    floats = [s for s in scatters if re.search(r"stablehlo\.add .*f32", s)]
+    return [s for s in floats if "unique_indices = true" not in s]
+
+
+def test_a_sum_in_no_fixed_order_would_be_noticed():
+    summed = partial(jax.ops.segment_sum, num_segments=3)
+    assert unordered_sums(lowered("cuda", summed, OUTCOMES[0], np.zeros(4, np.int32)))
 
 
 def test_a_product_at_default_precision_would_be_noticed():
