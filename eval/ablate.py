@@ -42,7 +42,7 @@ class FixedBasis(Blocks):
 
     def _projected(self):
         vectors = self.vectors(0, len(self.stream))
-        yield Span(0, vectors, vectors.var(axis=0), None)
+        yield Span(0, vectors, vectors.var(axis=0), np.ones(len(vectors), np.float32), None)
 
 
 def on_fixed_basis(case):

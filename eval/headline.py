@@ -3,7 +3,10 @@
 import publish
 import streams
 
-NAMES = "llmrouter mmlu_pro zeroeval crowd_reading medagents paretobandit swebench_agents flusight"
+NAMES = (
+    "llmrouter mmlu_pro zeroeval crowd_reading medagents paretobandit swebench_agents flusight "
+    "evouna metabench"
+)
 RULES = "best_fixed route vote paper_route paper_vote majority".split()
 
 

@@ -3,7 +3,6 @@
 Name the sections to run, as in `production.py cascade`. Each order of a stream has its own seed.
 """
 
-import sys
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +11,11 @@ import streams
 
 from sigmamem_jax import SigmaMem
 from sigmamem_jax._base import statistics
+from sigmamem_jax.evaluation import scoring
 from sigmamem_jax.events import from_records, to_records
+from sigmamem_jax.policies import registry
+from sigmamem_jax.policies.registry import RULES
+from sigmamem_jax.runtime.replay import replay
 
 SHUFFLED = ("llmrouter", "mmlu_pro", "zeroeval", "medagents", "paretobandit", "swebench_agents")
 
@@ -73,6 +76,31 @@ def cascade(args):
         rows.append([name, percent(accuracies(whole)[best]), *cells])
     header = ["best model", "no budget", "with the budget", "only those asked are graded"]
     publish.table("cascade", ["", *header, "a fixed chain"], rows, args)
+
+
+def few_labels(args):
+    """Only the first so many events are graded, and the 2,300 after the first 1,000 are scored."""
+    counts = 10, 30, 100, 300, 1000, 3300
+    rows = []
+    for name in ("mmlu_pro", "medagents"):
+        found = []
+        for order, case in cases(name, args):
+            # The graded events come just before the scored ones, which are the same for each count.
+            parts = [case.take(np.arange(max(1000 - count, 0), 3300)) for count in counts]
+            found.append([after_labels(*pair, order) for pair in zip(parts, counts, strict=True)])
+        for rule, column in zip(("vote", "cascade"), np.transpose(found), strict=True):
+            rows.append([f"{name}, `{rule}`", *map(percent, column)])
+    publish.table("few-labels", ["graded events", *counts[:-1], "all"], rows, args)
+
+
+def after_labels(case, count, seed):
+    blocks = replace(case.blocks(seed=seed), graded=np.arange(len(case.stream)) < count)
+    running = {name: RULES[name] for name in ("vote", "cascade")}
+    lineup = registry.lineup(running, registry.Options(chosen=False))
+    card = scoring.Scorecard(case.stream, running)
+    for block, decided in replay(lineup.rules, blocks, chosen=False):
+        card.add(block.table, lineup.named(decided))
+    return [np.nan_to_num(record.label[-2300:]).mean() for record in card.records().values()]
 
 
 def subsets(args):
@@ -236,11 +264,6 @@ def learning(args):
     )
 
 
-SECTIONS = {f.__name__: f for f in (cascade, subsets, exploring, baseline, budgets, logs, learning)}
-
 if __name__ == "__main__":
-    named = [name for name in SECTIONS if name in sys.argv]
-    sys.argv = [word for word in sys.argv if word not in named]
-    options = publish.options(__doc__, orders=10)
-    for section in named or SECTIONS:
-        SECTIONS[section](options)
+    parts = cascade, few_labels, subsets, exploring, baseline, budgets, logs, learning
+    publish.sections(__doc__, parts, orders=10)

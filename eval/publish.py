@@ -65,3 +65,12 @@ def _cell(column, rule, first):
     variance = sum(m.var(ddof=1) / len(m) for m in means if len(m) > 1)
     text = f"{accuracy} ({np.nanmean(gaps):+.1f} ±{1.96 * variance**0.5:.1f})"
     return f"**{text}**" if np.nanmean(gaps) >= 0.05 else text
+
+
+def sections(description, functions, orders):
+    """Run the functions that the command line names, or else all of them."""
+    named = [function for function in functions if function.__name__ in sys.argv]
+    sys.argv = [word for word in sys.argv if word not in {one.__name__ for one in named}]
+    args = options(description, orders)
+    for function in named or functions:
+        function(args)

@@ -9,6 +9,13 @@ Columns = dict[str, dict[str, str]]  # from a header to each rule's cell
 
 PEER_HEADERS = ("always asking", "accuracy", "95% interval", "effective events")
 
+_BUDGET_STATES = {
+    "kept": "saved",
+    "repaying": "overspent, which routes now repay",
+    "overridden": "overspent. The baseline costs more and comes first, so that is not being repaid",
+    "unmet": "overspent. That is not being repaid, since even the cheapest routes cost more",
+}
+
 
 def of_summary(found: Mapping[str, Any]) -> Columns:
     """Of an evaluation's, or of one of a simulation's `results`. Empty columns are left out."""
@@ -49,11 +56,33 @@ def of_peers(found: Mapping[str, Any]) -> dict[str, list[str]]:
     }
 
 
-def gain(found: Mapping[str, Any], baseline: str) -> str:
-    """A sentence, from a summary's `gain`."""
-    lead = f"Against the baseline, {shortened(baseline, 60)}, "
+def against_baseline(found: Mapping[str, Any]) -> list[str]:
+    """A sentence on any saving and one on the gain, from a memory's or an evaluation's summary."""
+    if "gain" not in found:
+        return []
+    baseline = shortened(found["gain"].get("baseline") or found["settings"]["baseline"], 60)
+    gain = _gain(found["gain"], baseline)
+    if found.get("saving", {}).get("value") is None:
+        return [gain]
+    return [_saving(found["saving"], baseline), gain]
+
+
+def _saving(found: Mapping[str, Any], baseline: str) -> str:
+    side = "less" if found["value"] >= 0 else "more"
+    return (
+        f"It spent {money(found['spent'])}, where the baseline, {baseline}, would have cost "
+        f"{money(found['baseline_cost'])}. That is {abs(found['value']):.1%} {side}. The 95% "
+        f"interval of the saving runs from {points(found['low'])}% to {points(found['high'])}%."
+    )
+
+
+def _gain(found: Mapping[str, Any], baseline: str) -> str:
+    lead = f"Against the baseline, {baseline}, "
     if found["value"] is None:
-        return f"{lead}only {found['graded']:,} routes can be compared, which is too few to tell."
+        return (
+            f"{lead}the gain is unknown. It needs 30 graded routes, of which some went to another "
+            f"peer. So far {found['graded']:,} are graded."
+        )
     return (
         f"{lead}routing stands at {points(found['value'])} points on {found['graded']:,} graded "
         f"events. The 95% interval runs from {points(found['low'])} to {points(found['high'])}."
@@ -71,11 +100,15 @@ def change(found: Mapping[str, Any]) -> str:
 
 def allowances(found: Mapping[str, Any]) -> list[str]:
     """A sentence on a memory's budget, if it has one."""
-    side = "saved" if found.get("balance", 0) >= 0 else "overspent, which routes now repay"
+    settings = found["settings"]
+    if settings["budget"] is not None:
+        lead = f"Its budget is {money(settings['budget'])} a task, with"
+        return [f"{lead} {money(abs(found['balance']))} {_BUDGET_STATES[found['budget_state']]}."]
+    if settings["give_up"] is None:
+        return []
+    source = "the baseline" if settings["baseline"] else "each task's likeliest peer"
     return [
-        f"Its {name} is {money(amount)} a task, with {money(abs(found['balance']))} {side}."
-        for name in ("budget", "give_up")
-        if (amount := found["settings"][name]) is not None
+        f"For the sake of cost, it may fall {100 * settings['give_up']:g} points below {source}."
     ]
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-_Z = 1.959964
+Z = 1.959964
 _BINS = 10
 _MIN_SHARED = 10  # events, for a correlation
 
@@ -24,7 +24,7 @@ class Interval(NamedTuple):
 
 
 def from_sums(
-    count: float, total: float, squares: float, at_least: float, z: float = _Z
+    count: float, total: float, squares: float, at_least: float, z: float = Z
 ) -> Interval:
     """A mean, from its terms' sum and squares. Their sum's variance is `at_least` this."""
     value = total / count
@@ -35,7 +35,7 @@ def from_sums(
 def accuracy(credit: Float[np.ndarray, " events"]) -> Interval:
     """The mean, with Wilson's interval. With partial credit the interval errs on the wide side."""
     mean = float(credit.mean())
-    spread = _Z**2 / len(credit)
+    spread = Z**2 / len(credit)
     centre = (mean + spread / 2) / (1 + spread)
     half = math.sqrt(spread * mean * (1 - mean) + spread**2 / 4) / (1 + spread)
     return Interval(mean, max(centre - half, 0), min(centre + half, 1))
@@ -50,13 +50,20 @@ def difference(
     """
     gaps = first - second
     mean = float(gaps.mean())
-    half = _Z * math.sqrt((float(np.sum((gaps - mean) ** 2)) + 2) / (len(gaps) + 2) / len(gaps))
+    half = Z * math.sqrt((float(np.sum((gaps - mean) ** 2)) + 2) / (len(gaps) + 2) / len(gaps))
     return Interval(mean, max(mean - half, -1), min(mean + half, 1))
+
+
+def ratio(parts: Float[np.ndarray, " events"], wholes: Float[np.ndarray, " events"]) -> Interval:
+    """The ratio of two sums over the same events, by the delta method."""
+    value = float(parts.sum() / wholes.sum())
+    half = Z * float(np.linalg.norm(parts - value * wholes) / wholes.sum())
+    return Interval(value, value - half, value + half)
 
 
 def unpaired_difference(first: float, second: float, events: int) -> Interval:
     """Of two accuracies, for when the events themselves are gone. It errs on the wide side."""
-    half = _Z * math.sqrt((first * (1 - first) + second * (1 - second) + 2 / events) / events)
+    half = Z * math.sqrt((first * (1 - first) + second * (1 - second) + 2 / events) / events)
     return Interval(first - second, first - second - half, first - second + half)
 
 

@@ -10,7 +10,16 @@ from typer import Option
 from sigmamem_jax._base.texts import printable
 from sigmamem_jax.cli import arguments, own_code, process, tables, terminal
 from sigmamem_jax.cli.logs import Logs, arranged, takes_logs, tell
-from sigmamem_jax.cli.options import BASELINE, CONFIDENCE, LINEAGE, MAX_LOSS, NEW_PEER_SHARE, RULES
+from sigmamem_jax.cli.options import (
+    BASELINE,
+    CONFIDENCE,
+    GIVE_UP,
+    LINEAGE,
+    MAX_LOSS,
+    NEW_PEER_SHARE,
+    RULES,
+    TRIALS,
+)
 from sigmamem_jax.errors import InputError
 
 _MEMORY = "Memory"
@@ -78,12 +87,11 @@ def evaluate(
     budget: Annotated[
         float | None, _option(_COST, "COST", "The mean cost of a task for route and cascade.")
     ] = None,
-    give_up: Annotated[
-        float | None, _option(_COST, "X", "Accuracy to trade for cost: 0.02 is two points.")
-    ] = None,
+    give_up: Annotated[float | None, _option(_COST, "X", GIVE_UP)] = None,
     baseline: Annotated[str | None, _option(_COST, "PEER", BASELINE)] = None,
     max_loss: Annotated[float, _option(_COST, "X", MAX_LOSS)] = 0.01,
     new_peer_share: Annotated[float | None, _option(_COST, "X", NEW_PEER_SHARE)] = None,
+    trials: Annotated[float | None, _option(_COST, "X", TRIALS)] = None,
     confidence: Annotated[float | None, _option(_COST, "X", CONFIDENCE)] = None,
     label_budget: Annotated[
         float | None, _option(_COST, "FRACTION", "Of events to grade, never exceeded.")
@@ -156,6 +164,7 @@ def evaluate(
             baseline=baseline,
             max_loss=max_loss,
             new_peer_share=new_peer_share,
+            trials=trials,
             confidence=confidence,
             cost_curve=cost_curve or (priced and report is not None),
             label_budget=label_budget,

@@ -35,7 +35,7 @@ def print_store(memory: "SigmaMem", as_json: bool) -> None:
     head = found.get("head")
     if head:
         out.print(f"Directions come from a head ({head['form']}, rank {head['rank']}).")
-    gain = [columns.gain(found["gain"], found["settings"]["baseline"])] if "gain" in found else []
+    gain = columns.against_baseline(found)
     for line in (*columns.allowances(found), *gain, *map(columns.change, found["changes"])):
         out.print(printable(line), soft_wrap=True)
     out.print()

@@ -22,16 +22,19 @@ def write_decisions(result: Evaluation, path: Path) -> None:
         "route": nothing,
         "vote": nothing,
     }
-    for name, record in result.records.items():
-        name, choices = f"{name}_rule" if name == "id" else name, result.choices(name)
-        columns[name] = choices
+    for rule, record in result.records.items():
+        name = "id_rule" if rule == "id" else rule
+        columns[name] = result.choices(rule)
         for field in ("confidence", "evidence", "propensity", "graded"):
             values = getattr(record, field)
             if values is not None:
                 columns[f"{name}_{field}"] = values.tolist()
         if record.asked is not None:
-            asked = ([result.stream.peers[p] for p in row if p >= 0] for row in record.asked)
-            columns[f"{name}_peers"] = [json.dumps(names, ensure_ascii=False) for names in asked]
+            is_route = result.rules[rule].kind == "route"
+            rows = record.asked[:, 1:] if is_route else record.asked
+            asked = ([result.stream.peers[p] for p in row if p >= 0] for row in rows)
+            lists = [json.dumps(names, ensure_ascii=False) for names in asked]
+            columns[f"{name}_trials" if is_route else f"{name}_peers"] = lists
     _write(path, list(columns), zip(*columns.values(), strict=True))
 
 

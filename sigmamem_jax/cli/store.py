@@ -24,9 +24,7 @@ Feedback = Annotated[
     str | None, Option(metavar="MODE", help="chosen (the default), which explores, or full.")
 ]
 Lineages = Annotated[list[str] | None, Option(metavar="NAME=PEERS", help=LINEAGE)]
-GiveUp = Annotated[
-    float | None, Option(metavar="X", help="Accuracy to trade for cost: 0.02 is two points.")
-]
+GiveUp = Annotated[float | None, Option(metavar="X", help=options.GIVE_UP)]
 MaxLoss = Annotated[float, Option(metavar="X", help=options.MAX_LOSS)]
 Costs = Annotated[
     list[str] | None, Option(metavar="PEER=COST", help="A peer's usual cost. Repeatable.")
@@ -49,6 +47,7 @@ def init(
     new_peer_share: Annotated[
         float | None, Option(metavar="X", help=options.NEW_PEER_SHARE)
     ] = None,
+    trials: Annotated[float | None, Option(metavar="X", help=options.TRIALS)] = None,
     lineage: Lineages = None,
     keep_text: Annotated[bool, Option(help="Keep the start of recent tasks, for profiles.")] = True,
     max_pending: Annotated[int, Option(metavar="N", help="Events that take feedback.")] = 10_000,
@@ -75,6 +74,7 @@ def init(
         "baseline": baseline,
         "max_loss": max_loss,
         "new_peer_share": new_peer_share,
+        "trials": trials,
     }
     with _loaded_or_new(store, rule, peers=peers or [], **settings) as (memory, created):
         if not created:

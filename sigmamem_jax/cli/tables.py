@@ -31,9 +31,8 @@ def print_summary(out: Console, summary: dict[str, Any], rules: "Entries") -> No
         out.print(printable(f"For {joined(titles)}: {reason}"), soft_wrap=True)
     if "cost_to_match" in summary:
         out.print(printable(summary["cost_to_match"]), soft_wrap=True)
-    gain = summary.get("gain")
-    if gain:
-        out.print(printable(columns.gain(gain, gain["baseline"])), soft_wrap=True)
+    for line in columns.against_baseline(summary):
+        out.print(printable(line), soft_wrap=True)
     out.print(f"\n{size}. Accuracy in percent and differences in points, with 95% intervals.\n")
     order = sorted(rules, key=lambda name: _ORDER.index(rules[name].kind))
     leading = [name for name in rules if rules[name].builtin in registry.LEADING]

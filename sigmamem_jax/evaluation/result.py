@@ -167,6 +167,7 @@ class Evaluation:
             "cost_curve": _points(self.cost_curve),
             "cascade_curve": _points(curve_of(self.cascade_by_budget)),
             "gain": self._gain(),
+            "saving": self._saving(),
             "notes": self._notes(),
         }
         counts = {"events": len(self.stream), "peers": len(self.stream.peers)}
@@ -198,15 +199,37 @@ class Evaluation:
             found[name] = (gap or statistics.difference(*pair))._asdict()
         return found
 
+    @property
+    def _guarded(self) -> str:
+        """The name of the rule that the baseline's figures are about."""
+        return self.name_of("route") or self.name_of("cascade")
+
     def _gain(self) -> dict[str, Any]:
-        """Of `route` over its baseline, on the events where both have a label."""
+        """Compare it with its baseline, on the events where both have a label."""
         if self.baseline is None:
             return {}
-        own = self._known_credit(self.name_of("route"))
-        theirs = self.comparer.of_peer(self.stream.peers.index(self.baseline), "label")
+        peer = self.stream.peers.index(self.baseline)
+        own = self._known_credit(self._guarded)
+        theirs = self.comparer.of_peer(peer, "label")
         both = ~np.isnan(own + theirs)
-        gap = statistics.difference(own[both], theirs[both]) if both.any() else Interval(0, -1, 1)
-        return {"baseline": self.baseline, "graded": int(both.sum())} | gap._asdict()
+        record = self.records[self._guarded]
+        departs = record.choice != peer if self._guarded == self.name_of("route") else True
+        found = {"baseline": self.baseline, "graded": int(both.sum())}
+        if not np.any(both & departs):
+            return found | dict.fromkeys(Interval._fields)
+        return found | statistics.difference(own[both], theirs[both])._asdict()
+
+    def _saving(self) -> dict[str, Any]:
+        """Give the share of the baseline's cost that was saved, where both costs are known."""
+        if self.baseline is None:
+            return {}
+        own = self.records[self._guarded].cost
+        theirs = self.comparer.of_peer(self.stream.peers.index(self.baseline), "cost")
+        both = ~np.isnan(own + theirs)
+        if not theirs[both].any():
+            return {}
+        costs = {"spent": float(own[both].sum()), "baseline_cost": float(theirs[both].sum())}
+        return statistics.ratio((theirs - own)[both], theirs[both])._asdict() | costs
 
     def _versus_first(self) -> dict[str, Any]:
         first, *others = registry.compared(self.rules) or [""]

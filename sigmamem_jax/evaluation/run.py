@@ -56,6 +56,7 @@ def evaluate(
     baseline: str | None = None,
     max_loss: float = 0.01,
     new_peer_share: float | None = None,
+    trials: float | None = None,
     confidence: float | None = None,
     abstain_below: float | None = None,
     lineages: Mapping[str, str] | None = None,
@@ -91,10 +92,14 @@ def evaluate(
             feedback, and otherwise 32.
         budget: the mean cost of a task that `route` and `cascade` keep within. If the log has no
             costs and only `cascade` needs them, a call costs 1.
-        give_up: instead of a budget, the accuracy that `route` may trade for cost.
+        give_up: instead of a budget, the accuracy that `route` may trade for cost. With a
+            baseline, `route` and `cascade` spend as little as they can within that much of it,
+            and this takes the place of `max_loss`.
         baseline: a peer that `route` starts on, and does not fall below by more than `max_loss`.
         max_loss: as a fraction: 0.01 is one point.
         new_peer_share: the largest share of routes for a peer that has under 30 labels.
+        trials: under chosen feedback, the largest share of events on which `route` also asks other
+            peers. They are paid for and graded, and not served.
         confidence: `cascade` goes on asking until its answer is this likely to be right.
         abstain_below: `route` and `vote` withhold a decision of less confidence than this.
             They learn from the event all the same.
@@ -129,8 +134,11 @@ def evaluate(
         decay=decay,
         baseline=baseline,
         new_peer_share=new_peer_share,
+        trials=trials,
         confidence=confidence,
     )
+    if (baseline is None) != (give_up is None) and not registry.name_of("route", running):
+        raise InputError("cascade takes a baseline only with give_up. Give both, or run route too.")
     if graded is not None:
         checks.number("graded", graded, 0, 1, ", such as 0.05")
     labels = checked_label_budget(label_budget, label_horizon)
@@ -152,6 +160,7 @@ def evaluate(
         options,
         baseline=registry.baseline(stream.peers, baseline, max_loss),
         new_peer_share=new_peer_share,
+        trials=trials,
         confidence=confidence,
         subsets=applicable.has_small_votes(stream),
     )

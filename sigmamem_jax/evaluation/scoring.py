@@ -26,7 +26,8 @@ class Record(NamedTuple):
         evidence: the past labels behind that.
         propensity: the probability that it had of making this choice.
         graded: under a label budget, whether it bought the labels.
-        asked: in a cascade, the indices of the peers that it asked, in order, and then −1s.
+        asked: in a cascade or a route with trials, the indices of the peers that it asked, in
+            order, and then −1s.
     """
 
     choice: Int[np.ndarray, " events"]  # indexes `stream.peers`, or in a vote `stream.answers`
@@ -99,7 +100,7 @@ def score(kind: str, decisions: Decisions, table: Table) -> Record:
         cost = table.costs[chosen[0][:, None], asked].sum(axis=1, where=np.asarray(asked) >= 0)
     if kind != "vote":
         choice = table.peer_in(peer)
-        cost = cost if kind == "judge" else table.costs[chosen]
+        cost = cost if kind == "judge" or asked is not None else table.costs[chosen]
     else:
         choice = table.answers[chosen]
         # If the speaker was not graded, others who gave its answer may have been.

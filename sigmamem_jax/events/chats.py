@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+# This stands before a chat's newest turn, so that an encoder can weigh that most.
+BEFORE_NEWEST = "\n\u2029"
+
 
 def is_chat(value: Any) -> bool:
     """Whether it is a list of messages, or of the parts of one, as OpenAI or ShareGPT has them."""
@@ -27,7 +30,10 @@ def text(messages: Any) -> str:
 
     system = by("system", "developer")
     said = by("user", "human") or [one for one in messages if one not in system]
-    return "\n".join(filter(None, map(_words, said)))
+    turns = list(filter(None, map(_words, said)))
+    if len(turns) < 2 or not by("user", "human"):
+        return "\n".join(turns)
+    return "\n".join(turns[:-1]) + BEFORE_NEWEST + turns[-1]
 
 
 def _words(part: Any) -> str:

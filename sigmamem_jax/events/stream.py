@@ -133,6 +133,12 @@ class Stream:
             members=spread(peer, -1) if slots else None,
         )
 
+    def spoken(self, table: Table, row: int) -> list[str | None]:
+        """Each column's answer on one event of a table, as the peer that speaks for it wrote it."""
+        answers = table.answers[row].tolist()
+        speakers = table.groups[row].tolist()
+        return [self.answers[answers[speaker]] if speaker >= 0 else None for speaker in speakers]
+
     def _speakers(
         self, event: Int[np.ndarray, " entries"], answer: Int[np.ndarray, " entries"]
     ) -> Int[np.ndarray, " entries"]:

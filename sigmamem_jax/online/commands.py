@@ -12,9 +12,9 @@ import numpy as np
 
 from sigmamem_jax.nn.encoders.loading import Identity
 from sigmamem_jax.online import deciding
+from sigmamem_jax.online.event import TEXT_CHARACTERS, Compact
 from sigmamem_jax.online.tasks import Embedded
 from sigmamem_jax.online.validation import GroupedAnswers, Pregrouped
-from sigmamem_jax.online.window import TEXT_CHARACTERS, Compact
 
 if TYPE_CHECKING:
     from sigmamem_jax.online.memory import SigmaMem
@@ -51,12 +51,14 @@ def run(
         plain["task"] = [width, *coded, text, task.length, task.encoder]
     answers = arguments.get("answers")
     if answers:
-        grouped = GroupedAnswers.of(answers, state.timeline.roster)
+        grouped = GroupedAnswers.of(answers, state.timeline.roster, arguments["task"].text)
         arguments = arguments | {"answers": Pregrouped(answers, grouped)}
         plain["answers"] = [list(answers), grouped.coded.tolist()]
     result = _call(memory, method, arguments, time)
     if method == "route":
         plain["named"] = result.peers
+        if result.trials:
+            plain["trials"] = result.trials
     return result, plain
 
 
@@ -72,10 +74,13 @@ def replay(memory: "SigmaMem", command: dict[str, Any]) -> None:
         arguments["task"] = Embedded(vector, text, length, encoder and Identity(*encoder))
     answers = arguments.get("answers")
     if answers:
-        grouped = GroupedAnswers(np.array(answers[1], np.int32).reshape(3, -1), defaultdict(str))
+        coded = np.zeros((4, len(answers[1][0])), np.int32)
+        coded[: len(answers[1])] = answers[1]  # Version 1 of the journal has no likeness.
+        grouped = GroupedAnswers(coded, defaultdict(str))
         arguments["answers"] = Pregrouped(answers[0], grouped)
     timeline = memory._state.timeline
     timeline.recorded = arguments.pop("named", ())  # Version 1 of the journal has none.
+    timeline.recorded_trials = arguments.pop("trials", ())
     try:
         _call(memory, command["method"], arguments, command["time"])
     finally:

@@ -10,6 +10,7 @@ import numpy as np
 from sigmamem_jax._base import checks
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.online import event_rows, given_rule, selection, spending, validation
+from sigmamem_jax.online.event import TEXT_CHARACTERS, Answers, Choice, Compact, Event, PeerValues
 from sigmamem_jax.online.event_rows import Reading
 from sigmamem_jax.online.results import Appraisal, Decision, Estimates, Selection, Step, Vote
 from sigmamem_jax.online.roster import Roster, Serials, listed
@@ -17,7 +18,6 @@ from sigmamem_jax.online.state import MemoryState
 from sigmamem_jax.online.tasks import Embedded
 from sigmamem_jax.online.timeline import Write
 from sigmamem_jax.online.validation import Costs, GroupedAnswers, Label, Labels
-from sigmamem_jax.online.window import TEXT_CHARACTERS, Answers, Choice, Compact, Event, PeerValues
 from sigmamem_jax.policies.default.cascade import MAX_ASKED
 from sigmamem_jax.runtime import label_budget
 from sigmamem_jax.runtime.blocks import event_draws
@@ -56,7 +56,7 @@ def request(
     return event
 
 
-def route(memory: MemoryState, event: Event, top: int) -> Decision:
+def route(memory: MemoryState, event: Event, top: int, with_trials: bool = True) -> Decision:
     timeline = memory.timeline
     roster = timeline.roster
     settings = memory.settings
@@ -71,19 +71,33 @@ def route(memory: MemoryState, event: Event, top: int) -> Decision:
     named = tuple(timeline.recorded) or peers
     first = roster[named[0]]
     propensity = reading.terms.item(event_rows.PROPENSITY, roster.slot_of.item(first.serial))
-    event.asked = tuple(roster[name].serial for name in named)
+    trials = tuple(roster.names[slot] for slot in reading.trials if with_trials)
+    trials = tuple(timeline.recorded_trials) if timeline.recorded else trials
+    asked = tuple(dict.fromkeys((*named, *trials)))
+    event.asked = tuple(roster[name].serial for name in asked)
     event.choice = Choice(first.serial, propensity if named[0] == peers[0] else math.nan)
-    theirs = estimates.get(settings.baseline) if settings.baseline else None
-    if theirs:
-        known: Any = roster[settings.baseline].serial, theirs.propensity, theirs.probability
-        event.choice = Choice(first.serial, event.choice.propensity, *known)
+    if settings.baseline and settings.baseline in estimates:
+        theirs = estimates[settings.baseline]
+        event.choice = event.choice._replace(
+            baseline=roster[settings.baseline].serial,
+            baseline_propensity=theirs.propensity or 0.0,
+            baseline_probability=theirs.probability,
+            baseline_cost=theirs.cost,
+            expected=_expected(roster, estimates, (first.name, *trials)),
+        )
     if settings.budget is not None:
-        event.charged = spending.first_charges(roster, event, named, estimates, settings.budget)
+        event.charged = spending.first_charges(roster, event, asked, estimates, settings.budget)
     if first.cost is None and settings.weighs_costs:
         estimate = estimates[first.name]
         graded_but_unpriced = estimate.cost is None and estimate.evidence > 0
         spending.warn_of_unpriced([first.name] * graded_but_unpriced)
-    return Decision(event.id, first.name, named, estimates)
+    return Decision(event.id, first.name, named, estimates, trials)
+
+
+def _expected(
+    roster: Roster, estimates: Estimates, names: Iterable[str]
+) -> list[tuple[int, float | None]]:
+    return [(roster[name].serial, estimates[name].cost) for name in names]
 
 
 def shadow(memory: MemoryState, event: Event) -> tuple[Decision, str]:
@@ -102,6 +116,7 @@ def shadow(memory: MemoryState, event: Event) -> tuple[Decision, str]:
 def cascade(
     memory: MemoryState,
     event: Event,
+    text: str | None,
     answers: Mapping[str, Any],
     wrong: Sequence[str],
     target: float,
@@ -116,12 +131,12 @@ def cascade(
     if not names:
         if id is not None:
             raise InputError(f"there are no answers to go on from in decision {id}. Give them.")
-        made = route(memory, event, 1)
+        made = route(memory, event, 1, with_trials=False)
         return Step(made.id, made.peer, None, 0.0, (), made.estimates)
     if len(names) > MAX_ASKED:
         raise InputError(f"a cascade asks up to {MAX_ASKED} peers, not {len(names):,}. Use vote.")
     members = [roster[name].serial for name in names]
-    grouped = GroupedAnswers.of(answers or dict.fromkeys(names), roster)
+    grouped = GroupedAnswers.of(answers or dict.fromkeys(names), roster, text)
     if id is None:
         event.present = np.union1d(event.present, members)
         event.shares_present = False
@@ -136,6 +151,11 @@ def cascade(
 
     new = [n for n in (*names, *filter(None, [ask])) if roster[n].serial not in event.asked]
     event.asked += tuple(roster[name].serial for name in new)
+    if event.choice and event.choice.baseline is not None:
+        expected = [*event.choice.expected, *_expected(roster, estimates, new)]
+        event.choice = event.choice._replace(expected=expected)
+        if memory.settings.give_up is not None and leader >= 0:
+            event.choice = event.choice._replace(served=roster.peers[leader].serial)
     if budget is not None and event.clock >= memory.budget_since:
         unpaid = [name for name in new if roster[name].serial not in event.charged]
         stand_ins = spending.first_charges(roster, event, unpaid, estimates, budget)
@@ -196,7 +216,7 @@ def record(
 ) -> str:
     roster = memory.timeline.roster
     given = validation.labels(labels, roster), validation.costs(costs, roster)
-    coded = GroupedAnswers.of(answers, roster).coded if answers else None
+    coded = GroupedAnswers.of(answers, roster, task.text).coded if answers else None
     named = [*dict.fromkeys([*labels, *(answers or ())])]
     # One label is a choice among all. How fast an explorer forgets depends on how many those are.
     alone = len(named) == 1 and memory.settings.feedback == "chosen"

@@ -136,7 +136,7 @@ class CompiledCalls:
         candidates = cascade.Candidates(
             log_odds=logit(probabilities.clip(1e-6, 1 - 1e-6))[None],
             outlook=probabilities + terms[event_rows.BONUS],
-            charges=cascade.call_charges(state.costs, rule.allowance, probabilities, request),
+            charges=rule.call_charges(state, request, probabilities, terms[event_rows.CHARGE]),
         )
         peer, belief = rule.cascade.advise(
             state.cascade, request, candidates, members, target, rejected
@@ -223,7 +223,7 @@ def without_balance(rules: Rules, state: EngineState, _: None) -> EngineState:
 
 def replayed(rules: Rules, state: EngineState, block: Batch) -> EngineState:
     # The routes of a replay were never made, so neither a budget nor a baseline counts them.
-    rule = replace(rules.default, allowance=None, baseline=None)
+    rule = replace(rules.default, allowance=None, baseline=None, trials=None)
     after, _ = periods.run_block(rule, tally.folded(state.default, lazy=False), block, False)
     readout = state.readout
     if rules.readout:

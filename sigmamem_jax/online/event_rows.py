@@ -11,10 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from sigmamem_jax.online.event import Event, PeerValues
 from sigmamem_jax.online.roster import Roster
-from sigmamem_jax.online.window import Event, PeerValues
 from sigmamem_jax.policies.default.costs import LateCosts
 from sigmamem_jax.policies.default.softmax import KINDS
+from sigmamem_jax.policies.default.trials import MAX_TRIALS
 from sigmamem_jax.policies.directions import Tasks
 from sigmamem_jax.policies.feedback import Calls, Feedback, Request
 from sigmamem_jax.policies.rule import Batch, Decisions
@@ -60,6 +61,7 @@ class Layout:
         self.stated = part(slots, math.nan)  # quotes in a row to read, list prices in one to write
         self.groups = part(slots, -1)
         self.kinds = part(slots, 0)
+        self.likeness = part(slots, 0)
         self.blank: Row = np.array(values, np.float32)  # Writing it changes nothing.
 
     def batch(self, row: Float[Array, " row"]) -> Batch:
@@ -78,6 +80,7 @@ class Layout:
             chance=floats[:, CHANCE],
             weights=floats[:, WEIGHT],
             length=floats[:, LENGTH],
+            likeness=integers[:, self.likeness],
         )
 
     def request(self, row: Float[Array, " row"]) -> Request:
@@ -103,6 +106,7 @@ class Reading(NamedTuple):
     vote_confidence: float
     terms: Float[np.ndarray, "terms slots"]
     ranking: Float[np.ndarray, " slots"] | None = None  # if a user's rule ranks the peers
+    trials: tuple[int, ...] = ()
 
 
 def pack(
@@ -114,13 +118,22 @@ def pack(
     terms: Any = (routed.probabilities, routed.evidence, costs[None], routed.terms.charges)
     choices: Any = (routed.peer, voted.peer, voted.confidence)
     header = jnp.concatenate([choice.astype(costs.dtype) for choice in choices])
-    header = jnp.pad(header, (0, len(costs) - len(header)))[None]
-    return jnp.concatenate([header, *terms, routed.terms.bonus, routed.terms.propensities])
+    rows = [_filled(header, len(costs)), *terms, routed.terms.bonus, routed.terms.propensities]
+    if routed.asked is not None:
+        rows.append(_filled(routed.asked[0, 1:].astype(costs.dtype), len(costs)))
+    return jnp.concatenate(rows)
+
+
+def _filled(values: Float[Array, " few"], slots: int) -> Float[Array, "1 slots"]:
+    return jnp.pad(values, (0, slots - len(values)), constant_values=-1)[None]
 
 
 def unpack(packed: Float[Array, "rows slots"]) -> Reading:
     rows = np.asarray(packed)
-    return Reading(int(rows.item(0)), int(rows.item(1)), rows.item(2), rows[1:])
+    reading = Reading(int(rows.item(0)), int(rows.item(1)), rows.item(2), rows[1 : PROPENSITY + 2])
+    if len(rows) == PROPENSITY + 2:
+        return reading
+    return reading._replace(trials=tuple(int(slot) for slot in rows[-1, :MAX_TRIALS] if slot >= 0))
 
 
 def describe(
@@ -150,6 +163,7 @@ def describe(
         here = (peers != roster.spare) & (speakers != roster.spare)
         row[at.groups][peers[here]] = speakers[here]
         row[at.kinds][peers] = event.answers[2] % KINDS
+        row[at.likeness][peers] = event.answers[3]
     return row
 
 
@@ -172,7 +186,7 @@ def mark(
     row: Row, at: Layout, roster: Roster, event: Event, labels: PeerValues, costs: PeerValues
 ) -> None:
     row[WEIGHT] = event.weight
-    routed = roster.slot_of.item(event.choice.peer) if event.choice else roster.spare
+    routed = roster.slot_of.item(event.choice.answering) if event.choice else roster.spare
     if routed != roster.spare:
         row[ROUTED] = routed
     if costs:

@@ -29,7 +29,7 @@ from sigmamem_jax.storage.arrays import Arrays
 Record = dict[str, Any]
 
 _PARTS = {part.__name__: part for part in (Forecaster, Explorer)}
-_OF_DEFAULT_ALONE = ("budget", "give_up", "baseline", "new_peer_share")
+_OF_DEFAULT_ALONE = ("budget", "give_up", "baseline", "new_peer_share", "trials")
 
 
 def checked(rule: Rule | None) -> Rule | None:

@@ -94,7 +94,8 @@ class SigmaMem:
         rank: of the directions; by default as in `evaluate`.
         costs: peer → its usual cost of a task. `feedback` can report what one really cost.
         budget: the mean cost of a task that `route` keeps within.
-        give_up: instead of a budget, the accuracy that `route` may trade for cost.
+        give_up: instead of a budget, the accuracy that `route` may trade for cost. With a
+            baseline it spends as little as it can within that much of it, whatever `max_loss` is.
         baseline: the peer that you use now. Routing starts on it, and leaves it only as far as
             `max_loss` and the gains so far allow. This comes before a budget.
         max_loss: how far accuracy since the start may fall below the baseline's.
@@ -107,6 +108,7 @@ class SigmaMem:
             until those take 256 MB.
         pending_seconds: in place of `max_pending`, it takes feedback for this long.
         rule: a `Default` with other numbers, or any `Rule`, to decide in place of the built-in one.
+        trials: the largest share of routes that also name other peers to ask, in `trials`.
     """
 
     # So that assigning to `budget`, say, is an error and not silently lost.
@@ -136,6 +138,7 @@ class SigmaMem:
         max_pending: int = 10_000,
         pending_seconds: float | None = None,
         rule: Rule | None = None,
+        trials: float | None = None,
     ) -> None:
         settings = Settings(
             feedback,
@@ -151,6 +154,7 @@ class SigmaMem:
             max_loss,
             new_peer_share,
             pending_seconds,
+            trials,
         )
         roster = validation.first_roster(listed(peers), costs or {}, lineages or {})
         trained = models.load(head, judge, steering, cache=False)
@@ -286,7 +290,7 @@ class SigmaMem:
         with self._lock:
             event = deciding.request(self._state, embedded, available, costs)
             given = {} if answers is None else answers
-            return deciding.cascade(self._state, event, given, wrong, target, join)
+            return deciding.cascade(self._state, event, embedded.text, given, wrong, target, join)
 
     @_takes_tasks
     def vote(self, task: Task, answers: Mapping[str, Any], *, join: str | None = None) -> Vote:
@@ -302,7 +306,7 @@ class SigmaMem:
         """
         embedded = self._state.embedder.one(task)
         with self._lock:
-            grouped = GroupedAnswers.of(answers, self._state.timeline.roster)
+            grouped = GroupedAnswers.of(answers, self._state.timeline.roster, embedded.text)
             return deciding.vote(self._state, embedded, list(answers), grouped, join)
 
     @_takes_tasks
@@ -316,7 +320,9 @@ class SigmaMem:
         embedded = self._state.embedder(_listed("tasks", tasks))
         given = _listed("answers", answers, len(embedded))
         with self._lock:
-            grouped = [GroupedAnswers.of(one, self._state.timeline.roster) for one in given]
+            roster = self._state.timeline.roster
+            pairs = zip(given, embedded, strict=True)
+            grouped = [GroupedAnswers.of(one, roster, task.text) for one, task in pairs]
             return [
                 deciding.vote(self._state, task, list(one), grouped, None)
                 for task, one, grouped in zip(embedded, given, grouped, strict=True)
@@ -560,7 +566,7 @@ class SigmaMem:
     # Looking, which changes nothing
 
     def summary(self) -> dict[str, Any]:
-        """Its settings, standings, recent traffic, gain and changes in peers, as plain data."""
+        """Its settings, standings, traffic, gain, saving and changes in peers, as plain data."""
         with self._lock:
             settled = self._state.timeline.settled()
             settings = self.settings
@@ -579,9 +585,13 @@ class SigmaMem:
                 found["rule"] = given_rule.record_of(self._state.rule)
             if settings.weighs_costs:
                 account = settled.engine.state.default.costs
-                found["balance"] = float(account.balance) - float(account.debt)
+                balance = found["balance"] = float(account.balance) - float(account.debt)
+                if settings.budget is not None:
+                    found["budget_state"] = monitoring.budget_state(
+                        settled, settings.budget, balance
+                    )
             if settings.baseline:
-                found["gain"] = monitoring.gain(settled)
+                found |= monitoring.against_baseline(settled)
             return found | {
                 "changes": monitoring.changes(settled),
                 "recent": monitoring.traffic(settled),

@@ -5,28 +5,37 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-import numpy as np
-
-from sigmamem_jax._base import statistics
+from sigmamem_jax.online import comparing
+from sigmamem_jax.online.comparing import GainTerms, SavingTerms
 from sigmamem_jax.online.event_rows import EXACT
 from sigmamem_jax.online.profile import RECENT_EVENTS
 from sigmamem_jax.online.timeline import Timeline
-from sigmamem_jax.online.window import gain_terms
 
-_MIN_GRADED = 30
+_RECENT_ROUTES = 200
 
 
-def gain(timeline: Timeline) -> dict[str, Any]:
-    """Estimate the gain over the baseline since it was set. With too few labels it is None."""
+def against_baseline(timeline: Timeline) -> dict[str, Any]:
+    """Estimate the gain and the saving since the baseline was set."""
     window = timeline.window
-    recent = np.reshape([gain_terms(event) for event in window], (-1, 5)).sum(axis=0)
-    count, total, squares, residuals, spread = window.expired_gain + recent
-    if count < _MIN_GRADED:
-        return {"graded": int(count), "value": None, "low": None, "high": None}
-    # Labels of the baseline are rare and heavy, so their variance is also taken from its model.
-    expected = spread * (residuals + 1) / (count + 4)
-    found = statistics.from_sums(count, total, squares, expected)
-    return {"graded": int(count)} | found.within(-1, 1)._asdict()
+    gains = sum(map(comparing.gain_terms, window), window.expired_gain)
+    savings = sum(map(comparing.saving_terms, window), window.expired_saving)
+    return {
+        "gain": comparing.gain(GainTerms(*gains.tolist())),
+        "saving": comparing.saving(SavingTerms(*savings.tolist())),
+    }
+
+
+def budget_state(timeline: Timeline, budget: float, balance: float) -> str:
+    """Say whether a budget is "kept", "repaying", "overridden" by the baseline, or "unmet"."""
+    if balance >= 0:
+        return "kept"
+    routes = [*islice((e for e in reversed(timeline.window) if e.charged), _RECENT_ROUTES)]
+    held = [e for e in routes if e.choice and e.choice.peer == e.choice.baseline]
+    over = sum(sum(event.charged.values()) - budget for event in routes)
+    over_by_baseline = sum(sum(event.charged.values()) - budget for event in held)
+    if over > 0 and over_by_baseline >= over:
+        return "overridden"
+    return "unmet" if over > 0 and len(routes) == _RECENT_ROUTES else "repaying"
 
 
 def changes(settled: Timeline) -> list[dict[str, Any]]:

@@ -11,9 +11,9 @@ from jaxtyping import Array, Float
 from sigmamem_jax._base import statistics
 from sigmamem_jax.competence import Competence
 from sigmamem_jax.online import window
+from sigmamem_jax.online.event import Event
 from sigmamem_jax.online.roster import Peer
 from sigmamem_jax.online.timeline import Timeline
-from sigmamem_jax.online.window import Event
 from sigmamem_jax.policies import tally
 from sigmamem_jax.policies.directions import Tasks
 from sigmamem_jax.runtime.profiles import SHOWN, Trait, Traits, traits

@@ -98,12 +98,15 @@ class Decision:
         peer: the one to ask.
         peers: that one and then its fallbacks, `top` in all.
         estimates: peer → its `Estimate` on this task, top score first.
+        trials: if the memory has `trials`, other peers to ask and grade, whose answers are not
+            served. They are paid for, unless `feedback` releases them.
     """
 
     id: str
     peer: str
     peers: tuple[str, ...]
     estimates: Mapping[str, Estimate] = field(repr=False)
+    trials: tuple[str, ...] = ()
 
     @property
     def confidence(self) -> float:

@@ -14,6 +14,7 @@ from sigmamem_jax.nn.basis import Basis
 from sigmamem_jax.nn.encoders.loading import Encoder, Identity
 from sigmamem_jax.online import engine_calls, event_rows, given_rule
 from sigmamem_jax.online.engine import Engine
+from sigmamem_jax.online.event import Choice, Compact, Event, PeerValues
 from sigmamem_jax.online.own_engine import OwnEngine
 from sigmamem_jax.online.results import Appraisal
 from sigmamem_jax.online.roster import Peer, Roster
@@ -21,7 +22,7 @@ from sigmamem_jax.online.selection import LazyJudge
 from sigmamem_jax.online.state import MemoryState, Settings
 from sigmamem_jax.online.tasks import Embedder
 from sigmamem_jax.online.timeline import Timeline, Write
-from sigmamem_jax.online.window import Choice, Compact, Event, PeerValues, Window
+from sigmamem_jax.online.window import Window
 from sigmamem_jax.policies.rule import Rule
 from sigmamem_jax.runtime.label_budget import LabelBudgetState
 from sigmamem_jax.runtime.projector import Projector
@@ -34,6 +35,8 @@ from sigmamem_jax.storage.snapshots import Snapshot
 _BALANCE = "state.default.ledger.balance"
 _BUDGET_SCALE = 6 / 4
 _GIVE_UP_SCALE = 6 * math.sqrt(0.1) / (4 * math.sqrt(0.25))
+
+_ACCOUNT = "state.default.account"
 
 
 def snapshot(memory: MemoryState) -> Snapshot:
@@ -69,6 +72,7 @@ def snapshot(memory: MemoryState) -> Snapshot:
             [e.length, e.weight, e.choice, list(e.quotes.items()), e.time, e.shadow] for e in events
         ],
         "expired_gain": timeline.window.expired_gain.tolist(),
+        "expired_saving": timeline.window.expired_saving.tolist(),
         "label_budget": memory.label_state,
         "open": timeline.open is not None,
         "late": [[w.event.id, list(w.labels), list(w.costs)] for w in timeline.late.values()],
@@ -113,6 +117,10 @@ def restore(
     if "requests" not in details:
         stored, details = _from_version_1(stored, template, settings)
     blanks = _blanks(template, keys.may_be_missing)
+    if f"{_ACCOUNT}.variance" in stored.arrays:
+        # Version 2 did not count the baseline's labels. They are taken to match its departures.
+        variance = stored.arrays[f"{_ACCOUNT}.variance"]
+        blanks |= {f"{_ACCOUNT}.noise": variance, f"{_ACCOUNT}.binary_noise": variance}
     state = arrays.restore(template, blanks | stored.arrays, "state")
     layout = event_rows.layout(details["slots"], projector.rank)
     running = Engine(rules, layout, state, idle=details["idle"])
@@ -124,7 +132,11 @@ def restore(
     window = Window(settings.max_pending, settings.pending_seconds)
     events = _events(stored)
     window.expired.extend(_marks(stored.arrays, "expired.labels"))
-    window.expired_gain += details["expired_gain"]
+    gains = details["expired_gain"] or []
+    if len(gains) == 5:  # Version 2 did not count departures, of which any gain shows some.
+        gains = [*gains, float(gains[2] > 0)]
+    window.expired_gain += gains or 0
+    window.expired_saving += details.get("expired_saving", 0)
     for event, request in zip(events, details["requests"], strict=True):
         event.length, event.weight, choice, quotes, event.time, event.shadow = request
         event.choice = choice and Choice(*choice)
@@ -228,7 +240,7 @@ def _projector(stored: Snapshot, settings: Settings, head: Any) -> Projector:
 def _event_arrays(events: list[Event]) -> Arrays:
     pools = {id(event.present): event.present for event in events}  # most events share one
     place = {key: index for index, key in enumerate(pools)}
-    answers = [np.empty(0) if event.answers is None else event.answers.ravel() for event in events]
+    answers = [np.empty((4, 0)) if event.answers is None else event.answers for event in events]
     stored: Arrays = {
         "events.pool": np.array([place[id(event.present)] for event in events], np.int32),
         "events.voted": np.array([event.answers is not None for event in events], np.int8),
@@ -236,7 +248,8 @@ def _event_arrays(events: list[Event]) -> Arrays:
     }
     stored |= _task_arrays([event.task for event in events])
     stored |= _joined("pools", list(pools.values()), np.int32)
-    stored |= _joined("events.answers", answers, np.int32)
+    stored |= _joined("events.answers", [coded[:3].ravel() for coded in answers], np.int32)
+    stored |= _joined("events.likeness", [coded[3] for coded in answers], np.int32)
     for name in ("labels", "costs"):
         stored |= _mark_arrays(f"events.{name}", [getattr(event, name) for event in events])
     return stored
@@ -254,7 +267,8 @@ def _mark_arrays(name: str, marks: Sequence[PeerValues]) -> Arrays:
 
 def _events(stored: Snapshot) -> list[Event]:
     pools = _parted(stored.arrays, "pools")
-    answers = _parted(stored.arrays, "events.answers")
+    answers = [coded.reshape(3, -1) for coded in _parted(stored.arrays, "events.answers")]
+    likeness = _parted(stored.arrays, "events.likeness") or [0 * coded[0] for coded in answers]
     labels, costs = (_marks(stored.arrays, f"events.{name}") for name in ("labels", "costs"))
     places, values = (_parted(stored.arrays, f"events.{name}") for name in ("places", "values"))
     salts = stored.arrays.get("events.salt", np.zeros(len(labels), np.int64)).tolist()
@@ -266,7 +280,7 @@ def _events(stored: Snapshot) -> list[Event]:
             pools[stored.arrays["events.pool"][t]],
             shares_present,
             tuple(asked),
-            answers[t].reshape(3, -1) if stored.arrays["events.voted"][t] else None,
+            np.vstack([answers[t], likeness[t]]) if stored.arrays["events.voted"][t] else None,
             labels[t],
             costs[t],
             appraisal and Appraisal(*appraisal),

@@ -14,11 +14,11 @@ from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.events import records
 from sigmamem_jax.nn import models
 from sigmamem_jax.online import validation, window
+from sigmamem_jax.online.event import Event
 from sigmamem_jax.online.results import Estimates, Selection
 from sigmamem_jax.online.roster import Roster
 from sigmamem_jax.online.tasks import Embedded
 from sigmamem_jax.online.timeline import Timeline
-from sigmamem_jax.online.window import Event
 from sigmamem_jax.policies import readout, select
 from sigmamem_jax.relations import Relations
 

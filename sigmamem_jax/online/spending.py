@@ -7,10 +7,10 @@ import numpy as np
 
 from sigmamem_jax._base.texts import money
 from sigmamem_jax.errors import NoPeerError, excerpt
+from sigmamem_jax.online.event import Event, PeerValues
 from sigmamem_jax.online.results import Estimates
 from sigmamem_jax.online.roster import Roster, Serials
 from sigmamem_jax.online.timeline import Timeline
-from sigmamem_jax.online.window import Event, PeerValues
 from sigmamem_jax.policies.default import costs as pricing
 
 _BUDGETS = 10 * pricing.OUTLIER  # a task that costs so many budgets is probably a mistake

@@ -43,6 +43,7 @@ class Settings:
     max_loss: float = 0.01
     new_peer_share: float | None = None
     pending_seconds: float | None = None
+    trials: float | None = None
 
     def __post_init__(self) -> None:
         if self.feedback not in ("chosen", "full"):
@@ -79,6 +80,7 @@ class Settings:
             new_peer_share=self.new_peer_share,
             subsets=True,
             live=True,
+            trials=self.trials,
         )
         rule = registry.default(options, ["route", "vote"])
         tuned = given_rule.as_default(given)
@@ -164,6 +166,7 @@ class MemoryState:
         self.regroup(timeline.roster, settings, keeps, settles=True)
         if not keeps:
             timeline.window.expired_gain[:] = 0
+            timeline.window.expired_saving[:] = 0
             for event in timeline.window:
                 event.choice = event.choice and event.choice._replace(baseline=None)
 

@@ -15,9 +15,10 @@ from jaxtyping import Array, Float
 
 from sigmamem_jax.online import event_rows
 from sigmamem_jax.online.engine import Engine
+from sigmamem_jax.online.event import Event, PeerValues
 from sigmamem_jax.online.event_rows import Row
 from sigmamem_jax.online.roster import Roster
-from sigmamem_jax.online.window import Event, PeerValues, Window
+from sigmamem_jax.online.window import Window
 from sigmamem_jax.policies import schedule
 from sigmamem_jax.policies.default.cascade import MAX_ASKED
 from sigmamem_jax.runtime.blocks import DRAWS, event_draws
@@ -45,6 +46,7 @@ class Timeline:
     open: Event | None = None
     late: dict[str, Write] = field(default_factory=dict)
     recorded: Sequence[str] = ()  # while a journal is replayed: the peers that this route named
+    recorded_trials: Sequence[str] = ()  # and its trials
 
     def __post_init__(self) -> None:
         self._open_row: Row | None = None  # kept only to save filling it again

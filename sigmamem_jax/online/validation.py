@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sigmamem_jax.errors import InputError, excerpt
-from sigmamem_jax.events import Stream, answers, records
+from sigmamem_jax.events import Stream, answers, likeness, records
+from sigmamem_jax.online.event import Answers, Event, PeerValues
 from sigmamem_jax.online.roster import Roster
-from sigmamem_jax.online.window import Answers, Event, PeerValues
 
 Label = bool | float | None
 Labels = Mapping[str, Label]
@@ -90,12 +90,13 @@ class GroupedAnswers(NamedTuple):
     written: dict[int, str]  # by serial
 
     @classmethod
-    def of(cls, given: Mapping[str, Any], roster: Roster) -> "GroupedAnswers":
+    def of(cls, given: Mapping[str, Any], roster: Roster, task: str | None) -> "GroupedAnswers":
         if isinstance(given, Pregrouped):
             return given.grouped
         roster.serials(by_peer("answer", given))
         entries = {name: {"answer": answer} for name, answer in given.items()}
-        return cls.in_stream(records.from_placed_records([("answers", {"peers": entries})]), roster)
+        record = {"task": task, "peers": entries}
+        return cls.in_stream(records.from_placed_records([("answers", record)]), roster)
 
     @classmethod
     def in_stream(cls, event: Stream, roster: Roster) -> "GroupedAnswers":
@@ -107,7 +108,8 @@ class GroupedAnswers(NamedTuple):
             for columns in (answered, table.groups[0, answered])
         )
         written = [event.answers[a] for a in table.answers[0, answered]]
-        coded = np.array([peers, speakers, [*map(answers.kind, written)]], np.int32)
+        alike = likeness.codes(event.spoken(table, 0), event.tasks[0])[answered]
+        coded = np.array([peers, speakers, [*map(answers.kind, written)], alike], np.int32)
         return cls(coded, dict(zip(peers, written, strict=True)))
 
 

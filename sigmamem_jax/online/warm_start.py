@@ -9,12 +9,12 @@ from jaxtyping import Float
 
 from sigmamem_jax._base.progress import Advance
 from sigmamem_jax.events import Stream
+from sigmamem_jax.online.event import TEXT_CHARACTERS, Compact, Event
 from sigmamem_jax.online.event_rows import EXACT
 from sigmamem_jax.online.profile import RECENT_EVENTS
 from sigmamem_jax.online.state import MemoryState
 from sigmamem_jax.online.timeline import Timeline
 from sigmamem_jax.online.validation import GroupedAnswers
-from sigmamem_jax.online.window import TEXT_CHARACTERS, Compact, Event
 from sigmamem_jax.policies.rule import PERIOD
 from sigmamem_jax.runtime import logs
 from sigmamem_jax.runtime.blocks import DRAWS, Blocks, Vectors, event_draws

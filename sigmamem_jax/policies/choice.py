@@ -50,6 +50,19 @@ def first(marked: Bool[Array, "events peers"]) -> Int[Array, " events"]:
     return -found.astype(jnp.int32) % peers
 
 
+def leading(
+    keys: Float[Array, "events peers"], eligible: Bool[Array, "events peers"], count: int
+) -> Int[Array, "events count"]:
+    """Return so many of the eligible peers with the largest keys, in order, and then −1s."""
+    keys = jnp.where(eligible, keys, -jnp.inf)
+    found = []
+    for _ in range(count):
+        top = keys.max(axis=1, keepdims=True)
+        found.append(jnp.where(top[:, 0] > -jnp.inf, first(keys == top), -1))
+        keys = jnp.where(jnp.arange(keys.shape[1])[None] == found[-1][:, None], -jnp.inf, keys)
+    return jnp.stack(found, axis=1)
+
+
 def softmax(
     logits: Float[Array, "events peers"], eligible: Bool[Array, "events peers"]
 ) -> Float[Array, "events peers"]:

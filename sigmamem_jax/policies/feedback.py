@@ -27,6 +27,7 @@ class Request(NamedTuple):
     chance: Float[Array, " events"]
     length: Float[Array, " events"]
     quotes: Float[Array, "events peers"]
+    likeness: Int[Array, "events peers"] | None
 
     @classmethod
     def of(cls, batch: Batch) -> "Request":
@@ -40,6 +41,7 @@ class Request(NamedTuple):
             chance=batch.chance,
             length=jnp.full_like(batch.chance, jnp.nan) if batch.length is None else batch.length,
             quotes=jnp.full_like(batch.costs, jnp.nan),
+            likeness=batch.likeness,
         )
 
     @property
@@ -55,7 +57,7 @@ class Request(NamedTuple):
 class Calls(NamedTuple):
     """Who was asked on an event, and what is known of the costs when it ends."""
 
-    routed: Int[Array, " events"]  # the first choice, or −1 if the event was no route
+    routed: Int[Array, " events"]  # whose answer was served, or −1 if the event was no route
     asked: Bool[Array, "events peers"]  # these peers are paid for
     tried: Float[Array, "events peers"]  # 1 where a label is awaited because the peer was asked
     costs: Float[Array, "events peers"]  # as reported, or NaN
@@ -66,7 +68,7 @@ class Calls(NamedTuple):
         """Return the calls of a replay, which asks whom the rule decided on."""
         asked = seen.marks(made.everyone_asked)
         return cls(
-            routed=made.everyone_asked[:, 0],
+            routed=made.served,
             asked=asked,
             tried=(asked & chosen).astype(jnp.float32),
             costs=seen.costs,

@@ -48,6 +48,7 @@ class Options:
     subsets: bool = False  # whether votes among a few of the peers need their own confidence
     logged: bool = False  # whether the labels come from another router's choices
     live: bool = False  # whether it follows costs and watches for changes, to report them
+    trials: Any = None
 
     def __post_init__(self) -> None:
         if self.head and self.rank not in (None, self.head.rank):
@@ -56,10 +57,15 @@ class Options:
             )
         if self.rank is not None:
             checks.count("rank", self.rank, high=MAX_RANK)
-        for name in ("decay", "new_peer_share"):
+        for name in ("decay", "new_peer_share", "trials"):
             value = getattr(self, name)
             if value is not None:
                 checks.number(name, value, 0, 1)
+        if self.trials is not None and not self.chosen:
+            raise InputError(
+                "trials ask more peers where only the chosen one is graded, and here the labels do "
+                "not depend on the route. Leave trials out, or use chosen feedback."
+            )
 
     def ranked(self, part: Any) -> Any:
         rank = self.head.rank if self.head else self.rank
@@ -79,14 +85,21 @@ def default(options: Options, wanted: Collection[str]) -> Default:
         new_peer_share=None if options.new_peer_share is None else float(options.new_peer_share),
         cascade=options.ranked(Cascade()) if "vote" in wanted and options.subsets else None,
         follows_costs=options.live,
+        trials=None if options.trials is None else float(options.trials),
     )
 
 
 def cascade(options: Options, _: Collection[str]) -> Default:
-    budget = options.allowance if isinstance(options.allowance, Budget) else None
-    forecaster = default(options, ()).forecaster
-    target = cascade_target(options.confidence)
-    return Default(forecaster, allowance=budget, cascade=options.ranked(Cascade()), target=target)
+    """It keeps to a budget, or to an accuracy to give up that is measured from a baseline."""
+    saves = options.baseline is not None and isinstance(options.allowance, GiveUp)
+    limited = saves or isinstance(options.allowance, Budget)
+    return Default(
+        default(options, ()).forecaster,
+        allowance=options.allowance if limited else None,
+        baseline=options.baseline if saves else None,
+        cascade=options.ranked(Cascade()),
+        target=cascade_target(options.confidence),
+    )
 
 
 def cascade_target(confidence: Any) -> float:
@@ -117,9 +130,9 @@ class Entry(NamedTuple):
 
 
 _EITHER = "rank abstain_below label_budget"
-_ROUTE = f"{_EITHER} budget give_up keep_estimates baseline new_peer_share"
+_ROUTE = f"{_EITHER} budget give_up keep_estimates baseline new_peer_share trials"
 _VOTE = f"{_EITHER} lineages"
-_CASCADE = f"{_EITHER} budget confidence"
+_CASCADE = f"{_EITHER} budget confidence baseline give_up"
 
 RULES = {
     "route": Entry("route", "asks one peer, chosen by the memory", default, _ROUTE),

@@ -54,6 +54,7 @@ class Batch(NamedTuple):
     # The distinct values in `groups`, rising and then −1s, if they are known to be few. A user's
     # rule, which may alter the groups, is not given them.
     speakers: Int[Array, "events answers"] | None = None
+    likeness: Int[Array, "events peers"] | None = None  # of answers in free text, as codes
 
     @property
     def graded(self) -> Bool[Array, "*events peers"]:
@@ -94,15 +95,19 @@ class Batch(NamedTuple):
 
     def of_first(self, peers: int) -> "Batch":
         """Keep the columns of the first so many peers, where the rest are padding."""
-        by_peer = ("present", "labels", "costs", "groups", "kinds")
-        return self._replace(**{name: getattr(self, name)[:, :peers] for name in by_peer})
+        by_peer = ("present", "labels", "costs", "groups", "kinds", "likeness")
+        columns = {name: getattr(self, name) for name in by_peer}
+        return self._replace(**jax.tree.map(lambda values: values[:, :peers], columns))
 
     def ungraded(self) -> "Batch":
         return self.seen_by(jnp.full_like(self.clock, -1)[:, None])
 
     def unanswered(self) -> "Batch":
         return self._replace(
-            groups=jnp.full_like(self.groups, -1), kinds=0 * self.kinds, speakers=None
+            groups=jnp.full_like(self.groups, -1),
+            kinds=0 * self.kinds,
+            speakers=None,
+            likeness=None,
         )
 
 
@@ -140,12 +145,17 @@ class Decisions(NamedTuple):
     probabilities: Float[Array, "events peers"] | None = None
     evidence: Float[Array, "events peers"] | None = None
     terms: Terms | None = None
-    asked: Int[Array, "events few"] | None = None  # by a cascade, in order, and then −1s
+    asked: Int[Array, "events few"] | None = None  # in a cascade or with trials, and then −1s
     scores: Scores | None = None
 
     @property
     def everyone_asked(self) -> Int[Array, "events few"]:
         return self.peer[:, None] if self.asked is None else self.asked
+
+    @property
+    def served(self) -> Int[Array, " events"]:
+        """The chosen peer. If none of a cascade's peers gave an answer, it is the first of them."""
+        return jnp.where(self.peer >= 0, self.peer, self.everyone_asked[:, 0])
 
 
 Decided = dict[str, Decisions]

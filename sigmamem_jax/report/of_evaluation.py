@@ -32,9 +32,7 @@ def page(result: Evaluation, curve: CostCurve | None) -> Page:
     if "off_policy" in summary:  # charts of the logged labels would show who got the hard tasks
         parts = [_rules(result, summary), _estimates(summary), *[read] * bool(read.lines)]
         return Page(about, summary["headline"], answers, cautions, parts)
-    gain = summary.get("gain")
-    if gain:
-        cautions.insert(0, columns.gain(gain, gain["baseline"]))
+    cautions[:0] = columns.against_baseline(summary)
     pool = Pool(stream, result.vectors, np.arange(len(stream)))
     *about_peers, everyone = pool.sections()
     styles = charts.styles({name: entry.builtin for name, entry in result.rules.items()})

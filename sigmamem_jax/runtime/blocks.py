@@ -12,7 +12,7 @@ from jaxtyping import ArrayLike, Bool, Float, Int, Shaped
 from sigmamem_jax._base import checks
 from sigmamem_jax._base.progress import Advance, Listener, counter
 from sigmamem_jax.errors import InputError, excerpt
-from sigmamem_jax.events import Stream, answers
+from sigmamem_jax.events import Stream, answers, likeness
 from sigmamem_jax.events.stream import Table
 from sigmamem_jax.nn import Encoder, basis
 from sigmamem_jax.nn.encoders import loading as encoders
@@ -101,6 +101,19 @@ class Blocks:
     def _kinds(self) -> Int[np.ndarray, " answers"]:
         return np.array([*map(answers.kind, self.stream.answers), 0], np.int32)
 
+    @cached_property
+    def _prose(self) -> Bool[np.ndarray, " answers"]:
+        return np.array([*map(likeness.is_prose, self.stream.answers), False])
+
+    def _likeness(
+        self, events: Int[np.ndarray, " events"], table: Table
+    ) -> Int[np.ndarray, "events peers"]:
+        codes = np.zeros(table.answers.shape, np.int32)
+        for row in np.flatnonzero(self._prose[table.answers].any(axis=1)):
+            texts = self.stream.spoken(table, row)
+            codes[row] = likeness.codes(texts, self.stream.tasks[events[row]])
+        return codes
+
     def _slots(self, start: int) -> int:
         """Enough for any span from here. Each number compiles, so there are two to a doubling."""
         most = int(np.diff(self.stream.offsets[start:][: basis.LONGEST_WAIT + 1]).max())
@@ -150,6 +163,7 @@ class Blocks:
             members=None if table.members is None else padded(table.members, np.int32, -1),
             weights=None if self.weights is None else padded(self.weights[events], np.float32),
             length=padded(lengths, np.float32, np.nan),
+            likeness=padded(self._likeness(events, table), np.int32) if self._prose.any() else None,
         )
 
 

@@ -17,6 +17,8 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from sigmamem_jax._base import pytrees
 from sigmamem_jax.policies import schedule
 from sigmamem_jax.policies.default.cascade import MAX_ASKED
+from sigmamem_jax.policies.default.rule import Default
+from sigmamem_jax.policies.default.trials import MAX_TRIALS
 from sigmamem_jax.policies.rule import Batch, Decided, Rule
 from sigmamem_jax.runtime import periods, single_events
 from sigmamem_jax.runtime.blocks import Block, Blocks
@@ -26,6 +28,7 @@ from sigmamem_jax.runtime.projector import Projector
 class Carry(NamedTuple):
     state: Any
     asked: Int[Array, "events few"]  # whom the rule asked on each event so far
+    served: Int[Array, " events"]
 
 
 class Rows(NamedTuple):
@@ -58,7 +61,10 @@ def replay(
 
 def _start(rule: Rule, peers: int, events: int) -> Carry:
     width = MAX_ASKED if "cascade" in rule.outputs else 1
-    return Carry(periods.init(rule, peers), jnp.zeros((events, width), jnp.int32))
+    if isinstance(rule, Default) and rule.trials is not None:
+        width = 1 + MAX_TRIALS
+    asked = jnp.zeros((events, width), jnp.int32)
+    return Carry(periods.init(rule, peers), asked, jnp.zeros(events, jnp.int32))
 
 
 def _rows(
@@ -91,8 +97,10 @@ def _run(rule: Rule, carry: Carry, rows: Rows, chosen: bool) -> tuple[Carry, Dec
         ticked, decided = single_events.run(rule, carry.state, event, chosen)
         state = ticked if single_events.contains_default(rule) else carry.state
         state = jax.lax.cond(schedule.is_due(event.clock[0] + 1), rule.refresh, lambda s: s, state)
-        asked = single_events.asking(rule, decided).everyone_asked.astype(jnp.int32)
-        return Carry(state, carry.asked.at[event.clock].set(asked)), periods.for_the_host(decided)
+        made = single_events.asking(rule, decided)
+        asked = carry.asked.at[event.clock].set(made.everyone_asked.astype(jnp.int32))
+        served = carry.served.at[event.clock].set(made.served.astype(jnp.int32))
+        return Carry(state, asked, served), periods.for_the_host(decided)
 
     def step(carry: Carry, row: Rows) -> tuple[Carry, Decided]:
         nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(decide, carry, row)[1])
@@ -103,7 +111,8 @@ def _run(rule: Rule, carry: Carry, rows: Rows, chosen: bool) -> tuple[Carry, Dec
         def learn(carry: Carry, row: Any) -> tuple[Carry, Decided]:
             asked = carry.asked[row.events.clock]
             event = row.events.seen_by(asked) if chosen else row.events
-            state = single_events.learn_late(rule, carry.state, event, asked[:, 0], row.age)
+            served = carry.served[row.events.clock]
+            state = single_events.learn_late(rule, carry.state, event, served, row.age)
             return carry._replace(state=state), nothing
 
         branch = jnp.where(jnp.any(row.late), 2, row.events.present.any())

@@ -196,6 +196,7 @@ def _in_columns(batch: Batch, columns: Int[Array, "events slots"], size: int) ->
         costs=spread(batch.costs, jnp.nan),
         groups=spread(speakers, -1),
         kinds=spread(batch.kinds, 0),
+        likeness=None if batch.likeness is None else spread(batch.likeness, 0),
         members=None,
         speakers=None,
     )

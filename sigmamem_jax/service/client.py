@@ -41,7 +41,7 @@ class Client:
         return tuple(self._send(self._http.build_request("GET", "/peers"))["peers"])
 
     def route(self, task: Any, **options: Any) -> SimpleNamespace:
-        """A reply with `id`, `peer`, `peers` and `confidence`.
+        """A reply with `id`, `peer`, `peers`, `trials` and `confidence`.
 
         Args:
             task: text, chat messages, or a vector.

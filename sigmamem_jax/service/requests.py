@@ -68,7 +68,7 @@ class OnTask(Request):
 
 
 class Route(OnTask):
-    """Choose whom to ask. The reply has `id`, `peer`, `peers` and `confidence`."""
+    """Choose whom to ask. The reply has `id`, `peer`, `peers`, `trials` and `confidence`."""
 
     method = "route"
     available: list[str] | None = Field(

@@ -37,7 +37,7 @@ def page(summary: dict[str, Any], seconds: Mapping[str, float], troubles: Sequen
         "no ranking. Latency is that of the proxy's calls since the server started."
     )
     lead = (
-        columns.gain(summary["gain"], settings["baseline"])
+        " ".join(columns.against_baseline(summary))
         if "gain" in summary
         else "No baseline is set, so no gain is measured."
     )

@@ -17,11 +17,12 @@ _FIELDS = {
     "Posterior": "slopes covariance pool_level slope_ridge",
     "CostState": "costs counts balance debt lengths",
     "Lengths": "mean tasks squares products",
-    "Trials": "pending squares residuals unsolved",
+    "Tries": "pending squares residuals unsolved",
     "Watch": "period runs steady found clock",
-    "Account": "allowed departures graded gain variance forecast_gain",
-    "CascadeState": "shared gradient curvature peers kinds history written settled novelty",
-    "VoteState": "errors shared shared_gradient shared_squares peers kinds calibration",
+    "Account": "allowed departures graded gain variance forecast_gain noise binary_noise",
+    "CascadeState": "shared gradient curvature peers kinds history written settled likeness novelty",
+    "VoteState": "errors shared shared_gradient shared_squares peers kinds calibration likeness",
+    "LikenessWeights": "offsets gradient squares",
     "Adagrad": "weights gradient squares",
     "AlignedState": "inner rotation",
     "Basis": "mean components variances tasks",
@@ -53,7 +54,7 @@ _FIELDS = {
 # Parts of the rules' state that older memories and simulation checkpoints lack. Each starts at 0.
 _LATER = re.compile(r"(^|[.-])(debt|lengths|trials|watch|account|cascade)([.-]|$)")
 # These came later still, so that a store of any version may lack them.
-_LATEST = re.compile(r"[.-](unsolved)([.-]|$)")
+_LATEST = re.compile(r"[.-](unsolved|account[.-](binary_)?noise|likeness)([.-]|$)")
 
 
 def came_later(key: str) -> bool:

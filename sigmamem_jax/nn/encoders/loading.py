@@ -12,6 +12,7 @@ from jaxtyping import ArrayLike, Float
 from sigmamem_jax._base import checks
 from sigmamem_jax._base.progress import Advance
 from sigmamem_jax.errors import InputError
+from sigmamem_jax.events import chats
 from sigmamem_jax.nn.encoders import MAX_TOKENS
 from sigmamem_jax.nn.encoders.hashed import HashedEncoder
 
@@ -140,10 +141,33 @@ def identify(encoder: Encoder) -> Identity:
     return Identity(f"your own encoder {fingerprint}", fingerprint, loadable=False)
 
 
+_EARLIER_TURNS = 0.5  # their weight together, beside 1 for the newest
+
+
 def encode_tasks(
     encoder: Encoder, tasks: Sequence[str], advance: Advance | None = None
 ) -> Float[np.ndarray, "tasks width"]:
-    """Checked vectors, with zeros for a blank task."""
+    """Checked vectors, with zeros for a blank task.
+
+    A chat's newest turn outweighs all the earlier ones, so a new topic is noticed at once. They
+    still give the topic of a turn such as "go on".
+    """
+    parts = [task.rpartition(chats.BEFORE_NEWEST) for task in tasks]
+    vectors = _encode_texts(encoder, [newest for _, _, newest in parts], advance)
+    rows = [row for row, (earlier, _, _) in enumerate(parts) if earlier]
+    if not rows:
+        return vectors
+    earlier = _encode_texts(encoder, [parts[row][0] for row in rows], None)
+    blended = vectors[rows] + _EARLIER_TURNS * earlier
+    lengths = np.linalg.norm([vectors[rows], earlier, blended], axis=2, keepdims=True)
+    vectors = vectors.copy()
+    vectors[rows] = blended * lengths[:2].max(axis=0) / lengths[2].clip(1e-12)
+    return vectors
+
+
+def _encode_texts(
+    encoder: Encoder, tasks: Sequence[str], advance: Advance | None
+) -> Float[np.ndarray, "tasks width"]:
     if _is_ours(encoder):
         found = encoder.encode(tasks, advance)  # type: ignore[call-arg]
     else:

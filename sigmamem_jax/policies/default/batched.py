@@ -220,7 +220,7 @@ class _Moving(NamedTuple):
 
     def within(self, state: ExplorerState) -> ExplorerState:
         return state._replace(
-            trials=state.trials._replace(pending=self.pending),
+            tries=state.tries._replace(pending=self.pending),
             watch=state.watch and state.watch._replace(period=self.watched),  # type: ignore[arg-type]
         )
 
@@ -282,7 +282,7 @@ class _WithinPeriod:
         added = _Moving(
             blind=[Sums(outcomes, labels)] * len(old.blind),
             levels=LevelSums(outcomes[0], labels[0], labels[0] * shift),
-            pending=rest.trials.pending - old.pending,
+            pending=rest.tries.pending - old.pending,
             watched=rest.watch and rest.watch.period - old.watched,  # type: ignore[arg-type, operator]
         )
         steps = added.stacked() / state.scales
@@ -341,7 +341,7 @@ def _explore(
     moving = _Moving(
         blind=tally.read(start.blind),
         levels=posterior.level_sums(start.posterior, start.tasks, explorer.anchor),
-        pending=start.trials.pending,
+        pending=start.tries.pending,
         watched=start.watch and start.watch.period,  # type: ignore[arg-type]
     )
 

@@ -24,7 +24,7 @@ from sigmamem_jax.kernels import inverse
 from sigmamem_jax.kernels.precision import contract
 from sigmamem_jax.policies import choice
 from sigmamem_jax.policies.choice import Answers
-from sigmamem_jax.policies.default import costs, softmax
+from sigmamem_jax.policies.default import costs, softmax, support
 from sigmamem_jax.policies.default.costs import Allowance, Budget, CostState
 from sigmamem_jax.policies.default.mixture import FORGETTING
 from sigmamem_jax.policies.default.softmax import KINDS, PEER_INERTIA, SHARPNESS, Adagrad
@@ -62,6 +62,7 @@ class CascadeState(NamedTuple):
     history: Float[Array, "rows peers"]  # a ring
     written: Float[Array, ""]  # the ring's next row
     settled: Float[Array, ""]  # and what that was when the period began
+    likeness: support.LikenessWeights
     novelty: Float[Array, "peers peers"] | None = None  # only within a step, for a small pool
 
 
@@ -73,6 +74,7 @@ class Subset(NamedTuple):
     kinds: Int[Array, "events asked"]
     own: Float[Array, "events asked"]  # each peer's own weight on this task
     shares: Float[Array, "events asked"]  # less than 1 for one that echoes an earlier peer
+    likeness: Int[Array, "events asked"] | None
 
 
 class Candidates(NamedTuple):
@@ -106,6 +108,7 @@ class Cascade:
             jnp.zeros((_ROWS, peers), jnp.float32),
             zero,
             zero,
+            support.init(),
         )
 
     def tabulated(self, state: CascadeState, events: int) -> CascadeState:
@@ -182,7 +185,7 @@ class Cascade:
         winner: Int[Array, " events"],
     ) -> Float[Array, " events"]:
         """Return the chance that a vote's winner is right, if up to `MAX_ASKED` peers answered."""
-        members = _leading(log_odds, request.groups >= 0)
+        members = choice.leading(log_odds, request.groups >= 0, MAX_ASKED)
         subset = self._subset(state, members, log_odds, request)
         theirs = jnp.take_along_axis(request.groups, members.clip(0), 1) == winner[:, None]
         return _chances(state, subset).sum(axis=1, where=theirs & (members >= 0))
@@ -194,7 +197,7 @@ class Cascade:
         request = feedback.request
         noise = _uniform(request.clock, 1 + log_odds.shape[1])
         keys = _FAVOUR * noise[:, :1] * log_odds - jnp.log(-jnp.log(noise[:, 1:]))
-        members = _leading(keys, request.groups >= 0)
+        members = choice.leading(keys, request.groups >= 0, MAX_ASKED)
         whole = self._subset(state, members, log_odds, request)
 
         # Each prefix of that order is one example. One that is longer than the order is empty.
@@ -203,8 +206,10 @@ class Cascade:
         within = np.tile(np.tri(MAX_ASKED, dtype=bool), (len(members), 1))
         within &= (members >= 0).reshape(-1, 1)
         prefixes = prefixes._replace(groups=jnp.where(within, prefixes.groups, -1))
-        logits, features, answers, size = _logits(state, prefixes)
+        logits, features, answers, size, from_like = _logits(state, prefixes)
         error = softmax.error(logits, answers, labels)
+        if from_like is not None:
+            state = state._replace(likeness=support.learn(state.likeness, from_like, error))
 
         # The shared weights take Newton steps, whose curvature is the features' covariance.
         chances = softmax.with_none(logits, answers.speakers >= 0)
@@ -241,6 +246,7 @@ class Cascade:
             peers=softmax.descend(state.peers, _PEER_RATE, PEER_INERTIA),
             kinds=softmax.descend(state.kinds, _KIND_RATE, 1.0),
             settled=state.written,
+            likeness=support.refresh(state.likeness),
         )
 
     def rebase(self, state: CascadeState, transform: Float[Array, "rank rank"]) -> CascadeState:
@@ -265,7 +271,9 @@ class Cascade:
         novelty = jax.vmap(lambda peers: _novelty(state, peers, peers))(columns)
         echoes = (groups[:, :, None] == groups[:, None]) & ~np.tri(MAX_ASKED, dtype=bool)
         shares = novelty.min(axis=1, where=echoes, initial=1)
-        return Subset(log_odds, groups, kinds % KINDS, own, shares)
+        codes = request.likeness
+        likeness = None if codes is None else jnp.take_along_axis(codes, columns, 1)
+        return Subset(log_odds, groups, kinds % KINDS, own, shares, likeness)
 
 
 def call_charges(
@@ -283,15 +291,16 @@ def call_charges(
     return _PRICE * jnp.where((of_likeliest > 0) & (state.counts > 0), expected / of_likeliest, 1)
 
 
-def _logits(
-    state: CascadeState, subset: Subset
-) -> tuple[
-    Float[Array, "events asked"],
-    Float[Array, "events asked features"],
-    Answers,
-    Int[Array, " events"],
-]:
-    """Return the answers' logits and features, the answers, and which row of weights was used.
+class _Weighed(NamedTuple):
+    logits: Float[Array, "events asked"]
+    features: Float[Array, "events asked features"]
+    answers: Answers
+    size: Int[Array, " events"]  # which row of the shared weights was used
+    from_like: support.Features | None
+
+
+def _logits(state: CascadeState, subset: Subset) -> _Weighed:
+    """Weigh the answers of a few peers.
 
     An answer has the column of the first peer that gave it.
     """
@@ -301,9 +310,10 @@ def _logits(
     count = given.sum(axis=1)
     say = jax.nn.softmax(SHARPNESS * subset.log_odds, where=given)
     ease = subset.log_odds.sum(axis=1, where=given) / jnp.maximum(count, 1)
+    weights = subset.shares * jax.nn.softplus(subset.log_odds)
     features = [
         jnp.log(answers.sums(say) + 1e-4),
-        answers.sums(subset.shares * jax.nn.softplus(subset.log_odds)),
+        answers.sums(weights),
         answers.sums(subset.shares),
         jnp.log(answers.sums(jnp.ones_like(say)).clip(1)),
         jnp.broadcast_to(ease[:, None], say.shape),
@@ -313,12 +323,17 @@ def _logits(
     size = jnp.asarray(_SIZES)[count]
     logits = jnp.sum(stacked * (state.shared + _FIRST)[size][:, None], axis=2)
     own = answers.sums(subset.own) + state.kinds.weights[subset.kinds, 0]
-    return logits + jnp.where((count > 1)[:, None], own, 0), stacked, answers, size
+    logits += jnp.where((count > 1)[:, None], own, 0)
+    if subset.likeness is None:
+        return _Weighed(logits, stacked, answers, size, None)
+    from_like = support.features(subset.likeness, answers, weights, say)
+    logits += support.logits(state.likeness, from_like)
+    return _Weighed(logits, stacked, answers, size, from_like)
 
 
 def _chances(state: CascadeState, subset: Subset) -> Float[Array, "events asked"]:
-    logits, _, answers, _ = _logits(state, subset)
-    return softmax.with_none(logits, answers.speakers >= 0)
+    weighed = _logits(state, subset)
+    return softmax.with_none(weighed.logits, weighed.answers.speakers >= 0)
 
 
 def _novelty(
@@ -352,17 +367,6 @@ def _recorded(state: CascadeState, feedback: Feedback) -> CascadeState:
     history = state.history.at[jnp.where(telling, places, _ROWS)].set(rows, mode="drop")
     written = (state.written + telling.sum(dtype=state.written.dtype)) % _ROWS
     return state._replace(history=history, written=written)
-
-
-def _leading(keys: Float[Array, "events peers"], eligible: Bool[Array, "events peers"]) -> Members:
-    """Return the eligible peers with the largest keys, in order."""
-    keys = jnp.where(eligible, keys, -jnp.inf)
-    members = []
-    for _ in range(MAX_ASKED):
-        top = keys.max(axis=1, keepdims=True)
-        members.append(jnp.where(top[:, 0] > -jnp.inf, choice.first(keys == top), -1))
-        keys = jnp.where(jnp.arange(keys.shape[1]) == members[-1][:, None], -jnp.inf, keys)
-    return jnp.stack(members, axis=1)
 
 
 def _uniform(clock: Int[Array, " events"], count: int) -> Float[Array, "events count"]:

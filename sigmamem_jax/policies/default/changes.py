@@ -11,7 +11,7 @@ It is tested once a period, and above 11 the peer is taken to have changed.
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from sigmamem_jax.policies.feedback import Feedback, Request
 
@@ -45,6 +45,11 @@ def init(peers: int) -> Watch:
 def steady_rates(state: Watch) -> Float[Array, "1 peers"]:
     """Return how often each peer has been right since its last change."""
     return ((state.steady[1] + 0.5) / (state.steady[0] + 1))[None]
+
+
+def has_fallen(state: Watch) -> Bool[Array, " peers"]:
+    """Say whose last change was for the worse."""
+    return state.found[2] < state.found[1]
 
 
 def tick(state: Watch, request: Request) -> Watch:

@@ -135,7 +135,7 @@ def tick(
         spent = _or_else(calls.costs, _or_else(calls.listed, usual)).sum(where=calls.asked)
     else:
         best = probabilities.max(where=request.present, initial=0)
-        spent = best - probabilities.max(where=calls.asked, initial=0)
+        spent = best - probabilities[calls.routed]
     instalment = jnp.minimum(state.debt, _INSTALMENT * allowance.amount)
     paid = state._replace(debt=state.debt - instalment)
     paid = pay(paid, allowance, spent + instalment - allowance.amount)

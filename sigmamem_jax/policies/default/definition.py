@@ -65,11 +65,14 @@ class Definition(Rule):
     cascade: Cascade | None = None  # with no target, it only gives small votes their confidence
     target: ArrayLike | None = None  # makes it a cascade, which stops at this confidence
     follows_costs: bool = False  # whether it learns the costs even if nothing depends on them
+    trials: ArrayLike | None = None  # the largest share of events that may have any
 
     @property
     def router(self) -> Router:
         follows_costs = self.follows_costs or self.target is not None
-        return Router(self.allowance, self.baseline, self.new_peer_share, follows_costs)
+        return Router(
+            self.allowance, self.baseline, self.new_peer_share, follows_costs, self.trials
+        )
 
     def init(self, peers: int) -> DefaultState:
         spending, account = self.router.init(peers)
@@ -152,11 +155,23 @@ class Definition(Rule):
         candidates = cascading.Candidates(
             log_odds=forecast.log_odds,
             outlook=probabilities + routed.terms.bonus[0],
-            charges=cascading.call_charges(state.costs, self.allowance, probabilities, request),
+            charges=self.call_charges(state, request, probabilities, routed.terms.charges[0]),
         )
         first = routed.peer[0]
         members, belief = self.cascade.ask(state.cascade, request, candidates, first, self.target)
         return Decisions(belief.leader, belief.confidence, asked=members[None])
+
+    def call_charges(
+        self,
+        state: DefaultState,
+        request: Request,
+        probabilities: Float[Array, " peers"],
+        route_charges: Float[Array, " peers"],
+    ) -> Float[Array, " peers"]:
+        """Return what a cascade's further call to each peer has to be worth."""
+        if self.router.saves:
+            return route_charges
+        return cascading.call_charges(state.costs, self.allowance, probabilities, request)
 
     def vote(self, state: DefaultState, request: Request, assessment: Assessment) -> Decisions:
         forecast, ballot = assessment

@@ -49,10 +49,11 @@ _BY_POOL_SIZE = 1.0  # as a task decay, it stands for one that follows the size 
 _USUAL_NOISE = 0.7  # the variance of an outcome, until it is learned
 _NOISE_PRIOR = 8.0  # labels
 _NOISE_DECAY = 0.9995  # applied once for each label
+_RECOVERY_PRIOR = 0.5  # labels
 _PENDING_DECAY = 0.99  # applied once for each event
 
 
-class Trials(NamedTuple):
+class Tries(NamedTuple):
     pending: Float[Array, " peers"]  # recent tries that have no label, or none yet
     squares: Float[Array, ""]  # the sum of the recent residuals' squares
     residuals: Float[Array, ""]  # how many those are
@@ -64,7 +65,7 @@ class ExplorerState(NamedTuple):
     blind: Tally  # as in `ForecasterState`
     mixture: Mixture
     posterior: Posterior
-    trials: Trials
+    tries: Tries
     watch: changes.Watch | None
 
 
@@ -82,7 +83,7 @@ class Explorer:
         whitening: as in `Forecaster`.
         mixture_ridge: likewise.
         watches: whether it tests each peer for a change, and then forgets most of its record.
-        level_bonus: the weight of a bonus for a peer that has had few trials.
+        level_bonus: the weight of a bonus for a peer that has had few tries.
         task_bonus: the weight of a bonus for a peer that has had few tasks like this one.
     """
 
@@ -115,7 +116,7 @@ class Explorer:
             blind=tally.init(1 + len(self.recent_decays), peers, 1),
             mixture=mixture.init(self._prior()),
             posterior=posterior.init(self.rank, peers, self.ridges),
-            trials=Trials(jnp.zeros(peers, jnp.float32), *jnp.zeros(3, jnp.float32)),
+            tries=Tries(jnp.zeros(peers, jnp.float32), *jnp.zeros(3, jnp.float32)),
             watch=changes.init(peers) if self.watches else None,
         )
 
@@ -128,11 +129,11 @@ class Explorer:
         return self.forecast(state, request, tally.read(state.blind), sums, task, evidence)
 
     def tick(self, state: ExplorerState, request: Request, calls: Calls) -> ExplorerState:
-        pending = self.pending_decay(request) * state.trials.pending + calls.tried[0]
+        pending = self.pending_decay(request) * state.tries.pending + calls.tried[0]
         return state._replace(
             tasks=tally.decayed(state.tasks, self.decay(request)),
             blind=tally.decayed(state.blind, self.blind_decays(request)),
-            trials=state.trials._replace(pending=pending),
+            tries=state.tries._replace(pending=pending),
             watch=state.watch and changes.tick(state.watch, request),
         )
 
@@ -148,9 +149,9 @@ class Explorer:
     def refresh(self, state: ExplorerState) -> ExplorerState:
         """In a large pool a period's few labels change little, so it is solved less often."""
         state = self.refresh_quickly(state)
-        if len(state.trials.pending) <= LARGE_POOL:
+        if len(state.tries.pending) <= LARGE_POOL:
             return self.solve(state)
-        is_due = state.trials.unsolved >= PERIODS_A_SOLVE
+        is_due = state.tries.unsolved >= PERIODS_A_SOLVE
         return jax.lax.cond(is_due, self.solve, lambda state: state, state)  # type: ignore[no-any-return]
 
     def refresh_quickly(self, state: ExplorerState) -> ExplorerState:
@@ -159,7 +160,7 @@ class Explorer:
         return state._replace(
             mixture=mixture.refresh(state.mixture, self._prior(), self.mixture_ridge),
             posterior=state.posterior._replace(pool_level=posterior.pool_level(sums)),
-            trials=state.trials._replace(unsolved=state.trials.unsolved + 1),
+            tries=state.tries._replace(unsolved=state.tries.unsolved + 1),
         )
 
     def solve(self, state: ExplorerState) -> ExplorerState:
@@ -168,8 +169,8 @@ class Explorer:
             watch, alarms = changes.refresh(state.watch)
             tasks, blind = _restarted(state.tasks, state.blind, alarms)
             state = state._replace(tasks=tasks, blind=blind, watch=watch)
-        trials = state.trials._replace(unsolved=jnp.zeros_like(state.trials.unsolved))
-        return self._solved(state._replace(trials=trials))
+        tries = state.tries._replace(unsolved=jnp.zeros_like(state.tries.unsolved))
+        return self._solved(state._replace(tries=tries))
 
     def forecast(
         self,
@@ -187,12 +188,17 @@ class Explorer:
         mixed = mixture.predict(state.mixture, signals, request.present)
 
         fair = (sums.labels + 1).sum(where=request.present[0]) / _pool_sizes(request)[0]
-        tries = support + state.trials.pending
+        tries = support + state.tries.pending
         for_level = self.level_bonus * jnp.sqrt(jnp.log1p(fair.clip(1) / tries) / tries)[None]
         for_task = self.task_bonus * task.posterior_std * jnp.sqrt(support / tries)[None]
-        noise = jnp.sqrt(_noise_variance(state.trials) / _USUAL_NOISE)
-        bonus = noise * (for_level + for_task) if self.explores else None
-        return Forecast(mixed, evidence, sums.labels[None], support[None], bonus, rate)
+        noise = jnp.sqrt(_noise_variance(state.tries) / _USUAL_NOISE)
+        bonus = noise * (for_level + for_task)
+        if state.watch is not None:
+            bonus = jnp.maximum(bonus, _hope(state, blind[len(blind) // 2], mixed.log_odds))
+        labels = sums.labels[None]
+        tried = labels + state.tries.pending[None]
+        explored = bonus if self.explores else None
+        return Forecast(mixed, evidence, labels, support[None], explored, rate, tried)
 
     def learn_from_errors(
         self, state: ExplorerState, feedback: Feedback, forecast: Forecast
@@ -201,7 +207,7 @@ class Explorer:
         assert forecast.rate is not None
         return state._replace(
             mixture=mixture.learn(state.mixture, feedback, forecast.mixed),
-            trials=_after_labels(state.trials, feedback, forecast.rate),
+            tries=_after_labels(state.tries, feedback, forecast.rate),
             watch=state.watch and changes.learn(state.watch, feedback, forecast.rate.clip(0, 1)),
         )
 
@@ -234,7 +240,7 @@ class Explorer:
         return self._solved(state._replace(tasks=tally.rebase(state.tasks, transform)))
 
     def _solved(self, state: ExplorerState) -> ExplorerState:
-        variance = _noise_variance(state.trials)
+        variance = _noise_variance(state.tries)
         solved = posterior.solve(state.posterior, state.tasks, variance, self.ridges, self.anchor)
         return state._replace(posterior=solved)
 
@@ -253,20 +259,35 @@ def _log_odds(rate: Float[Array, "events peers"]) -> Float[Array, "events peers"
     return logit(inner) + 10 * (rate - inner)
 
 
-def _noise_variance(trials: Trials) -> Float[Array, ""]:
-    return (trials.squares + _NOISE_PRIOR * _USUAL_NOISE) / (trials.residuals + _NOISE_PRIOR)
+def _hope(
+    state: ExplorerState, recent: Sums, log_odds: Float[Array, "1 peers"]
+) -> Float[Array, "1 peers"]:
+    """Return the bonus by which a peer that has fallen is judged on its recent labels alone.
+
+    With none it is taken to have recovered, so it is tried again about once in 200 events.
+    A try that awaits its label counts as wrong until that comes.
+    """
+    assert state.watch is not None
+    pending = state.tries.pending[None]
+    recent = Sums(recent.outcomes - pending, recent.labels + pending)
+    hoped = recent.rates(1.0, _RECOVERY_PRIOR) - jax.nn.sigmoid(log_odds)
+    return jnp.where(changes.has_fallen(state.watch)[None], hoped, 0)
 
 
-def _after_labels(trials: Trials, feedback: Feedback, rate: Float[Array, "1 peers"]) -> Trials:
+def _noise_variance(tries: Tries) -> Float[Array, ""]:
+    return (tries.squares + _NOISE_PRIOR * _USUAL_NOISE) / (tries.residuals + _NOISE_PRIOR)
+
+
+def _after_labels(tries: Tries, feedback: Feedback, rate: Float[Array, "1 peers"]) -> Tries:
     """Each label ends the wait of one try, and its residual is a sample of the noise."""
     counts = jnp.sign(feedback.weight)[:, None] * feedback.graded
     ended = _PENDING_DECAY ** feedback.age[0] * counts[0]
     residuals = 2 * (feedback.credit - rate)  # An outcome runs from −1 to 1.
     fade = _NOISE_DECAY ** counts.sum()
-    return trials._replace(
-        pending=jnp.maximum(trials.pending - ended, 0),
-        squares=jnp.maximum(fade * trials.squares + jnp.sum(counts * residuals**2), 0),
-        residuals=fade * trials.residuals + counts.sum(),
+    return tries._replace(
+        pending=jnp.maximum(tries.pending - ended, 0),
+        squares=jnp.maximum(fade * tries.squares + jnp.sum(counts * residuals**2), 0),
+        residuals=fade * tries.residuals + counts.sum(),
     )
 
 

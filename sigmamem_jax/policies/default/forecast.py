@@ -8,7 +8,7 @@ to it. From a tally's right answers R and labels N, a rate with a prior p of str
 Each peer then gets these signals, where L is the log-odds:
 
     L(record)                                record = rate(the pool's rate, 8), long and blind
-    L(rate(record, 2)) − L(record)           for each horizon by task
+    L(rate(record, 12)) − L(record)          for each horizon by task
     L(rate(record, 16)) − L(record)          for each recent horizon, which is blind
 
 The forecast is a weighted sum of the signals, and `mixture.py` learns the weights.
@@ -34,7 +34,7 @@ from sigmamem_jax.policies.tally import Sums, Tally
 # These are the strengths of the priors, in labels.
 _POOL_PRIOR = 2.0
 _RECORD_PRIOR = 8.0
-_TASK_PRIOR = 2.0
+_TASK_PRIOR = 12.0
 _RECENT_PRIOR = 16.0
 
 
@@ -43,9 +43,10 @@ class Forecast(NamedTuple):
     evidence: Float[Array, "events peers"]  # past labels, weighted by likeness and age
     label_counts: Float[Array, "events peers"]  # past labels on any task
     support: Float[Array, "events peers"]  # how many labels it rests on, with its prior's
-    # Only an `Explorer` gives these two.
+    # Only an `Explorer` gives these three.
     bonus: Float[Array, "events peers"] | None = None  # optimism, to add to the probability
     rate: Float[Array, "events peers"] | None = None  # the regression's forecast, before mixing
+    tries: Float[Array, "events peers"] | None = None  # its labels, and the tries that await one
 
     @property
     def log_odds(self) -> Float[Array, "*events peers"]:
@@ -125,8 +126,8 @@ class Forecaster:
     ) -> Forecast:
         """Mix the signals, and count the labels behind them."""
         mixed = mixture.predict(state.mixture, signals, request.present)
-        evidence = evidence_of(by_task, self.directions(request.tasks), request.tasks)
-        return Forecast(mixed, evidence, blind.labels, support=evidence + _TASK_PRIOR)
+        evidence = request.tasks.discounted(by_task.labels)
+        return Forecast(mixed, evidence, blind.labels, support=evidence + _POOL_PRIOR)
 
     def learn_from_errors(
         self, state: ForecasterState, feedback: Feedback, forecast: Forecast
@@ -139,8 +140,12 @@ class Forecaster:
         return state._replace(mixture=mixed, watch=watch)
 
     def directions(self, tasks: Tasks) -> Float[Array, "events anchored"]:
-        """Return the φ with which the tallies by task are read and written."""
-        return anchored(tasks.discounted(tasks.directions(self.rank, self.whitening)), self.anchor)
+        """Return the φ with which the tallies by task are read and written.
+
+        An unfamiliar task's is short. Its labels would otherwise fall on the mean of the tasks so
+        far, and so on whichever domain had come first.
+        """
+        return tasks.discounted(anchored(tasks.directions(self.rank, self.whitening), self.anchor))
 
     @property
     def decays(self) -> Float[Array, " horizons"]:

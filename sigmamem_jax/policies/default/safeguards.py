@@ -1,8 +1,14 @@
 """Limits on where routes may go: a baseline not to fall below, and a cap on a new peer's share.
 
 The baseline has an account, as in conservative bandits (Wu et al., 2016). Each route adds an
-allowance to it. Each route that leaves the baseline adds what it earned, less what the baseline
-would have. While a pessimistic reading of that account is too low, every route is the baseline.
+allowance to it. Each route that leaves the baseline adds what it earned, less the baseline's label
+or else the baseline's forecast. While nothing is spare, every route is the baseline:
+
+    spare = allowed + gain − deviations · √(noise · V · (1 + V / W) + U) − margins
+
+V sums p(1 − p) over the departures on which the baseline had no label, and W sums it over the
+baseline's labels, so V / W is the error in its forecast. `noise` is the variance of its labels,
+relative to that of binary ones. U is the variance of the departures that have no label.
 
 The functions of the account take one event, and their arrays have no axis of events.
 """
@@ -18,13 +24,20 @@ from sigmamem_jax.policies.feedback import Feedback, Request
 
 HOLDOUT = 0.1  # when exploring, the baseline keeps this share, so that the gain can be measured
 NEW_LABELS = 30  # a peer is new until it has this many
-_SPENT = 0.6  # of `max_loss`; the rest covers errors in the forecast of the baseline
+# This gives a stored account its meaning. A baseline that only guards is allowed this share of
+# `max_loss`, since nothing is bought with the rest.
+GUARDED_SHARE = 0.6
 _FADE = 1 - 2.0**-20  # so that float32 sums keep growing
 # A departure that was never graded is taken to lose this much, with the weight of so many labels.
 _PRIOR_LOSS = 0.3
 _PRIOR_LABELS = 2.0
 _LABEL_VARIANCE = 0.18
-_MODEL_DEVIATIONS = 1.5
+_DEVIATIONS = 1.1
+_MODEL_DEVIATIONS = 2.0
+# A departure is likelier where the baseline's forecast happens to be too low, and that forecast
+# starts too low. These two margins, in answers for each unit of V and of V / W, allow for that.
+_SELECTION_MARGIN = 0.05
+_PRIOR_MARGIN = 0.5
 # So many answers are held in reserve, times the baseline's probability to this power. The first
 # departures are then on tasks where the baseline is weak, and there is little to lose.
 _RESERVE = 7.0
@@ -43,21 +56,28 @@ class Account(NamedTuple):
     departures: Float[Array, ""]
     graded: Float[Array, ""]  # how many of those have a label
     gain: Float[Array, ""]  # on the graded departures
-    variance: Float[Array, ""]  # of what the baseline would have earned on all departures
+    variance: Float[Array, ""]  # V, at the top of this file
     forecast_gain: Float[Array, ""]  # on all departures, by a lower bound of the forecast
+    squares: Float[Array, ""]  # of the residuals of the baseline's labels
+    binary_squares: Float[Array, ""]  # W, which is what those would be with no partial credit
 
 
 def init() -> Account:
     return Account(*(jnp.float32(0) for _ in Account._fields))
 
 
+def spare(account: Account, baseline: Baseline, forecast: Forecast) -> Float[Array, ""]:
+    """Return how many more right answers may be lost, when the baseline is only a guard."""
+    probability = jax.nn.sigmoid(forecast.log_odds[baseline.peer])
+    reserve = _RESERVE * probability**_RESERVE_POWER
+    return account.allowed + pessimistic_gain(account) - reserve
+
+
 def baseline_share(
-    account: Account, baseline: Baseline, request: Request, forecast: Forecast
+    spare: Float[Array, ""], baseline: Baseline, request: Request, explores: bool
 ) -> Float[Array, ""]:
     """Return the probability with which this route must go to the baseline."""
-    probability = jax.nn.sigmoid(forecast.log_odds[baseline.peer])
-    spare = account.allowed + _pessimistic_gain(account) - _RESERVE * probability**_RESERVE_POWER
-    share = jnp.where(spare > 0, 0.0 if forecast.bonus is None else HOLDOUT, 1.0)
+    share = jnp.where(spare > 0, HOLDOUT if explores else 0.0, 1.0)
     return jnp.where(request.present[baseline.peer], share, 0)
 
 
@@ -74,12 +94,12 @@ def tick(
     pair = jnp.stack([routed.clip(0), baseline.peer])
     own, theirs = jax.nn.sigmoid(forecast.log_odds[pair])
     deviation = jnp.sqrt(jnp.sum(_LABEL_VARIANCE / forecast.support[pair]))
-    bounded = theirs.clip(0.05, 0.95)
+    variance = _binary_variance(baseline, forecast)
     faded = Account(*(jnp.where(counts, _FADE, 1) * total for total in account))
     return faded._replace(
-        allowed=faded.allowed + jnp.where(counts, _SPENT * baseline.max_loss, 0),
+        allowed=faded.allowed + jnp.where(counts, GUARDED_SHARE * baseline.max_loss, 0),
         departures=faded.departures + departs,
-        variance=faded.variance + departs * bounded * (1 - bounded),
+        variance=faded.variance + departs * variance,
         forecast_gain=faded.forecast_gain
         + departs * (own - theirs - _MODEL_DEVIATIONS * deviation),
     )
@@ -90,13 +110,17 @@ def learn(account: Account, baseline: Baseline, feedback: Feedback, forecast: Fo
     own = feedback.routed.clip(0)
     departs = _is_departure(baseline, feedback.request, feedback.routed)
     graded = jnp.where(departs, jnp.sign(feedback.weight) * feedback.graded[own], 0)
-    theirs = jnp.where(
-        feedback.graded[baseline.peer] > 0,
-        feedback.credit[baseline.peer],
-        jax.nn.sigmoid(forecast.log_odds[baseline.peer]),
+    known = feedback.graded[baseline.peer]
+    expected = jax.nn.sigmoid(forecast.log_odds[baseline.peer])
+    residual = known * (feedback.credit[baseline.peer] - expected)
+    variance = _binary_variance(baseline, forecast)
+    return account._replace(
+        graded=account.graded + graded,
+        gain=account.gain + graded * (feedback.credit[own] - expected - residual),
+        variance=jnp.maximum(account.variance - graded * known * variance, 0),
+        squares=account.squares + residual**2,
+        binary_squares=account.binary_squares + known * variance,
     )
-    gain = graded * (feedback.credit[own] - theirs)
-    return account._replace(graded=account.graded + graded, gain=account.gain + gain)
 
 
 def capped(
@@ -115,16 +139,28 @@ def _is_departure(baseline: Baseline, request: Request, routed: Int[Array, ""]) 
     return (routed >= 0) & (routed != baseline.peer) & request.present[baseline.peer]
 
 
-def _pessimistic_gain(account: Account) -> Float[Array, ""]:
-    """Return the better of two lower bounds on the gain: from labels, and from the forecast.
+def _binary_variance(baseline: Baseline, forecast: Forecast) -> Float[Array, ""]:
+    probability = jax.nn.sigmoid(forecast.log_odds[baseline.peer]).clip(0.05, 0.95)
+    return probability * (1 - probability)
 
-    An ungraded departure is credited with the mean graded gain, shrunk toward a loss of 0.3. Each
-    bound then subtracts about a standard deviation.
+
+def noise(account: Account) -> Float[Array, ""]:
+    return jnp.minimum((account.squares + 0.5) / (account.binary_squares + 0.5), 1)
+
+
+def pessimistic_gain(account: Account) -> Float[Array, ""]:
+    """Return a lower bound on the gain, from the labels or, while they are few, from the forecast.
+
+    An ungraded departure is credited with the mean graded gain, shrunk toward a loss of 0.3.
     """
     ungraded = jnp.maximum(account.departures - account.graded, 0)
     labels = account.graded + _PRIOR_LABELS
     seen = account.gain + ungraded * (account.gain - _PRIOR_LABELS * _PRIOR_LOSS) / labels
-    variance = account.variance + 0.25 * ungraded * (1 + ungraded / labels)
-    return jnp.maximum(
-        seen - jnp.sqrt(variance), account.forecast_gain - jnp.sqrt(2 * account.variance)
-    )
+    unseen = noise(account) * account.variance
+    unseen_to_seen = account.variance / (account.binary_squares + 0.25)
+    of_baseline = unseen * (1 + unseen_to_seen)
+    of_ungraded = 0.25 * ungraded * (1 + ungraded / labels)
+    by_labels = seen - _DEVIATIONS * jnp.sqrt(of_baseline + of_ungraded)
+    by_forecast = account.forecast_gain - _DEVIATIONS * jnp.sqrt(of_baseline + account.variance)
+    bound = jnp.where(ungraded > account.graded, jnp.maximum(by_labels, by_forecast), by_labels)
+    return bound - _SELECTION_MARGIN * unseen - _PRIOR_MARGIN * unseen_to_seen

@@ -1,11 +1,12 @@
 """A vote that learns what an answer's support is worth, and discounts peers who err together.
 
 Each distinct answer gets a logit, and so does "none of these", at 0. The softmax is trained on
-past labels. A logit has three parts:
+past labels. A logit has four parts:
 
 - features of the answer's support, from the forecast, under weights shared by all peers;
 - a weight for each supporter, linear in the task's direction;
-- a prior for this kind of answer.
+- a prior for this kind of answer;
+- in free text, the support of the answers that are like it, from `support.py`.
 
 Every peer counts in proportion to its originality: the mean, over its wrong answers, of one over
 the number of peers who gave that answer. It starts at 1/2, and for eleven copies it falls toward
@@ -27,7 +28,7 @@ from sigmamem_jax.kernels import inverse
 from sigmamem_jax.kernels.precision import contract
 from sigmamem_jax.policies import choice, tally
 from sigmamem_jax.policies.choice import Answers
-from sigmamem_jax.policies.default import mixture, softmax
+from sigmamem_jax.policies.default import mixture, softmax, support
 from sigmamem_jax.policies.default.mixture import FORGETTING, Mixed, Mixture
 from sigmamem_jax.policies.default.softmax import (
     KINDS,
@@ -40,7 +41,7 @@ from sigmamem_jax.policies.feedback import Feedback, Request
 from sigmamem_jax.policies.rule import Decisions, Scores
 
 ERROR_DECAYS = np.array([SLOW_DECAY], np.float32)
-_FIRST_SHARED = (0.7, 0.7, 0.0, 0.5)
+_FIRST_SHARED = (2.5, 0.0, 0.0, 1.5)
 _FIRST_CALIBRATION = (1.0, 0.0)
 _CALIBRATION_RIDGE = 10.0
 
@@ -55,6 +56,7 @@ class VoteState(NamedTuple):
     peers: Adagrad
     kinds: Adagrad
     calibration: Mixture
+    likeness: support.LikenessWeights
 
 
 class Ballot(NamedTuple):
@@ -64,6 +66,7 @@ class Ballot(NamedTuple):
     logits: Float[Array, "events answers"]
     features: Float[Array, "features events answers"]
     calibrated: Mixed  # the winner's log-odds of being right, in a column of their own
+    from_like: support.Features | None
 
 
 @pytrees.register("rank", "discount")
@@ -82,7 +85,7 @@ class Voter:
     rank: int = 32
     shared_ridge: Scalar = 3.0
     peer_rate: Scalar = 0.5
-    kind_rate: Scalar = 0.3
+    kind_rate: Scalar = 0.1
     discount: bool = True
 
     def init(self, peers: int) -> VoteState:
@@ -95,6 +98,7 @@ class Voter:
             softmax.adagrad(peers, 1 + self.rank),
             softmax.adagrad(KINDS, 1),
             mixture.init(jnp.array(_FIRST_CALIBRATION)),
+            support.init(),
         )
 
     def decide(
@@ -130,10 +134,12 @@ class Voter:
         votes = _votes(request, lineages)
         originality = errors.rates(0.5, 1.0)
         shares = votes * originality if self.discount else votes
-        features = _features(log_odds, shares, answers)
+        features, from_like = _features(log_odds, shares, answers, request.likeness)
         own = shares * contract("tr,pr->tp", self._inputs(request), state.peers.weights)
         logits = jnp.sum(features * state.shared[:, None, None], axis=0)
         logits += answers.sums(own) + state.kinds.weights[_kinds(request), 0]
+        if from_like is not None:
+            logits += support.logits(state.likeness, from_like)
 
         given = answers.speakers >= 0
         column = choice.best(logits, given, request.clock)
@@ -147,7 +153,8 @@ class Voter:
 
         speaks = request.groups == jnp.arange(request.groups.shape[1])[None]
         scores = Scores(jnp.where(speaks, answers.spread(logits), 0), winner)
-        return Ballot(Decisions(winner, confidence, scores=scores), logits, features, calibrated)
+        made = Decisions(winner, confidence, scores=scores)
+        return Ballot(made, logits, features, calibrated, from_like)
 
     def learn_weights(self, state: VoteState, feedback: Feedback, ballot: Ballot) -> VoteState:
         """Gather the gradients of the log-likelihood, which take effect at `refresh`."""
@@ -160,6 +167,8 @@ class Voter:
             gradient=state.peers.gradient + contract("tp,tr->pr", by_peer, self._inputs(request)),
             squares=state.peers.squares + jnp.sum(by_peer**2, axis=0),
         )
+        if ballot.from_like is not None:
+            state = state._replace(likeness=support.learn(state.likeness, ballot.from_like, error))
         of_winner = _of_winner(feedback, ballot.decisions.peer)
         return state._replace(
             shared_gradient=state.shared_gradient + by_event.sum(axis=1),
@@ -180,6 +189,7 @@ class Voter:
             softmax.descend(state.peers, self.peer_rate, PEER_INERTIA),
             softmax.descend(state.kinds, self.kind_rate, 1.0),
             mixture.refresh(state.calibration, jnp.array(_FIRST_CALIBRATION), _CALIBRATION_RIDGE),
+            support.refresh(state.likeness),
         )
 
     def decay_idle(self, state: VoteState, events: Float[Array, ""]) -> VoteState:
@@ -221,23 +231,25 @@ def _features(
     log_odds: Float[Array, "events peers"],
     shares: Float[Array, "events peers"],
     answers: Answers,
-) -> Float[Array, "features events answers"]:
-    """Describe each answer by four features.
+    likeness: Int[Array, "events peers"] | None,
+) -> tuple[Float[Array, "features events answers"], support.Features | None]:
+    """Describe each answer by four features, and by any that it has from its likeness to others.
 
-    They are its share of the best peers' support, all its support, the task's ease, and 1.
+    The four are its share of the best peers' support, all its support, the task's ease, and 1.
     """
     answered = answers.places >= 0
     strength = SHARPNESS * log_odds + jnp.log(jnp.where(answered, shares, 1))
     say = choice.softmax(strength, answered)
     ease = jnp.sum(say * log_odds, axis=1, keepdims=True)
-    return jnp.stack(
-        [
-            jnp.log(answers.sums(say) + 1e-4),
-            answers.sums(shares * jax.nn.softplus(log_odds)),
-            jnp.broadcast_to(ease, answers.speakers.shape),
-            jnp.ones(answers.speakers.shape, say.dtype),
-        ]
-    )
+    weights = shares * jax.nn.softplus(log_odds)
+    features = [
+        jnp.log(answers.sums(say) + 1e-4),
+        answers.sums(weights),
+        jnp.broadcast_to(ease, answers.speakers.shape),
+        jnp.ones(answers.speakers.shape, say.dtype),
+    ]
+    from_like = None if likeness is None else support.features(likeness, answers, weights, say)
+    return jnp.stack(features), from_like
 
 
 def _of_winner(feedback: Feedback, winner: Int[Array, " events"]) -> Feedback:
