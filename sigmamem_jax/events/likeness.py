@@ -1,14 +1,16 @@
 """How alike an event's answers are, when they are phrases or sentences.
 
-Two answers are alike by the weight of the words that they share, as a share of the weight of the
-shorter one. Words of the task and common words count for nothing, and names and numbers most.
+An answer is like another by how much of the other it contains: the square root of the share of the
+other's words, by weight. Words of the task and common words weigh nothing, and names and numbers
+weigh most.
 
 Each answer is compared with the event's eight commonest, which are its witnesses, so the time grows
 only with the number of answers. Its code has an octal digit for each witness: 7 if it is that very
-answer, and otherwise their likeness in sixths.
+answer, and otherwise its likeness to that one in sixths.
 """
 
 import functools
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -86,4 +88,4 @@ def _likeness(first: Words, second: Words) -> float:
         if mine - theirs and theirs - mine:
             return 0.0
     weight = sum(min(first[word], second[word]) for word in shared)
-    return weight / min(sum(first.values()), sum(second.values()))
+    return math.sqrt(weight / sum(second.values()))

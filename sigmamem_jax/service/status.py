@@ -12,7 +12,6 @@ _MAX_ROWS = 200
 
 def page(summary: dict[str, Any], seconds: Mapping[str, float], troubles: Sequence[str]) -> str:
     recent = summary["recent"]
-    settings = summary["settings"]
     total = sum(of["routes"] for of in recent.values())
     shadowed = any(of["shadow_routes"] for of in recent.values())
     rows = []

@@ -20,7 +20,9 @@ _FIELDS = {
     "Tries": "pending squares residuals unsolved",
     "Watch": "period runs steady found clock",
     "Account": "allowed departures graded gain variance forecast_gain noise binary_noise",
-    "CascadeState": "shared gradient curvature peers kinds history written settled likeness novelty",
+    "CascadeState": (
+        "shared gradient curvature peers kinds history written settled likeness novelty"
+    ),
     "VoteState": "errors shared shared_gradient shared_squares peers kinds calibration likeness",
     "LikenessWeights": "offsets gradient squares",
     "Adagrad": "weights gradient squares",

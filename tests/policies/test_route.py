@@ -84,7 +84,6 @@ def test_a_domain_that_returns_is_remembered_though_the_mean_has_moved():
 
 
 @pytest.mark.slow
-@pytest.mark.xfail(strict=True, reason="a domain with no component yet is written over another")
 def test_a_domain_that_returns_is_remembered_though_a_new_one_has_come_in_a_burst():
     assert np.mean([returning([500, 1500, 1000], seed) for seed in range(3)]) > 0.8
 

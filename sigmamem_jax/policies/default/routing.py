@@ -30,6 +30,7 @@ from sigmamem_jax.policies.rule import Decisions, Scores, Terms
 _TEMPERATURE = 0.003  # peers this close in score share the traffic
 FLOOR = 0.002  # the share of choices made at random, which bounds every inverse propensity
 _FLOOR_BUDGET = 0.1  # the most of a budget that those may spend
+_BUDGET_OPTIMISM = 0.6  # of the bonus, since a price already brings many peers close to a tie
 
 
 class RouterState(NamedTuple):
@@ -144,7 +145,8 @@ class Router:
     @property
     def _optimism(self) -> float:
         """The share of the bonus that counts for the peer that is served."""
-        share = savings.OPTIMISM if self.saves else 1.0
+        share = _BUDGET_OPTIMISM if isinstance(self.allowance, Budget) else 1.0
+        share = savings.OPTIMISM if self.saves else share
         return share if self.trials is None else share * trials.OPTIMISM
 
     def _bonus(self, forecast: Forecast, share: float) -> Float[Array, "events peers"]:

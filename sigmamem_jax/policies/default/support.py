@@ -20,7 +20,7 @@ from sigmamem_jax.policies import choice
 from sigmamem_jax.policies.choice import Answers
 from sigmamem_jax.policies.default.mixture import FORGETTING
 
-_FIRST = np.array([0.3, 0.5], np.float32)
+_FIRST = np.array([0.7, 0.2], np.float32)
 _RIDGE = 3.0
 
 Features = Float[Array, "2 events answers"]

@@ -41,7 +41,7 @@ from sigmamem_jax.policies.feedback import Feedback, Request
 from sigmamem_jax.policies.rule import Decisions, Scores
 
 ERROR_DECAYS = np.array([SLOW_DECAY], np.float32)
-_FIRST_SHARED = (2.5, 0.0, 0.0, 1.5)
+_FIRST_SHARED = (2.5, 0.0, 0.0, 1.2)
 _FIRST_CALIBRATION = (1.0, 0.0)
 _CALIBRATION_RIDGE = 10.0
 
@@ -85,7 +85,7 @@ class Voter:
     rank: int = 32
     shared_ridge: Scalar = 3.0
     peer_rate: Scalar = 0.5
-    kind_rate: Scalar = 0.1
+    kind_rate: Scalar = 0.3
     discount: bool = True
 
     def init(self, peers: int) -> VoteState:
