@@ -45,7 +45,7 @@ class Sums(NamedTuple):
     outcomes: Float[Array, "events peers"]
     labels: Float[Array, "events peers"]
 
-    def rates(self, prior: ArrayLike, strength: float) -> Float[Array, "events peers"]:
+    def rates(self, prior: ArrayLike, strength: ArrayLike) -> Float[Array, "events peers"]:
         """Return the share of right answers, as if `strength` more labels had averaged `prior`."""
         right = (self.outcomes + self.labels) / 2
         return (right + strength * jnp.asarray(prior)) / (self.labels + strength)

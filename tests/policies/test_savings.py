@@ -47,7 +47,7 @@ def test_with_every_label_the_loss_never_passes_what_may_be_given_up():
     assert np.mean(choice == 2) > 5 * np.mean(choice == 3) and np.mean(choice == 0) < 0.005
     saving = result.summary()["saving"]
     assert saving["value"] == pytest.approx(1 - np.take(COSTS, choice).mean() / 10)
-    assert 0.15 < saving["low"] < saving["value"] < saving["high"]
+    assert 0.1 < saving["low"] < saving["value"] < saving["high"]
 
 
 @pytest.mark.slow

@@ -30,10 +30,11 @@ from sigmamem_jax.policies.default.forecast import (
     Forecaster,
     ForecasterState,
     evidence_of,
-    long_record,
+    priors,
     signals,
     task_signals,
 )
+from sigmamem_jax.policies.default.mixture import Signals
 from sigmamem_jax.policies.default.posterior import LevelSums, TaskPrediction
 from sigmamem_jax.policies.default.routing import RouterState
 from sigmamem_jax.policies.default.voting import Voter
@@ -145,15 +146,16 @@ def _forecast_all(
     feedback = Feedback.of(batch)
     request = feedback.request
     blind, sums = _replay_blind(state.blind, batch.labels, forecaster.blind_decays, _weights(batch))
-    by_task = tally.sums(scores)
-    found = [*signals(by_task, sums)]
-    if batch.labels.size > _MANY_CELLS:
-        found[1 : 1 + len(by_task)] = ordering.apart(
-            lambda given: task_signals(tally.sums(given[0]), given[1]),
-            (scores, long_record(sums[0])),
-            batch.clock,
-        )
-    forecast = forecaster.forecast(state, request, found, by_task[0], sums[0])
+    given = scores, *priors(sums[0], request)
+
+    def on_task(given: Any) -> Signals:
+        scores, record, strength = given
+        return task_signals(tally.sums(scores), record, strength)
+
+    is_large = batch.labels.size > _MANY_CELLS
+    by_task = ordering.apart(on_task, given, batch.clock) if is_large else on_task(given)
+    found = signals(by_task, sums, record=given[1])
+    forecast = forecaster.forecast(state, request, found, tally.sums(scores)[0], sums[0])
     state = state._replace(blind=blind, watch=state.watch and changes.tick(state.watch, request))
     return forecaster.learn_from_errors(state, feedback, forecast), forecast
 

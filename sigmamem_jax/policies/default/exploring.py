@@ -28,7 +28,7 @@ from sigmamem_jax.policies.default import changes, mixture, posterior
 from sigmamem_jax.policies.default.forecast import (
     Forecast,
     evidence_of,
-    long_record,
+    priors,
     recent_signals,
 )
 from sigmamem_jax.policies.default.mixture import Mixture
@@ -184,7 +184,7 @@ class Explorer:
         """Finish a prediction, from what the tallies and the posterior have given."""
         level, support = posterior.levels(state.posterior, sums)
         rate = (1 + level[None] + task.shift) / 2
-        signals = [_log_odds(rate), *recent_signals(blind, long_record(blind[0]))]
+        signals = [_log_odds(rate), *recent_signals(blind, priors(blind[0], request)[0])]
         mixed = mixture.predict(state.mixture, signals, request.present)
 
         fair = (sums.labels + 1).sum(where=request.present[0]) / _pool_sizes(request)[0]

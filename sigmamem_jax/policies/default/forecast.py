@@ -8,8 +8,11 @@ to it. From a tally's right answers R and labels N, a rate with a prior p of str
 Each peer then gets these signals, where L is the log-odds:
 
     L(record)                                record = rate(the pool's rate, 8), long and blind
-    L(rate(record, 12)) − L(record)          for each horizon by task
+    L(rate(record, k)) − L(record)           for each horizon by task
     L(rate(record, 16)) − L(record)          for each recent horizon, which is blind
+
+k is 2 for up to four peers, and grows by 2 with each doubling of the peers that are present: the
+more there are, the likelier that one leads on a kind of task by luck.
 
 The forecast is a weighted sum of the signals, and `mixture.py` learns the weights.
 """
@@ -19,7 +22,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax.scipy.special import logit
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from sigmamem_jax._base import pytrees
 from sigmamem_jax._base.captured import Scalar
@@ -34,7 +37,7 @@ from sigmamem_jax.policies.tally import Sums, Tally
 # These are the strengths of the priors, in labels.
 _POOL_PRIOR = 2.0
 _RECORD_PRIOR = 8.0
-_TASK_PRIOR = 12.0
+_TASK_PRIOR = 2.0  # for up to four peers, and as much again for each doubling of the pool
 _RECENT_PRIOR = 16.0
 
 
@@ -96,7 +99,9 @@ class Forecaster:
     def predict(self, state: ForecasterState, request: Request) -> Forecast:
         by_task = tally.read(state.tasks, self.directions(request.tasks))
         blind = tally.read(state.blind)
-        return self.forecast(state, request, signals(by_task, blind), by_task[0], blind[0])
+        record, strength = priors(blind[0], request)
+        found = signals(task_signals(by_task, record, strength), blind, record)
+        return self.forecast(state, request, found, by_task[0], blind[0])
 
     def tick(self, state: ForecasterState, request: Request, calls: Calls) -> ForecasterState:
         return state._replace(
@@ -126,8 +131,8 @@ class Forecaster:
     ) -> Forecast:
         """Mix the signals, and count the labels behind them."""
         mixed = mixture.predict(state.mixture, signals, request.present)
-        evidence = request.tasks.discounted(by_task.labels)
-        return Forecast(mixed, evidence, blind.labels, support=evidence + _POOL_PRIOR)
+        evidence = evidence_of(by_task, self._anchored(request.tasks), request.tasks)
+        return Forecast(mixed, evidence, blind.labels, support=evidence + _TASK_PRIOR)
 
     def learn_from_errors(
         self, state: ForecasterState, feedback: Feedback, forecast: Forecast
@@ -145,7 +150,10 @@ class Forecaster:
         An unfamiliar task's is short. Its labels would otherwise fall on the mean of the tasks so
         far, and so on whichever domain had come first.
         """
-        return tasks.discounted(anchored(tasks.directions(self.rank, self.whitening), self.anchor))
+        return tasks.discounted(self._anchored(tasks))
+
+    def _anchored(self, tasks: Tasks) -> Float[Array, "events anchored"]:
+        return anchored(tasks.directions(self.rank, self.whitening), self.anchor)
 
     @property
     def decays(self) -> Float[Array, " horizons"]:
@@ -175,20 +183,25 @@ class Forecaster:
         return jnp.array([1, 1] + [0] * others, jnp.float32)
 
 
-def signals(by_task: list[Sums], blind: list[Sums]) -> Signals:
+def priors(
+    own: Sums, request: Request
+) -> tuple[Float[Array, "events peers"], Float[Array, "events 1"]]:
+    """Return each peer's record, and the strength k of that as a prior for its rates by task."""
+    sums = moments.totals([*own, request.present.astype(jnp.float32)])
+    outcomes, labels, present = (total[:, None] for total in sums)
+    record = own.rates(Sums(outcomes, labels).rates(0.5, _POOL_PRIOR), _RECORD_PRIOR)
+    return record, _TASK_PRIOR * jnp.log2(jnp.maximum(present / 2, 2))
+
+
+def signals(on_task: Signals, blind: list[Sums], record: Float[Array, "events peers"]) -> Signals:
     """Return the signals that the top of this file lists."""
-    record = long_record(blind[0])
-    return [_log_odds(record), *task_signals(by_task, record), *recent_signals(blind, record)]
+    return [_log_odds(record), *on_task, *recent_signals(blind, record)]
 
 
-def long_record(own: Sums) -> Float[Array, "events peers"]:
-    """Return each peer's rate on all tasks, drawn toward that of the whole pool."""
-    pooled = Sums(*(total[:, None] for total in moments.totals(own)))
-    return own.rates(pooled.rates(0.5, _POOL_PRIOR), _RECORD_PRIOR)
-
-
-def task_signals(by_task: list[Sums], record: Float[Array, "events peers"]) -> Signals:
-    return _departures(by_task, record, _TASK_PRIOR)
+def task_signals(
+    by_task: list[Sums], record: Float[Array, "events peers"], strength: Float[Array, "events 1"]
+) -> Signals:
+    return _departures(by_task, record, strength)
 
 
 def recent_signals(blind: list[Sums], record: Float[Array, "events peers"]) -> Signals:
@@ -203,7 +216,9 @@ def evidence_of(
     return tasks.discounted(by_task.labels / jnp.maximum(likeness_to_itself, 1e-12))
 
 
-def _departures(sums: list[Sums], record: Float[Array, "events peers"], strength: float) -> Signals:
+def _departures(
+    sums: list[Sums], record: Float[Array, "events peers"], strength: ArrayLike
+) -> Signals:
     """Return how far the rate at each horizon departs from the record, in log-odds."""
     return [_log_odds(one.rates(record, strength)) - _log_odds(record) for one in sums]
 

@@ -30,7 +30,8 @@ _LEAST_LOSS = 0.005  # A bonus leaves a peer this far below the baseline, so tha
 def spare(account: Account) -> Float[Array, ""]:
     """All of the allowance may be spent, but for the one answer that the next route may lose."""
     allowed = account.allowed / safeguards.GUARDED_SHARE
-    return allowed + safeguards.pessimistic_gain(account) - jnp.sqrt(safeguards.noise(account))
+    reserve = jnp.minimum(2 * safeguards.noise(account), 1)
+    return allowed + safeguards.pessimistic_gain(account) - reserve
 
 
 def price(account: Account) -> Float[Array, ""]:

@@ -41,7 +41,7 @@ from sigmamem_jax.policies.feedback import Feedback, Request
 from sigmamem_jax.policies.rule import Decisions, Scores
 
 ERROR_DECAYS = np.array([SLOW_DECAY], np.float32)
-_FIRST_SHARED = (2.5, 0.0, 0.0, 1.2)
+_FIRST_SHARED = (1.8, 0.3, 0.0, 0.5)
 _FIRST_CALIBRATION = (1.0, 0.0)
 _CALIBRATION_RIDGE = 10.0
 
