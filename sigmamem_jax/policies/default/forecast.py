@@ -131,7 +131,7 @@ class Forecaster:
     ) -> Forecast:
         """Mix the signals, and count the labels behind them."""
         mixed = mixture.predict(state.mixture, signals, request.present)
-        evidence = evidence_of(by_task, self._anchored(request.tasks), request.tasks)
+        evidence = evidence_of(by_task, self.directions(request.tasks), request.tasks)
         return Forecast(mixed, evidence, blind.labels, support=evidence + _TASK_PRIOR)
 
     def learn_from_errors(
@@ -141,19 +141,17 @@ class Forecaster:
         watch = state.watch
         if watch is not None:
             watch = changes.learn(watch, feedback, changes.steady_rates(watch))
+        familiarity = feedback.request.tasks.familiarity
+        if familiarity is not None:
+            # The rates by task cannot speak on an unfamiliar one. A burst of those would teach the
+            # mixture to ignore them, and the older domains would then be misrouted.
+            feedback = feedback._replace(weight=feedback.weight * familiarity**4)
         mixed = mixture.learn(state.mixture, feedback, forecast.mixed)
         return state._replace(mixture=mixed, watch=watch)
 
     def directions(self, tasks: Tasks) -> Float[Array, "events anchored"]:
-        """Return the φ with which the tallies by task are read and written.
-
-        An unfamiliar task's is short. Its labels would otherwise fall on the mean of the tasks so
-        far, and so on whichever domain had come first.
-        """
-        return tasks.discounted(self._anchored(tasks))
-
-    def _anchored(self, tasks: Tasks) -> Float[Array, "events anchored"]:
-        return anchored(tasks.directions(self.rank, self.whitening), self.anchor)
+        """Return the φ with which the tallies by task are read and written."""
+        return anchored(tasks.discounted(tasks.directions(self.rank, self.whitening)), self.anchor)
 
     @property
     def decays(self) -> Float[Array, " horizons"]:
