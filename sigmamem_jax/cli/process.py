@@ -4,11 +4,13 @@ import os
 import re
 import socket
 import sys
+from contextlib import suppress
 from typing import Any
 
 from sigmamem_jax._base.folders import cache_folder
 from sigmamem_jax.errors import InputError
 
+_DESCRIPTORS = 10_000
 _HEARTBEAT_SECONDS = 15  # without one for so long, a process is dead and the others stop
 
 
@@ -23,6 +25,16 @@ def prepare() -> None:
         return  # every run compiles afresh
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(compiled))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+
+
+def allow_many_connections() -> None:
+    """A chat takes two descriptors, so the usual limit of 1,024 would stop a busy proxy."""
+    with suppress(ImportError, ValueError, OSError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = _DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _DESCRIPTORS)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
 def compile_quickly() -> None:

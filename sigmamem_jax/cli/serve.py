@@ -36,7 +36,8 @@ def serve(
     from sigmamem_jax.service.upstreams import read
 
     token = os.environ.get("SIGMAMEM_TOKEN") or None
-    models = read(upstreams) if upstreams else {}
+    models = read(upstreams).upstreams if upstreams else {}
+    process.allow_many_connections()
     logging.basicConfig(format="sigmamem: %(message)s")
     with server.listen(host, port, token) as listener:
         opened = server.open_store(store, encoder, models, own_code.rule(rule))
@@ -49,5 +50,5 @@ def serve(
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         line = printable(f"Serving {store} at {url}. Its status is at /, and its routes at /docs.")
         server.run(
-            opened, listener, token, models, shadow, first, ready=lambda: print(line, flush=True)
+            opened, listener, token, upstreams, shadow, first, ready=lambda: print(line, flush=True)
         )

@@ -182,9 +182,15 @@ def baseline(
     profiles.print_store(held.held, as_json)
 
 
-def log(store: Store, rule: options.Rule = None) -> None:
-    """Print the routes that still take feedback, with propensities, as JSON lines for evaluate."""
-    for event in opened(store, rule=rule).held.log():
+def log(
+    store: Store,
+    id: Annotated[str | None, Option("--id", metavar="ID", help="One decision alone.")] = None,
+    since: Annotated[str | None, Option(metavar="TIME", help="Such as 2026-03-20T10:00Z.")] = None,
+    until: Annotated[str | None, Option(metavar="TIME", help="And before this.")] = None,
+    rule: options.Rule = None,
+) -> None:
+    """Print the last 30 days' decisions, with propensities, as JSON lines for evaluate."""
+    for event in opened(store, rule=rule).log(id, since, until):
         print(json.dumps(event))
 
 

@@ -11,6 +11,7 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
+_LONGEST = 100_000
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {0x2212: "-", 0x3002: "."}
 _WORD = re.compile(r"[^\W\d_]+")
 _CHOICE = re.compile(r"\(([a-z])\)|([a-z])[):]?", re.IGNORECASE | re.ASCII)
@@ -35,11 +36,14 @@ def canonical(answer: str) -> str | None:
 
     `1,000`, `1000.0` and ` $1000 ` are one answer, and so are `(b)` and `B.`. Other text is
     compared without regard to case, spacing or a final full stop. Case is kept where it looks
-    meant: between quotation marks, and in a word such as `mRNA` or `qoZx`.
+    meant: between quotation marks, and in a word such as `mRNA` or `qoZx`. An answer of over
+    100,000 characters is compared as it stands.
 
     Args:
         answer: as a peer wrote it.
     """
+    if len(answer) > _LONGEST:
+        return answer.strip() or None
     # Not NFKC, which would turn 2² into 22.
     text = " ".join(unicodedata.normalize("NFC", answer).translate(_FULL_WIDTH).split())
     text = text.removesuffix(".").rstrip() or text
@@ -66,7 +70,7 @@ def kind(answer: str) -> int:
     Words and single signs stand for themselves. Anything else stands for its shape: `-12.5` and
     `-3.75` are both `-9.9`.
     """
-    text = canonical(answer) or ""
+    text = canonical(answer[:_LONGEST]) or ""
     if len(text) > 1 and not text.replace(" ", "").isalpha():
         letters = re.sub(r"[^\W\d]+", "a", text)
         text = "#" + re.sub(r"\d+", "9", letters)[:6]

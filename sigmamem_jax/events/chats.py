@@ -30,18 +30,18 @@ def text(messages: Any) -> str:
 
     system = by("system", "developer")
     said = by("user", "human") or [one for one in messages if one not in system]
-    turns = list(filter(None, map(_words, said)))
+    turns = list(filter(None, map(words, said)))
     if len(turns) < 2 or not by("user", "human"):
         return "\n".join(turns)
     return "\n".join(turns[:-1]) + BEFORE_NEWEST + turns[-1]
 
 
-def _words(part: Any) -> str:
+def words(part: Any) -> str:
     """Images, tools' results and hidden reasoning are left out."""
     if isinstance(part, list | tuple):
-        return "\n".join(filter(None, map(_words, part)))
+        return "\n".join(filter(None, map(words, part)))
     if not isinstance(part, Mapping):
         return "" if part is None else str(part).replace("\r\n", "\n")
     if part.get("type") in ("tool_result", "reasoning", "thinking"):
         return ""
-    return _words(next(filter(None, map(part.get, ("content", "text", "value", "parts"))), None))
+    return words(next(filter(None, map(part.get, ("content", "text", "value", "parts"))), None))

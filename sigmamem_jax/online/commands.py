@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sigmamem_jax.nn.encoders.loading import Identity
-from sigmamem_jax.online import deciding
+from sigmamem_jax.online import deciding, grading
 from sigmamem_jax.online.event import TEXT_CHARACTERS, Compact
 from sigmamem_jax.online.tasks import Embedded
-from sigmamem_jax.online.validation import GroupedAnswers, Pregrouped
+from sigmamem_jax.online.validation import GroupedAnswers, Precompared, Pregrouped
 
 if TYPE_CHECKING:
     from sigmamem_jax.online.memory import SigmaMem
@@ -31,6 +31,8 @@ def prepared(memory: "SigmaMem", arguments: Arguments) -> Arguments:
         return arguments
     embedder = memory._state.embedder.copy()
     task = embedder.one(arguments["task"])
+    if arguments.get("answers"):
+        arguments = arguments | {"answers": Precompared(arguments["answers"], task.text)}
     return arguments | {"task": task if memory.events else task._replace(encoder=embedder.identity)}
 
 
@@ -95,6 +97,8 @@ def _call(memory: "SigmaMem", method: str, arguments: Arguments, time: float) ->
             task = state.embedder.one(arguments["task"])
             event = deciding.request(state, task, arguments["available"], arguments["costs"])
             return deciding.shadow(state, event)
+        if method == "settle":
+            return grading.settle(state, **arguments)
         if method == "set_expiry":
             return state.set_expiry(**arguments)
         if method not in _METHODS:

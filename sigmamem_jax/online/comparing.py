@@ -75,14 +75,15 @@ def gain(sums: GainTerms) -> dict[str, Any]:
 def saving_terms(event: Event) -> SavingTerms:
     """An event counts once the cost of every call is reported or can be expected."""
     choice = event.choice
-    if not choice or choice.baseline is None or not choice.expected:
+    if not choice or choice.baseline is None or not choice.expected or event.is_void:
         return SavingTerms()
     paid = _paid(event)
     reported = event.costs.get(choice.baseline)
     expected = reported if choice.baseline_cost is None else choice.baseline_cost
     if expected is None or None in paid:
         return SavingTerms()
-    terms = SavingTerms(count=1, spent=sum(filter(None, paid)), baseline_cost=expected)
+    spent = sum(filter(None, paid)) + event.notes.overhead
+    terms = SavingTerms(count=1, spent=spent, baseline_cost=expected)
     surprise = 0.0 if reported is None else reported - expected
     if reported is not None:
         terms = terms._replace(reports=1, surprise=surprise**2, expectation=expected**2)

@@ -8,20 +8,26 @@ from typing import Any
 import numpy as np
 
 from sigmamem_jax._base import checks
-from sigmamem_jax.errors import InputError, excerpt
-from sigmamem_jax.online import event_rows, given_rule, selection, spending, validation
-from sigmamem_jax.online.event import TEXT_CHARACTERS, Answers, Choice, Compact, Event, PeerValues
+from sigmamem_jax.errors import InputError
+from sigmamem_jax.online import event_rows, given_rule, grading, selection, spending, validation
+from sigmamem_jax.online.event import (
+    TEXT_CHARACTERS,
+    Answers,
+    Choice,
+    Compact,
+    Event,
+    Notes,
+)
 from sigmamem_jax.online.event_rows import Reading
 from sigmamem_jax.online.results import Appraisal, Decision, Estimates, Selection, Step, Vote
-from sigmamem_jax.online.roster import Roster, Serials, listed
+from sigmamem_jax.online.roster import Roster, Serials
 from sigmamem_jax.online.state import MemoryState
 from sigmamem_jax.online.tasks import Embedded
 from sigmamem_jax.online.timeline import Write
-from sigmamem_jax.online.validation import Costs, GroupedAnswers, Label, Labels
+from sigmamem_jax.online.validation import Costs, GroupedAnswers, Labels
 from sigmamem_jax.policies.default.cascade import MAX_ASKED
 from sigmamem_jax.runtime import label_budget
 from sigmamem_jax.runtime.blocks import event_draws
-from sigmamem_jax.runtime.single_events import contains_default
 
 
 def new_event(memory: MemoryState, task: Embedded, present: Serials) -> Event:
@@ -34,6 +40,7 @@ def new_event(memory: MemoryState, task: Embedded, present: Serials) -> Event:
         shares_present=present is memory.timeline.roster.everyone,
         length=task.length,
         salt=memory.salt,
+        notes=Notes(made=memory.timeline.window.frozen or 0.0),
     )
 
 
@@ -161,15 +168,19 @@ def cascade(
         stand_ins = spending.first_charges(roster, event, unpaid, estimates, budget)
         timeline.enter(Write(event, {}, {}, (), spending.recharge(event, stand_ins, (), budget)))
     if leader < 0:
+        event.notes.supporters = []
         return Step(event.id, ask, None, 0.0, (), estimates)
     [speaker] = grouped.coded[1, grouped.coded[0] == roster.peers[leader].serial]
-    supporters = _supporters(roster, grouped, speaker)
+    supporters = _supporters(roster, event, grouped, speaker)
     return Step(event.id, ask, grouped.written[speaker], confidence, supporters, estimates)
 
 
-def _supporters(roster: Roster, grouped: GroupedAnswers, speaker: int) -> tuple[str, ...]:
-    slots = roster.slot_of[grouped.coded[0, grouped.coded[1] == speaker]]
-    return tuple(roster.names[slot] for slot in slots)
+def _supporters(
+    roster: Roster, event: Event, grouped: GroupedAnswers, speaker: int
+) -> tuple[str, ...]:
+    """Note who gave the chosen answer, since a bare label grades them all, and name them."""
+    event.notes.supporters = grouped.coded[0, grouped.coded[1] == speaker].tolist()
+    return tuple(roster.names[slot] for slot in roster.slot_of[event.notes.supporters])
 
 
 def vote(
@@ -186,7 +197,7 @@ def vote(
     if reading.vote < 0:
         return Vote(event.id, None, 0.0, (), (), estimates)
     speaker = roster.peers[reading.vote].serial
-    supporters = _supporters(roster, grouped, speaker)
+    supporters = _supporters(roster, event, grouped, speaker)
     lineages = tuple(dict.fromkeys(roster[name].lineage or name for name in supporters))
     confidence = None if math.isnan(reading.vote_confidence) else reading.vote_confidence
     return Vote(event.id, grouped.written[speaker], confidence, supporters, lineages, estimates)
@@ -221,73 +232,8 @@ def record(
     # One label is a choice among all. How fast an explorer forgets depends on how many those are.
     alone = len(named) == 1 and memory.settings.feedback == "chosen"
     event, _ = _enter(memory, task, roster.names if alone else named, coded, None)
-    grade(memory, Write(event, *given))
+    grading.grade(memory, Write(event, *given))
     return event.id
-
-
-def checked_feedback(
-    memory: MemoryState,
-    id: str,
-    labels: Labels | Label,
-    costs: Costs | float | None,
-    release: Iterable[str] | None = None,
-) -> Write:
-    """Check the feedback, and return what is new in it."""
-    event = memory.timeline.window[id]
-    roster = memory.timeline.roster
-    labels = validation.of_routed("label", labels, roster, event)
-    costs = None if costs is None else validation.of_routed("cost", costs, roster, event)
-    write = Write(
-        event, validation.labels(labels, roster, event), validation.costs(costs, roster, event)
-    )
-    if release is None:
-        return write
-    named = {roster[name].serial: name for name in listed(release)}
-    called = named.keys() & {*event.labels, *event.costs, *write.labels, *write.costs}
-    if called:
-        raise InputError(
-            f"peer {excerpt(named[min(called)])} has a label or a cost on decision {id}, so it was "
-            "called and cannot be released. Leave it out."
-        )
-    return write._replace(released=tuple(named.keys() & event.asked))
-
-
-def revisions(memory: MemoryState, id: str, labels: Labels | Label) -> tuple[PeerValues, Labels]:
-    """Return the labels that differ from those which the decision has, and the others."""
-    event = memory.timeline.window[id]
-    roster = memory.timeline.roster
-    labels = validation.of_routed("label", labels, roster, event)
-    graded = {
-        n: y for n, y in labels.items() if n in roster.by_name and roster[n].serial in event.labels
-    }
-    values = validation.labels(graded, roster)
-    serials = (roster[name].serial for name in graded)
-    changed = {p: values.get(p, math.nan) for p in serials if values.get(p) != event.labels[p]}
-    own = memory.timeline.engine.own
-    if changed and own and event is not memory.timeline.open and not contains_default(own.rule):
-        raise InputError(
-            f"revise is for the default rule, and this memory runs {own.name}, which cannot "
-            "unlearn a label. A label can be revised only until the next event begins."
-        )
-    return changed, {name: label for name, label in labels.items() if name not in graded}
-
-
-def grade(memory: MemoryState, write: Write) -> None:
-    """Enter checked labels, costs and releases, and charge the budget for them."""
-    (event, labels, costs, released, _) = write
-    budget = memory.settings.budget
-    event.labels.update(labels)
-    if costs or released:
-        event.costs.update(costs)
-        released = (*released, *spending.replaced(event, costs))
-        owed = 0.0
-        event.asked = tuple(serial for serial in event.asked if serial not in released)
-        if budget is not None and event.clock >= memory.budget_since:
-            owed = spending.recharge(event, costs, released, budget)
-        write = write._replace(released=released, owed=owed)
-    memory.timeline.enter(write)
-    if costs and budget is not None:
-        spending.warn_of_absurd(memory.timeline.roster, costs, budget)
 
 
 def appraise(memory: MemoryState, id: str) -> Appraisal:

@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -12,7 +12,7 @@ from sigmamem_jax.online.results import Appraisal
 from sigmamem_jax.online.roster import Serials
 
 TEXT_CHARACTERS = 200
-_EVENT_BYTES = 1000  # about what Python takes for an event
+_EVENT_BYTES = 1500  # about what Python takes for an event
 _MARK_BYTES = 80  # and for one label or cost
 _NO_PLACES = np.empty(0, np.int32)
 
@@ -59,6 +59,29 @@ class Compact(NamedTuple):
         return vector
 
 
+@dataclass(slots=True)
+class Notes:
+    """What is known of an event that no rule reads. Peers go by their serials."""
+
+    made: float = 0.0  # the time, if a command made it
+    supporters: list[int] = field(default_factory=list)  # of a vote's or a cascade's answer
+    seconds: PeerValues = field(default_factory=dict)
+    failures: dict[int, str] = field(default_factory=dict)
+    judged: PeerValues = field(default_factory=dict)  # a judge's labels, even if they were replaced
+    checked: list[int] = field(default_factory=list)  # those of them that a person has also graded
+    overhead: float = 0.0  # spent on judging it, or on probes
+
+    def plain(self) -> dict[str, Any]:
+        """Return the fields that are set, in a form that JSON keeps."""
+        found = {name: getattr(self, name) for name in self.__slots__ if getattr(self, name)}
+        return {k: list(v.items()) if isinstance(v, dict) else v for k, v in found.items()}
+
+    @classmethod
+    def of(cls, plain: dict[str, Any]) -> "Notes":
+        by_peer = ("seconds", "failures", "judged")
+        return cls(**plain | {name: dict(plain.get(name, ())) for name in by_peer})
+
+
 @dataclass(slots=True, eq=False)
 class Event:
     clock: int
@@ -80,6 +103,7 @@ class Event:
     time: float = 0.0  # when it began, if decisions expire by time
     shadow: int | None = None  # the peer that would have been chosen, had the route been free
     salt: int = 0  # of its id; a memory draws a new one when it is restored from a backup
+    notes: Notes = field(default_factory=Notes)
     id: str = field(init=False)
 
     def __post_init__(self) -> None:
@@ -90,6 +114,14 @@ class Event:
     @property
     def vector(self) -> Float[np.ndarray, " width"]:
         return self.task.dense()
+
+    @property
+    def is_void(self) -> bool:
+        """Whether every call failed or was released, so that there is nothing to grade."""
+        if self.labels or self.notes.supporters:
+            return False
+        answered = {*self.asked, *self.costs}.difference(self.notes.failures)
+        return not answered and bool(self.choice or self.notes.failures)
 
     @property
     def size(self) -> int:

@@ -187,7 +187,7 @@ def mark(
 ) -> None:
     row[WEIGHT] = event.weight
     routed = roster.slot_of.item(event.choice.answering) if event.choice else roster.spare
-    if routed != roster.spare:
+    if routed != roster.spare and not event.is_void:
         row[ROUTED] = routed
     if costs:
         _spread(row[at.costs], roster, costs)

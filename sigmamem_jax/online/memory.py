@@ -24,6 +24,7 @@ from sigmamem_jax.online import (
     commands,
     deciding,
     given_rule,
+    grading,
     monitoring,
     profile,
     saving,
@@ -200,7 +201,8 @@ class SigmaMem:
         """The decisions that have no label yet and can still take one, oldest first."""
         with self._lock:
             window = self._state.timeline.window
-            return [event.id for event in window if not (event.labels or window.is_late(event))]
+            waiting = (event for event in window if not (event.labels or event.is_void))
+            return [event.id for event in waiting if not window.is_late(event)]
 
     # Deciding
 
@@ -407,6 +409,7 @@ class SigmaMem:
         costs: Costs | float | None = None,
         release: Iterable[str] | None = None,
         revise: bool = False,
+        source: Literal["person", "judge"] = "person",
     ) -> int:
         """Grade one peer or many on a decision, now or later. Returns how many labels were new.
 
@@ -415,25 +418,20 @@ class SigmaMem:
         Args:
             id: the decision's.
             labels: peer → True, False, partial credit from 0 to 1, or None for not graded. A bare
-                label grades the peer that was routed to.
+                label grades the peer that was routed to, or all who gave the chosen answer.
             costs: peer → what its answer cost, or a bare cost. Each is charged to the budget.
             release: those of the route's peers that were never called. They are not paid for, and
                 their expected costs do not change.
             revise: let a label replace a different one, or None take one back. Each counts as new.
+            source: "judge" for a model's label. Any other label replaces that, and `summary` then
+                says how often the two agree.
 
         Example:
             memory.feedback(decision.id, True)  # the peer that was routed to
             memory.feedback(decision.id, {"coder": 0.5}, costs={"coder": 0.002}, revise=True)
         """
         with self._lock:
-            changed, labels = (
-                deciding.revisions(self._state, id, labels) if revise else ({}, labels)
-            )
-            write = deciding.checked_feedback(self._state, id, labels, costs, release)
-            if changed:
-                self._state.timeline.revise(write.event, changed)
-            deciding.grade(self._state, write)
-            return len(write.labels) + len(changed)
+            return grading.feedback(self._state, id, labels, costs, release, revise, source)
 
     def feedback_many(
         self, labels: Mapping[str, Labels], *, costs: Mapping[str, Costs] | None = None
@@ -447,10 +445,10 @@ class SigmaMem:
         given = validation.by_decision(labels, costs)
         with self._lock:
             checked = [
-                deciding.checked_feedback(self._state, id, *both) for id, both in given.items()
+                grading.checked_feedback(self._state, id, *both) for id, both in given.items()
             ]
             for write in checked:
-                deciding.grade(self._state, write)
+                grading.grade(self._state, write)
             return sum(len(write.labels) for write in checked)
 
     @_takes_tasks
@@ -590,6 +588,9 @@ class SigmaMem:
                     found["budget_state"] = monitoring.budget_state(
                         settled, settings.budget, balance
                     )
+            compared, agreed = self._state.agreement
+            if compared:
+                found["judge"] = {"compared": compared, "agreement": agreed / compared}
             if settings.baseline:
                 found |= monitoring.against_baseline(settled)
             return found | {

@@ -7,9 +7,11 @@ from typing import Any
 
 from sigmamem_jax.online import comparing
 from sigmamem_jax.online.comparing import GainTerms, SavingTerms
+from sigmamem_jax.online.event import Event
 from sigmamem_jax.online.event_rows import EXACT
 from sigmamem_jax.online.profile import RECENT_EVENTS
 from sigmamem_jax.online.timeline import Timeline
+from sigmamem_jax.storage import decision_log
 
 _RECENT_ROUTES = 200
 
@@ -62,7 +64,7 @@ def log(timeline: Timeline) -> Iterator[dict[str, Any]]:
     """Yield the routes that still take feedback, in the event format, without removed peers."""
     names = {peer.serial: peer.name for peer in timeline.roster.peers}
     for event in timeline.window:
-        if not event.choice or event.choice.peer not in names:
+        if not event.choice or event.choice.peer not in names or event.is_void:
             continue
         listed = () if event.shares_present else event.present.tolist()
         peers: dict[str, dict[str, Any]] = {
@@ -81,8 +83,8 @@ def traffic(timeline: Timeline) -> dict[str, dict[str, Any]]:
     """Count each peer's routes, labels and spending on the last events that take feedback."""
     routes, shadows, labels, right, spent = (defaultdict[Any, float](int) for _ in range(5))
     for event in islice(reversed(timeline.window), RECENT_EVENTS):
-        routes[event.choice and event.choice.peer] += 1
-        shadows[event.shadow] += 1
+        routes[event.choice and event.choice.peer] += not event.is_void
+        shadows[event.shadow] += not event.is_void
         for peer, label in event.labels.items():
             labels[peer] += 1
             right[peer] += label
@@ -98,3 +100,46 @@ def traffic(timeline: Timeline) -> dict[str, dict[str, Any]]:
         }
         for name, p, *_ in timeline.roster.peers
     }
+
+
+def logged(timeline: Timeline, event: Event) -> decision_log.Row:
+    """Describe an event for the decision log, without any peer that has been removed."""
+    roster = timeline.roster
+    notes = event.notes
+    choice = event.choice
+    routed = [choice.peer] if choice else []
+    served = [] if event.is_void else notes.supporters or routed
+    involved = {*routed, *served, *event.labels, *event.costs, *notes.failures, *notes.seconds}
+    listed = [] if event.shares_present else event.present.tolist()
+    shadow = [] if event.shadow is None else [event.shadow]
+    slots = {serial: roster.slot_of.item(serial) for serial in (*involved, *listed, *shadow)}
+    names = {serial: roster.names[slot] for serial, slot in slots.items() if slot != roster.spare}
+    is_sampled = choice and choice.propensity > 0 and event.answers is None
+
+    def call(peer: int) -> decision_log.Call:
+        is_judges = peer in notes.judged and peer not in notes.checked
+        return decision_log.Call(
+            serial=peer,
+            peer=names[peer],
+            served=peer in served[:1],
+            propensity=min(choice.propensity, 1.0)
+            if choice and is_sampled and peer in routed
+            else None,
+            label=event.labels.get(peer),
+            source=("judge" if is_judges else "person") if peer in event.labels else None,
+            judge_label=notes.judged.get(peer),
+            cost=event.costs.get(peer),
+            seconds=notes.seconds.get(peer),
+            failure=notes.failures.get(peer),
+        )
+
+    return decision_log.Row(
+        id=event.id,
+        clock=event.clock,
+        time=notes.made,
+        task=event.text,
+        available=[names[peer] for peer in listed if peer in names],
+        shadow=None if event.shadow is None else names.get(event.shadow),
+        overhead=notes.overhead,
+        calls=[call(peer) for peer in sorted(involved) if peer in names],
+    )

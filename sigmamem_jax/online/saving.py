@@ -14,7 +14,7 @@ from sigmamem_jax.nn.basis import Basis
 from sigmamem_jax.nn.encoders.loading import Encoder, Identity
 from sigmamem_jax.online import engine_calls, event_rows, given_rule
 from sigmamem_jax.online.engine import Engine
-from sigmamem_jax.online.event import Choice, Compact, Event, PeerValues
+from sigmamem_jax.online.event import Choice, Compact, Event, Notes, PeerValues
 from sigmamem_jax.online.own_engine import OwnEngine
 from sigmamem_jax.online.results import Appraisal
 from sigmamem_jax.online.roster import Peer, Roster
@@ -79,6 +79,9 @@ def snapshot(memory: MemoryState) -> Snapshot:
         "owed": {id: [w.released, w.owed] for id, w in timeline.late.items()},
         "budget_since": memory.budget_since,
         "salt": memory.salt,
+        "notes": {e.id: plain for e in events if (plain := e.notes.plain())},
+        "agreement": memory.agreement,
+        "retired": sorted(memory.retired),
         "rule": given_rule.record_of(memory.rule),
     }
     stored = model.arrays | arrays.flatten(timeline.engine.state, "state")
@@ -142,6 +145,7 @@ def restore(
         event.choice = choice and Choice(*choice)
         event.quotes = dict(quotes)
         event.charged = dict(details.get("charged", {}).get(event.id, ()))
+        event.notes = Notes.of(details.get("notes", {}).get(event.id, {}))
         window.keep(event)
     late = {}
     for id, labels, costs in details["late"]:
@@ -161,7 +165,10 @@ def restore(
     embedder = _embedder(details, encoder, holder)
     since = details.get("budget_since", since)
     salt = details.get("salt", 0)
-    return MemoryState(settings, embedder, timeline, lazy_judge, label_state, since, salt, rule)
+    memory = MemoryState(settings, embedder, timeline, lazy_judge, label_state, since, salt, rule)
+    memory.agreement = details.get("agreement", [0, 0])
+    memory.retired = set(details.get("retired", roster.left)).difference(roster.names)
+    return memory
 
 
 def _blanks(template: Any, wanted: Callable[[str], bool]) -> dict[str, Any]:

@@ -102,6 +102,9 @@ class MemoryState:
     budget_since: int = 0  # the clock at which the account was last cleared
     salt: int = 0  # of the ids of new events
     rule: Rule | None = None  # if the user gave one
+    # How many labels both a judge and a person have given, and on how many they agreed.
+    agreement: list[int] = field(default_factory=lambda: [0, 0])
+    retired: set[str] = field(default_factory=set)  # names that peers have had, and none has now
 
     @classmethod
     def empty(
@@ -150,7 +153,9 @@ class MemoryState:
             if timeline.engine.own:
                 timeline.engine.regrouped(rules, sources, peers)
             timeline.settle()
-        timeline.regroup(roster, timeline.engine.regrouped(rules, sources, peers, keeps_account))
+        engine = timeline.engine.regrouped(rules, sources, peers, keeps_account)
+        self.retired = self.retired.union(timeline.roster.names).difference(roster.names)
+        timeline.regroup(roster, engine)
         self.settings = settings
 
     def rename_peer(self, name: str, new_name: str) -> None:

@@ -63,9 +63,15 @@ def by_peer(what: str, given: object) -> Mapping[str, Any]:
 
 
 def of_routed(what: str, given: Any, roster: Roster, event: Event) -> Mapping[str, Any]:
-    """Give a bare value the name of the peer that the decision routed to."""
+    """Give a bare value the name of the peer that was routed to.
+
+    A bare label on a vote or a cascade goes to all who gave the answer that it chose.
+    """
     if type(given) is dict or not isinstance(given, Real | np.bool_ | None):
         return by_peer(what, given)
+    if what == "label" and event.notes.supporters:
+        slots = roster.slot_of[event.notes.supporters]
+        return {roster.names[slot]: given for slot in slots if slot != roster.spare}
     if event.choice is None or event.answers is not None:
         raise InputError(
             f"decision {event.id} was not a plain route, so it is not clear whose {what} "
@@ -94,23 +100,55 @@ class GroupedAnswers(NamedTuple):
         if isinstance(given, Pregrouped):
             return given.grouped
         roster.serials(by_peer("answer", given))
-        entries = {name: {"answer": answer} for name, answer in given.items()}
-        record = {"task": task, "peers": entries}
-        return cls.in_stream(records.from_placed_records([("answers", record)]), roster)
+        compared = given.compared if isinstance(given, Precompared) else _compared(given, task)
+        return compared.grouped(roster)
 
     @classmethod
     def in_stream(cls, event: Stream, roster: Roster) -> "GroupedAnswers":
         """Read the answers of a stream of one event."""
+        return _Compared.of(event).grouped(roster)
+
+
+class _Compared(NamedTuple):
+    """The slow part of grouping, which needs no roster. Each list has those that gave an answer."""
+
+    peers: list[str]
+    speakers: list[str]
+    written: list[str]
+    kinds: list[int]
+    likeness: list[int]
+
+    @classmethod
+    def of(cls, event: Stream) -> "_Compared":
         table = event.table()
         answered = np.flatnonzero(table.answers[0] >= 0)
-        peers, speakers = (
-            [roster[event.peers[p]].serial for p in columns]
-            for columns in (answered, table.groups[0, answered])
-        )
         written = [event.answers[a] for a in table.answers[0, answered]]
-        alike = likeness.codes(event.spoken(table, 0), event.tasks[0])[answered]
-        coded = np.array([peers, speakers, [*map(answers.kind, written)], alike], np.int32)
-        return cls(coded, dict(zip(peers, written, strict=True)))
+        return cls(
+            peers=[event.peers[p] for p in answered],
+            speakers=[event.peers[p] for p in table.groups[0, answered]],
+            written=written,
+            kinds=[*map(answers.kind, written)],
+            likeness=likeness.codes(event.spoken(table, 0), event.tasks[0])[answered].tolist(),
+        )
+
+    def grouped(self, roster: Roster) -> GroupedAnswers:
+        peers = [roster[name].serial for name in self.peers]
+        speakers = [roster[name].serial for name in self.speakers]
+        coded = np.array([peers, speakers, self.kinds, self.likeness], np.int32)
+        return GroupedAnswers(coded, dict(zip(peers, self.written, strict=True)))
+
+
+def _compared(given: Mapping[str, Any], task: str | None) -> _Compared:
+    record = {"task": task, "peers": {name: {"answer": answer} for name, answer in given.items()}}
+    return _Compared.of(records.from_placed_records([("answers", record)]))
+
+
+class Precompared(dict[str, Any]):
+    """Answers that another thread has compared, so that a server need not wait for that."""
+
+    def __init__(self, given: Mapping[str, Any], task: str | None) -> None:
+        super().__init__(given)
+        self.compared = _compared(given, task)
 
 
 class Pregrouped(dict[str, Any]):

@@ -71,6 +71,9 @@ class Window:
             "this memory made, and that was saved if it has restarted since."
         )
 
+    def get(self, id: str | None) -> Event | None:
+        return self._events.get(id or "")
+
     @property
     def oldest(self) -> int:
         """The clock of the oldest event."""

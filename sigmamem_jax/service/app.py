@@ -1,11 +1,13 @@
 """The HTTP routes of `sigmamem serve`."""
 
+import asyncio
 import json
-from collections.abc import Awaitable, Callable
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterator
+from itertools import islice
+from typing import Any, TypeVar
 
 from fastapi import FastAPI, Request, Response
-from fastapi.responses import HTMLResponse
+from fastapi.responses import HTMLResponse, StreamingResponse
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel
@@ -15,10 +17,14 @@ from sigmamem_jax import __version__, errors
 from sigmamem_jax.events.readers import json_text
 from sigmamem_jax.service import requests, status
 from sigmamem_jax.service.dispatcher import Dispatcher
-from sigmamem_jax.service.guard import Guard, as_json, error
-from sigmamem_jax.service.proxy import Proxy
+from sigmamem_jax.service.fleet import Chat
+from sigmamem_jax.service.guard import Guard, RefusedError, as_json, error, refusal
+from sigmamem_jax.service.proxy import MODELS, Proxy
 
-_STATUSES = {errors.UnknownDecisionError: 404, errors.NoPeerError: 409, errors.NotWrittenError: 503}
+Checked = TypeVar("Checked")
+
+_LARGE = 1 << 16  # bytes of a body, above which a thread parses it
+_LINES_AT_ONCE = 200
 _KEY = {
     "name": "Idempotency-Key",
     "in": "header",
@@ -41,6 +47,7 @@ def create(dispatcher: Dispatcher, token: str | None, proxy: Proxy | None = None
     app = FastAPIOffline(title="sigmamem", version=__version__, redoc_url=None, responses=failures)
     app.add_middleware(Guard, token=token, metrics=dispatcher.metrics)
     app.add_exception_handler(errors.InputError, _refusal)
+    app.add_exception_handler(RefusedError, _refusal)
     app.add_exception_handler(HTTPException, _refusal)
     store = dispatcher.store
 
@@ -89,10 +96,13 @@ def create(dispatcher: Dispatcher, token: str | None, proxy: Proxy | None = None
             return as_json({"peers": store.held.peers})
 
         @app.get("/log", response_class=Response)
-        async def log() -> Response:
-            """The routes that still take feedback, with propensities, as lines for `evaluate`."""
-            lines = (json.dumps(event) + "\n" for event in store.held.log())
-            return Response("".join(lines), media_type="application/x-ndjson")
+        async def log(
+            id: str | None = None, since: str | None = None, until: str | None = None
+        ) -> Response:
+            """The last 30 days' decisions, as lines for `evaluate`. Times are in ISO 8601."""
+            return StreamingResponse(
+                _in_pieces(store.log(id, since, until)), media_type="application/x-ndjson"
+            )
     else:
 
         @app.get("/briefing")
@@ -108,14 +118,20 @@ def create(dispatcher: Dispatcher, token: str | None, proxy: Proxy | None = None
         )
         async def chat(request: Request) -> Response:
             """As OpenAI's. The header X-Sigmamem-Id, and the reply's id, are the decision's."""
-            return await proxy.chat(
-                await _parsed(request), request.headers.get("x-sigmamem-conversation")
-            )
+            content = await request.body()
+            checked = await _read(content, Chat.of)
+            keys = map(request.headers.get, ("x-sigmamem-conversation", "idempotency-key"))
+            return proxy.chat(checked, content, *keys)
+
+        @app.post("/reload")
+        async def reload() -> Response:
+            """Read the file of upstreams again. If it is bad, the old settings stay."""
+            return as_json(await proxy.reload())
 
         @app.get("/v1/models")
         async def models() -> Response:
-            """`auto` routes, as does any unknown name. An upstream's name goes to that upstream."""
-            names = ("auto", *proxy.upstreams)
+            """`auto` routes. `cascade` and `vote` ask several. An upstream's name goes to it."""
+            names = dict.fromkeys((*MODELS, *proxy.serving))
             listed = [
                 {"id": n, "object": "model", "created": 0, "owned_by": "sigmamem"} for n in names
             ]
@@ -128,15 +144,27 @@ def _handler(
     dispatcher: Dispatcher, model: type[requests.Request]
 ) -> Callable[[Request], Awaitable[Response]]:
     async def handle(request: Request) -> Response:
-        checked = model.of(await _parsed(request))
+        checked = await _read(await request.body(), model.of)
         return as_json(await dispatcher(checked, request.headers.get("idempotency-key") or None))
 
     return handle
 
 
-async def _parsed(request: Request) -> Any:
+async def _read(content: bytes, check: Callable[[Any], Checked]) -> Checked:
+    def read() -> Checked:
+        return check(_parsed(content))
+
+    return await asyncio.to_thread(read) if len(content) > _LARGE else read()
+
+
+def _in_pieces(events: Iterator[Any]) -> Iterator[str]:
+    while some := list(islice(events, _LINES_AT_ONCE)):
+        yield "".join(json.dumps(event) + "\n" for event in some)
+
+
+def _parsed(content: bytes) -> Any:
     try:
-        return json_text.parse((await request.body()).decode("utf-8-sig"), "the body")
+        return json_text.parse(content.decode("utf-8-sig"), "the body")
     except UnicodeDecodeError:
         raise errors.InputError("the body is not UTF-8. Send JSON in that encoding.") from None
 
@@ -151,5 +179,4 @@ async def _refusal(_: Request, cause: Exception) -> Response:
     if isinstance(cause, HTTPException):
         remedy = errors.InputError(f"{cause.detail}. /docs lists the routes.")
         return error(cause.status_code, remedy, dict(cause.headers or {}))
-    codes = (code for kind, code in _STATUSES.items() if isinstance(cause, kind))
-    return error(next(codes, 422), cause)
+    return refusal(cause)

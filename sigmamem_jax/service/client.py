@@ -10,6 +10,9 @@ from typing import Any
 import httpx
 
 from sigmamem_jax import errors
+from sigmamem_jax._base.hosts import is_loopback
+
+_PASSING = (429, 502, 503, 504)
 
 
 class Client:
@@ -33,7 +36,8 @@ class Client:
     def __init__(self, url: str = "http://127.0.0.1:8400", token: str | None = None) -> None:
         token = token or os.environ.get("SIGMAMEM_TOKEN")
         headers = {"authorization": f"Bearer {token}"} if token else {}
-        self._http = httpx.Client(base_url=url, headers=headers, timeout=60)
+        is_local = is_loopback(httpx.URL(url).host)  # A proxy in http_proxy could not reach it.
+        self._http = httpx.Client(base_url=url, headers=headers, timeout=60, trust_env=not is_local)
 
     @property
     def peers(self) -> tuple[str, ...]:
@@ -111,8 +115,11 @@ class Client:
                 continue
             if response.is_success:
                 return found
-            kind = found["error"]["type"]
-            cause = found["error"]["message"]
-            if response.status_code not in (429, 503):
-                raise getattr(errors, kind if kind in errors.__all__ else "InputError")(cause)
+            # A gateway in front of the server may answer, in a form of its own.
+            error = found.get("error") if isinstance(found, dict) else None
+            error = error if isinstance(error, dict) else {}
+            kind = error.get("type")
+            cause = error.get("message") or f"status {response.status_code}"
+            if response.status_code not in _PASSING:
+                raise getattr(errors, str(kind) if kind in errors.__all__ else "InputError")(cause)
         raise ConnectionError(f"{request.url} did not answer ({cause}). Check that it is running.")

@@ -15,6 +15,7 @@ from sigmamem_jax.service.store import DisplacedError, Store
 
 SNAPSHOT_ENTRIES = 20_000  # which take a few seconds to replay after a crash
 _QUICK_TEXT = 20_000  # characters that are hashed sooner than a thread is woken
+_QUICK_ANSWERS = 5000  # characters, likewise
 _WATCH_SECONDS = 1.0  # between looks at whether an idle store is still in place
 
 log = logging.getLogger("sigmamem")
@@ -64,8 +65,11 @@ class Dispatcher:
         await self.durable()
         return reply
 
-    async def apply(self, request: Request, key: str | None = None) -> Reply:
-        """The reply must not be sent until `durable` has returned."""
+    async def apply(self, request: Request, key: str | None = None, counts: bool = True) -> Reply:
+        """The reply must not be sent until `durable` has returned.
+
+        The proxy `counts` its own routes, since one whose call fails is not traffic.
+        """
         if self.failure:  # take nothing new until what waits has been written
             await self.durable()
         store = self.store
@@ -80,7 +84,7 @@ class Dispatcher:
                 return store.apply(request, arguments, key)
         before = store.position.applied
         reply = store.apply(request, arguments, key)
-        if store.position.applied > before:
+        if counts and store.position.applied > before:
             self.metrics.count(reply)
         return reply
 
@@ -126,4 +130,7 @@ class Dispatcher:
         if not isinstance(request, OnTask | Shadow):
             return False
         short = isinstance(request.task, str) and len(request.task) < _QUICK_TEXT
+        answers = (getattr(request, "answers", None) or {}).values()
+        short &= sum(len(one) if isinstance(one, str) else 100 for one in answers) < _QUICK_ANSWERS
+        short &= not any(isinstance(one, dict | list) for one in answers)
         return not (short and self.store.held.encoder in (None, "hashed"))

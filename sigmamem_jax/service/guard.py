@@ -3,22 +3,30 @@
 import asyncio
 import base64
 import hmac
-import ipaddress
 import json
 import time
+from collections import Counter
 from contextlib import suppress
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from sigmamem_jax._base.hosts import is_loopback
+from sigmamem_jax._base.texts import printable
+from sigmamem_jax.errors import NoPeerError, NotWrittenError, UnknownDecisionError
 from sigmamem_jax.service.metrics import Metrics
 
 MAX_BODY = 4 << 20
-MAX_IN_FLIGHT = 1024
+CHAT = "/v1/chat/completions"
+MAX_CHAT = 32 << 20  # A picture of 20 MB takes 27 in base64.
+MAX_VALUES = 500_000  # commas and brackets in a body, since parsing more would stall the server
+MAX_IN_FLIGHT = 1024  # chat requests, and as many others, so that hung upstreams block only chats
+MAX_HELD = 1 << 30  # bytes in the bodies of either kind
 _BODY_SECONDS = 30
 _HEADERS = [(b"x-content-type-options", b"nosniff"), (b"x-frame-options", b"DENY")]
+_STATUSES = {UnknownDecisionError: 404, NoPeerError: 409, NotWrittenError: 503}
 
 
 class RefusedError(Exception):
@@ -40,10 +48,20 @@ def error(status: int, cause: Exception, headers: dict[str, str] | None = None) 
     )
 
 
-def is_loopback(host: str | None) -> bool:
-    with suppress(ValueError):
-        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
-    return False
+def refusal(cause: Exception) -> Response:
+    if isinstance(cause, RefusedError):
+        return error(cause.status, cause, cause.headers)
+    codes = (code for kind, code in _STATUSES.items() if isinstance(cause, kind))
+    return error(next(codes, 422), cause)
+
+
+def reply_headers(fields: dict[str, Any]) -> dict[str, str]:
+    """Names are percent-encoded, and a list of them is joined by commas."""
+    lists = {key: [one] if isinstance(one, str) else one for key, one in fields.items() if one}
+    return {
+        f"x-sigmamem-{key}": ",".join(quote(printable(name)) for name in names)
+        for key, names in lists.items()
+    }
 
 
 class Guard:
@@ -51,7 +69,8 @@ class Guard:
         self._app = app
         self._token = token
         self._metrics = metrics
-        self._in_flight = 0
+        self._in_flight = Counter[bool]()  # by whether they are chats
+        self._held = Counter[bool]()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -66,22 +85,29 @@ class Guard:
                 message["headers"] = [*message["headers"], *_HEADERS]
             await send(message)
 
-        self._in_flight += 1
+        is_chat = scope["path"] == CHAT
+        size = 0
+        self._in_flight[is_chat] += 1
         try:
             headers = {
                 name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]
             }
             self._admit(scope, headers)
-            waiting = [await _body(receive, headers)] if scope["method"] == "POST" else []
+            waiting = []
+            if scope["method"] == "POST" and scope["path"] != "/reload":
+                waiting = [await _body(receive, headers, MAX_CHAT if is_chat else MAX_BODY)]
+                size = len(waiting[0]["body"])
+                self._held[is_chat] += size
 
             async def receiving() -> Message:
                 return waiting.pop() if waiting else await receive()
 
             await self._app(scope, receiving, sending)
-        except RefusedError as refusal:
-            await error(refusal.status, refusal, refusal.headers)(scope, receive, sending)
+        except RefusedError as cause:
+            await refusal(cause)(scope, receive, sending)
         finally:
-            self._in_flight -= 1
+            self._in_flight[is_chat] -= 1
+            self._held[is_chat] -= size
             path = getattr(scope.get("route"), "path", "other")  # never the caller's own text
             self._metrics.requests.labels(path, status).observe(time.perf_counter() - started)
 
@@ -109,8 +135,11 @@ class Guard:
         ):
             message = "the token is missing or wrong. Send the header Authorization: Bearer TOKEN."
             raise RefusedError(401, message, {"WWW-Authenticate": 'Basic realm="sigmamem"'})
-        if self._in_flight > MAX_IN_FLIGHT:
-            message = f"{MAX_IN_FLIGHT:,} requests are in progress. Try again shortly."
+        is_chat = scope["path"] == CHAT
+        if self._in_flight[is_chat] > MAX_IN_FLIGHT or self._held[is_chat] > MAX_HELD:
+            message = (
+                f"{self._in_flight[is_chat] - 1:,} requests are in progress. Try again shortly."
+            )
             raise RefusedError(429, message, {"Retry-After": "1"})
 
     def _knows(self, authorization: str) -> bool:
@@ -128,15 +157,16 @@ def _name(host: str) -> str | None:
     return None
 
 
-async def _body(receive: Receive, headers: dict[str, str]) -> Message:
-    too_large = f"the body is over {MAX_BODY >> 20} MB. Send a shorter one."
-    if int(headers.get("content-length", 0)) > MAX_BODY:
+async def _body(receive: Receive, headers: dict[str, str], limit: int) -> Message:
+    too_large = f"the body is over {limit >> 20} MB. Send a shorter one."
+    if int(headers.get("content-length", 0)) > limit:
         raise RefusedError(413, too_large)
     if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
         raise RefusedError(
             415, "the body is not marked as JSON. Send Content-Type: application/json."
         )
     body = bytearray()
+    values = 0
     more = True
     try:
         async with asyncio.timeout(_BODY_SECONDS):
@@ -144,10 +174,15 @@ async def _body(receive: Receive, headers: dict[str, str]) -> Message:
                 message = await receive()
                 if message["type"] != "http.request":
                     raise TimeoutError
-                body += message.get("body", b"")
+                piece = message.get("body", b"")
+                body += piece
+                values += sum(map(piece.count, b",[{"))
                 more = message.get("more_body", False)
-                if len(body) > MAX_BODY:
+                if len(body) > limit:
                     raise RefusedError(413, too_large)
+                if values > MAX_VALUES:
+                    cause = f"the body has over {MAX_VALUES:,} commas and brackets."
+                    raise RefusedError(413, f"{cause} Send a shorter one.")
     except TimeoutError:
         raise RefusedError(
             408, f"the body did not arrive in {_BODY_SECONDS} seconds. Send it again."

@@ -32,6 +32,7 @@ class Metrics:
         )
         self.failures = Counter("upstream_failures", "Failed calls", ["peer", "cause"], **shared)
         self.spent = Counter("upstream_spent", "Token costs", ["peer"], **shared)
+        self.judged = Counter("judged", "Calls of the judge", ["outcome"], **shared)
         self.registry.register(self)
 
     def count(self, reply: Reply) -> None:
@@ -45,7 +46,9 @@ class Metrics:
         summary = self._store.held.summary()
         position = self._store.position
         figures = {name: value for name, value in summary.items() if isinstance(value, int | float)}
-        figures |= {f"gain_{k}": v for k, v in summary.get("gain", {}).items() if v is not None}
+        for part in ("gain", "saving", "judge"):
+            found = summary.get(part, {}).items()
+            figures |= {f"{part}_{key}": value for key, value in found if value is not None}
         figures["journal_entries"] = position.applied - position.saved
         for name, value in figures.items():
             yield GaugeMetricFamily(f"sigmamem_{name}", "As in /summary", value)
@@ -55,11 +58,3 @@ class Metrics:
                 if standing[name] is not None:
                     family.add_metric([printable(peer)], standing[name])
             yield family
-
-    def mean_seconds(self) -> dict[str, float]:
-        """Of each upstream's replies, since the server started."""
-        [family] = self.latency.collect()
-        of = {(s.name.rpartition("_")[2], s.labels["peer"]): s.value for s in family.samples}
-        return {
-            peer: total / of["count", peer] for (kind, peer), total in of.items() if kind == "sum"
-        }

@@ -1,255 +1,203 @@
-"""`/v1/chat/completions`: route, call the upstream, and charge its tokens.
+"""`/v1/chat/completions`: find whom a model's name stands for, route, and fail over."""
 
-An upstream that fails is cooled down, and the request is routed again among the rest. It gets no
-label, since an outage is not a wrong answer.
-"""
-
-import json
-import re
-import time
+import asyncio
+import hashlib
 from collections import OrderedDict
-from collections.abc import AsyncIterator
 from contextlib import suppress
+from functools import partial
+from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
-import anyio
-import httpx
-from starlette.responses import Response, StreamingResponse
+from starlette.responses import Response
 
-from sigmamem_jax._base.texts import printable, shortened
+from sigmamem_jax._base.texts import printable
 from sigmamem_jax.errors import InputError, NoPeerError, excerpt
-from sigmamem_jax.events import chats
+from sigmamem_jax.service import panels, upstreams
+from sigmamem_jax.service.calls import Call, UpstreamError
 from sigmamem_jax.service.dispatcher import Dispatcher, log
-from sigmamem_jax.service.guard import as_json, error
-from sigmamem_jax.service.requests import Feedback, Reply, Route, Shadow
-from sigmamem_jax.service.upstreams import Upstream
+from sigmamem_jax.service.exchanges import Exchange
+from sigmamem_jax.service.fleet import Calls, Chat, Fleet
+from sigmamem_jax.service.guard import RefusedError, as_json, reply_headers
+from sigmamem_jax.service.judging import Judging
+from sigmamem_jax.service.requests import AddPeer, Reply, Route, Shadow
+from sigmamem_jax.service.store import Store
+from sigmamem_jax.service.upstreams import Config
 
+MODELS = "auto", "cascade", "vote"
 MAX_CONVERSATIONS = 100_000
-_CHARACTERS = 4  # to a token, until an upstream says how many there were
-_MISCONFIGURED = (401, 403, 404)
+MAX_REFUSALS = 4  # of one request, after which it is taken to be the caller's fault
+_BROKEN = {"error": {"message": "the upstream broke off its stream", "type": "UpstreamError"}}
 
 
-class UpstreamError(Exception):
-    """Its text is our own: an upstream's may quote the key."""
-
-    def __init__(self, cause: str, status: int = 0) -> None:
-        super().__init__(cause)
-        self.status = status
+def new_peers(store: Store, config: Config) -> list[AddPeer]:
+    """List the upstreams that the store lacks. One that was removed has to be added by name."""
+    missing = [name for name in config.upstreams if name not in store.held.peers]
+    for name in store.retired.intersection(missing):
+        log.warning("Upstream %s was removed from the store, and is not routed to.", excerpt(name))
+    return [AddPeer(name=name) for name in missing if name not in store.retired]
 
 
 class Proxy:
-    def __init__(
-        self, dispatcher: Dispatcher, upstreams: dict[str, Upstream], shadow: bool
-    ) -> None:
+    def __init__(self, dispatcher: Dispatcher, path: Path, config: Config, shadow: bool) -> None:
         self._dispatcher = dispatcher
-        self.upstreams = upstreams
-        self._shadow = shadow
-        self.client = httpx.AsyncClient(limits=httpx.Limits(max_connections=None))
+        self._path = path
+        self.shadow = shadow
+        self.fleet = Fleet(dispatcher, config)
+        self._judging = Judging(self.fleet)
         self._conversations: OrderedDict[int, str] = OrderedDict()
+        self._dropped: set[str] = set()  # names and models that the file once had
 
-    def troubles(self) -> list[str]:
-        return [f"{name}: {one.trouble}" for name, one in self.upstreams.items() if one.trouble]
-
-    async def chat(self, body: Any, conversation: str | None) -> Response:
-        if not (isinstance(body, dict) and chats.is_chat(body.get("messages"))):
-            raise InputError(
-                'the body has no "messages". Give a list of them, each with a role and content.'
-            )
-        if not isinstance(body.get("stream_options") or {}, dict):
-            raise InputError('"stream_options" is no object. Leave it out.')
-        named = body.get("model")
+    @property
+    def serving(self) -> list[str]:
         peers = self._dispatcher.store.held.peers
-        left = [name for name in self.upstreams if name in peers]
-        left = [name for name in left if name == named] or left
-        if not left:
+        return [name for name in self.fleet.config.upstreams if name in peers]
+
+    async def reload(self) -> Reply:
+        """Read the file again. If it is bad, the old settings stay."""
+        config = await asyncio.to_thread(upstreams.read, self._path)
+        for request in new_peers(self._dispatcher.store, config):
+            await self._dispatcher(request)
+        for name, upstream in self.fleet.config.upstreams.items():
+            self._dropped |= {name, upstream.model}
+        self.fleet.configure(config)
+        removed = [name for name in config.upstreams if name not in self.serving]
+        return {"upstreams": self.serving, "removed": removed}
+
+    def chat(
+        self, chat: Chat, content: bytes, conversation: str | None, key: str | None
+    ) -> Response:
+        model = chat.body.get("model")
+        names = self._named(model if isinstance(model, str) else "auto")
+        # A panel compares single answers, so it cannot weigh calls of tools or several choices.
+        is_plain = not (chat.body.get("tools") or chat.body.get("functions"))
+        is_plain &= chat.body.get("n") in (None, 1)
+        if model in MODELS[1:] and model not in self.fleet.config.upstreams and is_plain:
+            produce = partial(panels.serve, self.fleet, self._judging, model, chat, names)
+        else:
+            produce = partial(self._serve, chat, names, conversation)
+        digest = hashlib.sha256(content).digest() if key else b""
+        return self.fleet.exchanges.respond(produce, digest, key)
+
+    def _named(self, model: str) -> list[str]:
+        """Return the upstreams that a request for this model may go to."""
+        config = self.fleet.config
+        store = self._dispatcher.store
+        serving = self.serving
+        own = [model] if model in config.upstreams else []
+        if model not in MODELS:
+            own = own or [name for name, one in config.upstreams.items() if one.model == model]
+        found = [name for name in own if name in serving]
+        if found:
+            return found
+        was_known = model in self._dropped or model in store.retired or model in store.held.peers
+        if own or (model not in MODELS and (was_known or config.strict)):
+            raise RefusedError(
+                404,
+                f"the model {excerpt(model)} is not served here. Choose from "
+                f"{excerpt([*MODELS, *serving], 400)}.",
+            )
+        if not serving:
             raise NoPeerError("no upstream is a peer of the store any more. Add one back.")
-        tokens = len(json.dumps(body["messages"], ensure_ascii=False)) / _CHARACTERS
-        failures = []
-        while left:
-            made = await self._route(chats.text(body["messages"]), left, tokens, conversation)
+        return serving
+
+    async def _serve(
+        self, chat: Chat, names: list[str], conversation: str | None, exchange: Exchange
+    ) -> None:
+        fleet = self.fleet
+        failed: Calls = {}
+        while sum(bool(c.failure and c.failure.is_refusal) for c in failed.values()) < MAX_REFUSALS:
+            ready = fleet.ready([name for name in names if name not in failed])
+            if not ready:
+                break
+            made = await self._route(chat, ready, conversation or _tool_loop(chat))
+            name = made["peer"]
+            call = fleet.call(name, chat)
             try:
-                response = await self._call(made, body)
-                if conversation:
-                    self._remember(conversation, made["peer"])
-                return response
-            except UpstreamError as failure:
-                self._cool(made["peer"], failure)
-                await self._settle(made, release=[made["peer"]])
-                left.remove(made["peer"])
-                failures.append(
-                    f"upstream {excerpt(made['peer'])} {self.upstreams[made['peer']].trouble}"
-                )
-                if failure.status in _MISCONFIGURED:
-                    break
-        # OpenAI's clients would retry, and so hide the failure.
-        return error(502, UpstreamError(" ".join(failures)), {"x-should-retry": "false"})
+                await self._deliver(made, chat, call, exchange)
+            except UpstreamError:
+                if exchange.head is None:
+                    failed[name] = call
+                    continue
+                exchange.send_event(_BROKEN)
+                fleet.examine(made["id"], {name: call})
+                return
+            self._dispatcher.metrics.routes.labels(printable(name)).inc()
+            fleet.examine(made["id"], failed)
+            for thread in filter(
+                None, (conversation, call.tool_call and chat.task + call.tool_call)
+            ):
+                self._remember(thread, name)
+            self._judging.consider(made, chat, call.text)
+            return
+        await self._dispatcher.durable()
+        exchange.reply(fleet.unserved(names, failed))
 
-    async def _route(
-        self, task: str, left: list[str], tokens: float, conversation: str | None
-    ) -> Reply:
-        ready = [name for name in left if self.upstreams[name].resumes <= time.monotonic()] or left
-        if conversation and (kept := self._conversations.get(hash(conversation))) in ready:
-            ready = [kept]
-        costs: Any = {
-            n: self.upstreams[n].cost(tokens, self.upstreams[n].output_tokens) for n in ready
-        }
-        if self._shadow and self._dispatcher.store.held.settings.baseline in ready:
-            return await self._dispatcher.apply(Shadow(task=task, available=ready, costs=costs))
-        return await self._dispatcher.apply(
-            Route.of({"task": task, "available": ready, "costs": costs})
-        )
+    async def _route(self, chat: Chat, ready: list[str], thread: str | None) -> Reply:
+        kept = self._conversations.get(hash(thread))
+        ready = [kept] if kept in ready else ready
+        fields = {"task": chat.task, "available": ready, "costs": self.fleet.quotes(ready, chat)}
+        is_shadowed = self.shadow and self._dispatcher.store.held.settings.baseline in ready
+        request = (Shadow if is_shadowed else Route).of(fields)
+        return await self._dispatcher.apply(request, counts=False)
 
-    async def _call(self, made: Reply, body: dict[str, Any]) -> Response:
-        upstream = self.upstreams[made["peer"]]
-        started = time.perf_counter()
-        streams = body.get("stream") is True
-        options = body.get("stream_options") or {}
-        sent = body | {"model": upstream.model}
-        if streams:
-            sent["stream_options"] = options | {"include_usage": True}
-        keys = {"authorization": f"Bearer {upstream.key}"} if upstream.key else {}
-        request = self.client.build_request(
-            "POST",
-            f"{upstream.url.rstrip('/')}/chat/completions",
-            content=json.dumps(sent),
-            headers=keys | {"content-type": "application/json"},
-            timeout=httpx.Timeout(upstream.timeout, connect=min(upstream.timeout, 10)),
-        )
-        headers = {
-            f"x-sigmamem-{k}": quote(printable(made[k]))
-            for k in ("id", "peer", "shadow")
-            if k in made
-        }
-        answer = None
+    async def _deliver(self, made: Reply, chat: Chat, call: Call, exchange: Exchange) -> None:
+        """Make the call and pass on its reply. However it ends, it is charged."""
+        headers = reply_headers({key: made.get(key) for key in ("id", "peer", "shadow")})
+        completion: dict[str, Any] = {}
         try:
-            answer = await self.client.send(request, stream=True)
-            status = answer.status_code
-            if streams and status == 200:
-                chunks = _chunks(answer)
-                first = await anext(chunks, None)  # until this arrives, it can still fail over
-                if not _is_completion(first):
-                    raise UpstreamError("sent no completion")
-                await self._dispatcher.durable()
-                relayed = self._relay(
-                    made, first, chunks, answer, bool(options.get("include_usage")), started
-                )
-                answer = None
-                return StreamingResponse(relayed, headers=headers, media_type="text/event-stream")
-            content = await answer.aread()
-        except httpx.HTTPError as failure:
-            raise UpstreamError(f"could not be reached ({type(failure).__name__})") from None
+            if chat.streams:
+                await self._relay(made, chat, call, exchange, headers)
+            else:
+                completion = await call.whole()
         finally:
-            if answer is not None:
-                await answer.aclose()
-        if 400 <= status < 500 and status not in (
-            *_MISCONFIGURED,
-            402,
-            408,
-            429,
-        ):  # the caller's fault
-            await self._settle(made, release=[made["peer"]])
-            shown = content.replace(upstream.key.encode(), b"[key]") if upstream.key else content
-            return Response(shown, status, headers, "application/json")
-        if status != 200:
-            raise UpstreamError(f"answered {status}", status)
-        completion = _decoded(content)
-        if not _is_completion(completion):
-            raise UpstreamError("sent no completion")
-        await self._charge(made, completion.get("usage"), started)
-        return as_json(completion | {"id": made["id"]}, headers=headers)
+            runs_trials = call.seconds and self._judging.takes(call.text)
+            unused = () if runs_trials else made.get("trials", ())
+            await self.fleet.settle(made["id"], {made["peer"]: call}, unused)
+            if exchange.head or not call.seconds:
+                with suppress(InputError):  # The disk is full, and the cost waits to be written.
+                    await self._dispatcher.durable()
+        if chat.streams:
+            exchange.send_event("[DONE]")
+        else:
+            await self._dispatcher.durable()
+            exchange.reply(as_json(completion | {"id": made["id"]}, headers=headers))
 
     async def _relay(
-        self,
-        made: Reply,
-        chunk: Any,
-        rest: AsyncIterator[Any],
-        answer: httpx.Response,
-        wants_usage: bool,
-        started: float,
-    ) -> AsyncIterator[str]:
-        usage = None
-        ended = False
+        self, made: Reply, chat: Chat, call: Call, exchange: Exchange, headers: dict[str, str]
+    ) -> None:
+        """Ask for the stream's usage, unless this upstream has been found to reject that."""
+        health = self.fleet.health[made["peer"]]
+
+        async def relay(asks_for_usage: bool) -> None:
+            async for chunk in call.chunks(asks_for_usage):
+                if exchange.head is None:
+                    await self._dispatcher.durable()
+                    exchange.begin_stream(headers)
+                if chunk["choices"] or chat.wants_usage:
+                    exchange.send_event(chunk | {"id": made["id"]})
+
+        adds_option = health.takes_usage_option and not chat.wants_usage
         try:
-            while chunk is not None:
-                if not _is_completion(chunk):
-                    raise UpstreamError("sent an error in its stream")
-                usage = chunk.get("usage") or usage
-                if chunk["choices"] or wants_usage:
-                    yield f"data: {json.dumps(chunk | {'id': made['id']})}\n\n"
-                chunk = await anext(rest, None)
-            await self._charge(made, usage, started)
-            ended = True
-        except (httpx.HTTPError, UpstreamError):
-            self._cool(made["peer"], UpstreamError("broke off its stream"))
-        except InputError:  # the disk is full, and the cost waits to be written
-            ended = True
-        finally:
-            with anyio.CancelScope(shield=True):  # the caller may have hung up
-                await answer.aclose()
-        broken = {
-            "error": {"message": "the upstream broke off its stream", "type": "UpstreamError"}
-        }
-        yield f"data: {'[DONE]' if ended else json.dumps(broken)}\n\n"
+            await relay(adds_option)
+        except UpstreamError as failure:
+            if not (adds_option and failure.is_refusal):
+                raise
+            await relay(False)
+            health.takes_usage_option = False
 
-    async def _charge(self, made: Reply, usage: Any, started: float) -> None:
-        """Without a count of tokens, the expected cost stands."""
-        name = made["peer"]
-        metrics = self._dispatcher.metrics
-        upstream = self.upstreams[name]
-        upstream.trouble = ""
-        metrics.latency.labels(printable(name)).observe(time.perf_counter() - started)
-        counts: list[Any] = [
-            usage.get(f"{k}_tokens") for k in ("prompt", "completion") if isinstance(usage, dict)
-        ]
-        if not (counts and all(type(count) is int and 0 <= count < 1e9 for count in counts)):
-            return await self._dispatcher.durable()
-        upstream.output_tokens += 0.05 * (counts[1] - upstream.output_tokens)
-        metrics.spent.labels(printable(name)).inc(cost := upstream.cost(*counts))
-        return await self._settle(made, costs={name: cost})
-
-    async def _settle(self, made: Reply, **fields: Any) -> None:
-        with suppress(InputError):  # the decision may have expired, or been given a cost, meanwhile
-            await self._dispatcher.apply(Feedback(id=made["id"], labels={}, **fields))
-        await self._dispatcher.durable()
-
-    def _cool(self, name: str, failure: UpstreamError) -> None:
-        upstream = self.upstreams[name]
-        remedy = " Check its key, url and model." * (failure.status in _MISCONFIGURED)
-        upstream.resumes = time.monotonic() + upstream.cooldown
-        upstream.trouble = f"{failure}.{remedy}"
-        self._dispatcher.metrics.failures.labels(
-            printable(name), failure.status or "no reply"
-        ).inc()
-        log.warning("Upstream %s %s", shortened(name, 60), upstream.trouble)
-
-    def _remember(self, conversation: str, peer: str) -> None:
-        self._conversations[hash(conversation)] = peer
-        self._conversations.move_to_end(hash(conversation))
+    def _remember(self, thread: str, peer: str) -> None:
+        self._conversations[hash(thread)] = peer
+        self._conversations.move_to_end(hash(thread))
         if len(self._conversations) > MAX_CONVERSATIONS:
             self._conversations.popitem(last=False)
 
 
-async def _chunks(answer: httpx.Response) -> AsyncIterator[Any]:
-    """Of server-sent events. Lines end at a newline alone: text may hold other line separators."""
-    rest = b""
-    finished = False
-    async for piece in answer.aiter_bytes():
-        *lines, rest = (rest + piece).split(b"\n")
-        for data in (line[5:].strip() for line in lines if line.startswith(b"data:")):
-            finished |= data == b"[DONE]" or bool(re.search(rb'"finish_reason": ?"', data))
-            if data != b"[DONE]":
-                yield _decoded(data)
-    if not finished:
-        raise UpstreamError("broke off its stream")
-
-
-def _decoded(content: bytes) -> Any:
-    try:
-        return json.loads(content) or {}
-    except (ValueError, RecursionError):
-        return {}
-
-
-def _is_completion(found: Any) -> bool:
-    return isinstance(found, dict) and isinstance(found.get("choices"), list)
+def _tool_loop(chat: Chat) -> str | None:
+    """If the request brings the results of tools, name the reply that called for them."""
+    messages = chat.body["messages"]
+    if messages[-1].get("role") != "tool":
+        return None
+    with suppress(LookupError, TypeError, StopIteration):
+        calls = next(one["tool_calls"] for one in reversed(messages) if one.get("tool_calls"))
+        return f"{chat.task}{calls[0]['id']}"
+    return None

@@ -3,7 +3,7 @@
 The commands, the HTTP routes and the OpenAPI page all come from these classes.
 """
 
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -112,6 +112,9 @@ class Feedback(Request):
     costs: Costs | float | None = Field(None, description="Give the real cost, alone or by peer.")
     release: list[str] | None = Field(None, description="List routed peers that were not called.")
     revise: bool = Field(False, description="Write true to replace a different label.")
+    source: Literal["person", "judge"] | None = Field(
+        None, description="Write judge for a model's label, which a person's will replace."
+    )
 
     def arguments(self) -> dict[str, Any]:
         return super().arguments() | {"labels": self.labels}
@@ -182,6 +185,16 @@ class Shadow(Request):
 
     def reply(self, result: Any) -> Reply:
         return brief(result[0]) | {"shadow": result[1]}
+
+
+class Settle(Request):
+    """What the proxy's calls came to. Each has its cost, its seconds, and any cause of failure."""
+
+    method = "settle"
+    id: str
+    calls: dict[str, list[float | str | None]] = Field(default_factory=dict)
+    release: list[str] = Field(default_factory=list)
+    overhead: float = 0.0  # for a judge or a probe
 
 
 class Expiry(Request):

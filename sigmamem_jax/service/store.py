@@ -1,9 +1,11 @@
 """A store with its journal. Each request is applied at once, and acknowledged after `commit`."""
 
 import hashlib
+import itertools
 import json
 import threading
 import time
+import warnings
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -14,15 +16,16 @@ from sigmamem_jax._base.folders import Folder, local
 from sigmamem_jax.briefing import commands as briefing_commands
 from sigmamem_jax.briefing import saving as briefing_saving
 from sigmamem_jax.briefing.revalidator import Revalidator
-from sigmamem_jax.errors import InputError, NotWrittenError
-from sigmamem_jax.events import records
-from sigmamem_jax.online import commands, saving
+from sigmamem_jax.errors import InputError, NotWrittenError, excerpt
+from sigmamem_jax.events import records, times
+from sigmamem_jax.online import commands, monitoring, saving
 from sigmamem_jax.online.memory import SigmaMem
 from sigmamem_jax.policies.rule import Rule
 from sigmamem_jax.service.briefing_requests import OF_BRIEFING
 from sigmamem_jax.service.requests import OF_MEMORY, Reply, Request
 from sigmamem_jax.storage import checkpointer, snapshots
 from sigmamem_jax.storage.checkpointer import Position
+from sigmamem_jax.storage.decision_log import DecisionLog, Row
 from sigmamem_jax.storage.journal import KEPT_REPLIES, Entry, Journal
 from sigmamem_jax.storage.snapshots import Snapshot
 
@@ -50,6 +53,8 @@ class Store:
         self._rule = rule
         self.held: Any = self._load(path)
         self.unwritten: list[Entry] = []
+        self.decisions = DecisionLog(self.folder)
+        self._unlogged: dict[str, Row] = {}
         self._replies: OrderedDict[str, str] = OrderedDict()
         self._committing = threading.Lock()
         self._spoiled = False  # the object may hold a change that no entry records
@@ -59,6 +64,41 @@ class Store:
 
     def _snapshot(self) -> Snapshot:
         return saving.snapshot(self.held._state)
+
+    @property
+    def retired(self) -> set[str]:
+        return self.held._state.retired  # type: ignore[no-any-return]
+
+    def log(
+        self, id: str | None = None, since: str | None = None, until: str | None = None
+    ) -> Iterator[dict[str, Any]]:
+        """Return the logged decisions. Those on which every call failed are found only by id.
+
+        With no filter, pending routes that were made from Python, and so have no time, come first.
+        """
+        logged = self.decisions.read(id, *map(_moment, (since, until)))
+        untimed = []
+        if not (since or until):
+            with self.held._lock:
+                window = self.held._state.timeline.window
+                ids = {event.id for event in window if not event.notes.made}
+                ids &= ids if id is None else {id}
+                untimed = [event for event in self.held.log() if event["id"] in ids] if ids else []
+        return itertools.chain(untimed, (event for event in logged if event["served"] or id))
+
+    def _note(self, ids: Iterable[str | None]) -> None:
+        """Have the next commit write these decisions to the log, as they now stand."""
+        timeline = self.held._state.timeline
+        for event in filter(None, map(timeline.window.get, ids)):
+            if event.notes.made:
+                self._unlogged[event.id] = monitoring.logged(timeline, event)
+
+    @contextmanager
+    def _logging(self) -> Iterator[None]:
+        with self.decisions.held_open():
+            # A crash may have come between the journal and the log.
+            self._note([event.id for event in self.held._state.timeline.window])
+            yield
 
     @property
     def position(self) -> Position:
@@ -85,6 +125,7 @@ class Store:
                 if self.unwritten:  # the next writer will give their numbers to other entries
                     self._spoiled = True
                     self.unwritten.clear()
+                    self._unlogged.clear()
             if self.position.applied - self.position.saved >= _COMMAND_ENTRIES:
                 self.snapshot()
 
@@ -96,7 +137,7 @@ class Store:
             # taken for that of an older copy of the folder.
             self.held.save(self.folder)
             self._remember(self.journal.replies(self.position.applied))
-            with self.journal.held_open():
+            with self.journal.held_open(), self._logging():
                 yield
 
     def require_in_place(self) -> None:
@@ -187,6 +228,7 @@ class Store:
         self.unwritten.append(entry)
         self.position.applied = entry.number
         self._remember([entry])
+        self._note([reply.get("id") or arguments.get("id")])
         self._spoiled = False
         return reply
 
@@ -206,10 +248,24 @@ class Store:
             with self.held._lock:
                 group = self.unwritten[:]
                 last = self.position.applied
+                rows = dict(self._unlogged)
             if group:
                 self.journal.append(group)
                 del self.unwritten[: len(group)]
+            if rows:
+                self._write_log(rows)
             return last
+
+    def _write_log(self, rows: dict[str, Row]) -> None:
+        """The journal has these changes, so a log that cannot be written refuses no request."""
+        try:
+            self.decisions.write(rows.values())
+        except InputError as error:
+            warnings.warn(str(error), stacklevel=1)
+        with self.held._lock:
+            self._unlogged = {
+                id: row for id, row in self._unlogged.items() if row is not rows.get(id)
+            }
 
     def snapshot(self) -> None:
         """Any thread may. Requests wait only while the state is copied."""
@@ -241,6 +297,22 @@ class BriefingStore(Store):
 
     def _snapshot(self) -> Snapshot:
         return briefing_saving.snapshot(self.held._registry)
+
+    def _note(self, ids: Iterable[str | None]) -> None:
+        """A briefing has no decisions to log."""
+
+    @contextmanager
+    def _logging(self) -> Iterator[None]:
+        yield
+
+
+def _moment(text: str | None) -> float | None:
+    seconds = None if text is None else times.parse(text)
+    if seconds != seconds:
+        raise InputError(
+            f"{excerpt(text)} is no time. Write one as 2026-03-20T10:00Z, or as seconds since 1970."
+        )
+    return seconds
 
 
 def _digest(request: Request) -> str:

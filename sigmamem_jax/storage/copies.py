@@ -15,6 +15,7 @@ from typing import Any
 
 from sigmamem_jax.storage import checkpointer, formats, snapshots
 from sigmamem_jax.storage.checkpointer import Checkpointer
+from sigmamem_jax.storage.decision_log import DecisionLog
 from sigmamem_jax.storage.journal import Entry
 from sigmamem_jax.storage.snapshots import Format, Snapshot
 
@@ -36,6 +37,7 @@ def copy(source: Path, destination: Path, kind: Format, until: int | None = None
         if kind in formats.JOURNALED:
             marked = Snapshot(details | {"restored": True}, arrays)
             checkpointer.begin_journal(destination.resolve(), kind, marked, at.saved, entries)
+            DecisionLog(source).copy_to(destination)
         else:
             snapshots.save(destination, kind, Snapshot(details, arrays))
 
