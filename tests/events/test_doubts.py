@@ -260,11 +260,12 @@ def test_a_chat_is_the_same_task_in_every_file_and_in_a_route(tmp_path):
     chat = [{"role": role, "content": content} for role, content in turns]
     own = [{field: chat, "peers": {"a": {"correct": True}}} for field in ("task", "messages")]
     cells = pd.DataFrame({"messages": [chat, json.dumps(chat)], "a": [1, 0]})
+    text = "Why?\n\u2029And this?"  # A paragraph separator marks the newest turn.
     for source in (own, cells, save(cells, tmp_path / "log.csv")):
-        assert read_events(source).tasks == ["Why?\nAnd this?"] * 2
+        assert read_events(source).tasks == [text] * 2
     memory = SigmaMem(["a", "b"])
     memory.learn(wide().rename(columns={"small": "a", "large": "b"}))
-    chatted, typed, other = (memory.explain(task) for task in (chat, "Why?\nAnd this?", TASKS[0]))
+    chatted, typed, other = (memory.explain(task) for task in (chat, text, TASKS[0]))
     assert chatted == typed != other
 
 
