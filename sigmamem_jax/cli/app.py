@@ -77,5 +77,6 @@ def main() -> None:
             warnings.showwarning = _show_warning
             app(prog_name="sigmamem")
     except InputError as error:
-        print(f"sigmamem: {printable(str(error))}", file=sys.stderr)
+        for line in (f"sigmamem: {error}", *getattr(error, "__notes__", ())):
+            print(printable(line), file=sys.stderr)
         sys.exit(2)

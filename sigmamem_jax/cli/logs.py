@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,6 +39,9 @@ class Logs:
     ] = None
     keep: Annotated[list[str] | None, _option("NAMES", "Peers or rows that look like none.")] = None
     scale: Annotated[str | None, _option("WORST:BEST", "Of scores, such as 0:10.")] = None
+    labels: Annotated[
+        list[str] | None, _option("WORD=LABEL", "What a word means: 1, 0 or nothing. Repeatable.")
+    ] = None
     cells: Annotated[str | None, _option("KIND", "Of a wide table: labels or answers.")] = None
     blank: Annotated[str | None, _option("KIND", "An empty label: ungraded, wrong or right.")] = (
         None
@@ -71,6 +75,7 @@ class Logs:
             encoding=self.encoding,
             delimiter="\t" if self.delimiter in ("tab", r"\t") else self.delimiter,
             scale=_scale(self.scale),
+            labels=dict(map(_label, self.labels or ())),
             cells=self.cells,
             metric=self.metric,
             part=self.part,
@@ -116,6 +121,16 @@ def arranged(stream: "Stream", vectors: Path | None, seed: int | None) -> tuple[
         order = stream.random_order(seed)
         stream = stream.take(order)
     return stream, None if own is None else own[order]
+
+
+def _label(text: str) -> tuple[str, float | None]:
+    word, sign, label = text.rpartition("=")
+    if not (sign and re.fullmatch(r"\s*(\d*\.?\d+)?\s*", label)):
+        raise InputError(
+            f"--labels is {excerpt(text)}. Write a word and its label, as in --labels Refusal=0, "
+            "and repeat the flag for each word."
+        )
+    return word, float(label) if label.strip() else None
 
 
 def _scale(text: str | None) -> tuple[float, float] | None:

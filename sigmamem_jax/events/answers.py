@@ -6,7 +6,6 @@ import re
 import unicodedata
 import warnings
 import zlib
-from collections.abc import Container
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any
@@ -21,10 +20,6 @@ _NUMBER = re.compile(
     r"((?:0|[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d*)(?:\.\d*)?|\.\d+)(e[+-]?\d{1,3})?",
     re.IGNORECASE | re.ASCII,
 )
-_STATED = re.compile(r"\\boxed\{([^{}]+)\}|(?:\banswer(?: is:?|:)|####)\s*(\S.*)", re.IGNORECASE)
-_FIRST_LETTER = re.compile(r"\s*(?:[Oo]ption )?\(?([A-J])(?:[).:,]|\s*$)")
-_LAST_LETTER = re.compile(r"(?<![\w'])([A-J])\)?[.!]?\s*$")
-_FIGURE = re.compile(r"(?<![\w.])-?\d+(?:,\d{3})*(?:\.\d+)?")
 _NO_LITERAL = (ValueError, TypeError, SyntaxError, RecursionError, MemoryError)
 TRUTHS = dict.fromkeys(["yes", "true", "Y", "T", "1"], "1") | dict.fromkeys(
     ["no", "false", "N", "F", "0"], "0"
@@ -75,23 +70,6 @@ def kind(answer: str) -> int:
         letters = re.sub(r"[^\W\d]+", "a", text)
         text = "#" + re.sub(r"\d+", "9", letters)[:6]
     return zlib.crc32(text.encode(errors="surrogatepass")) >> 1
-
-
-def drawn_out(text: str, golds: Container[str | None]) -> str:
-    """The final answer within a worked one, such as "… so the answer is 10". Else the text."""
-    if canonical(text) in golds:
-        return text
-    ends = text if len(text) <= 400 else f"{text[:20]}\n{text[-380:]}"
-    letters = any(letter in golds for letter in "ABCD")
-    stated = [*_STATED.finditer(ends := ends.replace("*", ""))]
-    found = next(filter(None, stated[-1].groups())).strip() if stated else ends
-    if stated and canonical(found) in golds:
-        return found
-    if letters and (letter := _FIRST_LETTER.match(found) or _LAST_LETTER.search(found)):
-        return letter[1]
-    if not letters and (figures := _FIGURE.findall(found)):
-        return figures[0 if stated else -1]  # type: ignore[no-any-return]
-    return found if stated else text
 
 
 def as_list(text: str) -> list[Any] | None:

@@ -2,6 +2,7 @@
 
 import math
 from array import array
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -113,10 +114,7 @@ class Gatherer:
         """An event with no id has a blank one, until `numbered`."""
         names = sorted(self._peer_index)
         place = np.argsort([self._peer_index[name] for name in names]).astype(np.int32)
-        forms: dict[str | None, int] = {None: -1}
-        meanings = np.array(
-            [forms.setdefault(canonical(a), len(forms) - 1) for a in self._answer_index], np.int32
-        )
+        meanings = meanings_of(self._answer_index)
         answers = np.asarray(self._answers)
         answers[np.append(meanings, -1)[answers] < 0] = -1
         responses = np.broadcast_to(np.array(None), len(answers))
@@ -145,6 +143,12 @@ class Gatherer:
             *in_order(np.asarray(self._events), entries, len(self.ids)),
             times=[*map(self.times.get, range(len(self.ids)))] if self.times else [],
         )
+
+
+def meanings_of(answers: Iterable[str]) -> Int[np.ndarray, " answers"]:
+    """Number the answers so that those a vote counts as one share a number. A blank one has −1."""
+    forms: dict[str | None, int] = {None: -1}
+    return np.array([forms.setdefault(canonical(a), len(forms) - 1) for a in answers], np.int32)
 
 
 def in_order(

@@ -1,5 +1,7 @@
 """Labels from gold answers, for logs that hold answers alone."""
 
+import re
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from itertools import compress
@@ -10,8 +12,9 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from sigmamem_jax.errors import InputError, excerpt
+from sigmamem_jax.events import stated
 from sigmamem_jax.events.answers import TRUTHS, as_list, canonical
-from sigmamem_jax.events.gather import BY_GOLD
+from sigmamem_jax.events.gather import BY_GOLD, meanings_of
 from sigmamem_jax.events.joining import plain
 from sigmamem_jax.events.origin import Notes, counted
 from sigmamem_jax.events.stream import Stream
@@ -57,6 +60,71 @@ def with_golds(stream: Stream, rows: Iterable[Gold]) -> Stream:
             domains[t] = domains[t] or row.domain or None
             golds[t] = row.answer
     return replace(stream, tasks=tasks, domains=domains, golds=golds)
+
+
+def with_stated_answers(stream: Stream, notes: Notes) -> tuple[Stream, dict[int, str]]:
+    """Reduce the answers that wait for a grade, and the gold ones, to what they state.
+
+    Returns:
+        The stream, and for each entry whose answer is unsure, the passage that it was picked from.
+    """
+    waiting = np.flatnonzero((stream.entries.label == BY_GOLD) & (stream.entries.answer >= 0))
+    if not len(waiting):
+        return stream, {}
+    short = {gold: gold and stated.answer_or_text(gold) for gold in set(stream.golds)}
+    golds = Counter(canonical(gold) for gold in short.values() if gold)
+    expected = stated.Expected.by(golds)
+    texts = list(stream.answers)
+    passages = {}
+    for n in np.unique(stream.entries.answer[waiting]).tolist():
+        if canonical(texts[n]) not in golds:
+            texts[n], passages[n] = stated.stated(texts[n], expected)
+    if texts != list(stream.answers):
+        notes.add("Final answers were drawn out of longer texts.")
+    index: dict[str, int] = {}
+    renumbered = np.array([*(index.setdefault(text, len(index)) for text in texts), -1], np.int32)
+    reduced = replace(
+        stream,
+        golds=[short[gold] for gold in stream.golds],
+        answers=list(index),
+        meanings=meanings_of(index),
+        entries=stream.entries._replace(answer=renumbered[stream.entries.answer]),
+    )
+    unsure = waiting[np.isin(stream.entries.answer[waiting], [n for n in passages if passages[n]])]
+    return reduced, {entry: passages[stream.entries.answer[entry]] for entry in unsure.tolist()}
+
+
+def perhaps_misread(stream: Stream, passages: dict[int, str]) -> list[str]:
+    """Describe the answers that were graded wrong though the passage has the gold one in it.
+
+    Only a peer with enough of them to move its accuracy by five points is described.
+    """
+    events = stream.event_of_entries()
+    rows = defaultdict(list)
+    for entry, passage in passages.items():
+        gold = stream.golds[events[entry]] or ""
+        if _texts(gold):
+            continue
+        if stream.entries.label[entry] == 0 and (_holds(passage, gold) or _holds(gold, passage)):
+            peer = stream.entries.peer[entry]
+            taken = stream.answers[stream.entries.answer[entry]]
+            reading = "was taken whole" if passage in taken else f"gave {excerpt(taken, 40)}"
+            rows[peer].append(
+                f"{stream.peers[peer]}: {excerpt(passage, 120)} {reading}, and the gold answer is "
+                f"{excerpt(gold, 40)}."
+            )
+    counts = np.bincount(stream.entries.peer)
+    return [
+        row for peer, own in rows.items() if len(own) >= max(counts[peer] / 20, 2) for row in own
+    ]
+
+
+def _holds(text: str, part: str) -> bool:
+    """Whether the part is in the text as whole words, and is no piece of a formula."""
+    plain = stated.untyped(part[:1000]).strip().rstrip(".")
+    whole = rf"(?<![^\s($\"']){re.escape(plain)}(?=[.,;:!%)\"']*(\s|$))"
+    flags = re.IGNORECASE if len(plain) > 1 else 0
+    return bool(plain and re.search(whole, stated.untyped(text[:1000]), flags))
 
 
 def graded(stream: Stream, notes: Notes) -> Stream:
@@ -144,7 +212,7 @@ def _matches(stream: Stream, entries: Int[np.ndarray, " some"]) -> Bool[np.ndarr
     def form(text: str) -> Hashable:
         if as_sets:
             return frozenset(map(canonical, _texts(text) or [text]))
-        plain_form = canonical(text) or ""
+        plain_form = stated.form(text)
         return truths.get(plain_form, plain_form)
 
     forms = dict[Hashable, int]()
@@ -153,7 +221,7 @@ def _matches(stream: Stream, entries: Int[np.ndarray, " some"]) -> Bool[np.ndarr
         n * (len(forms) + 1) + forms[one]
         for gold, n in number.items()
         if gold
-        for one in map(form, [gold, *([] if as_sets else _texts(gold))])
+        for one in map(form, [gold, f"'{gold}'", f'"{gold}"', *([] if as_sets else _texts(gold))])
         if one and one in forms
     ]
     golds = np.array([number[gold] for gold in stream.golds])[stream.event_of_entries()[entries]]

@@ -41,11 +41,23 @@ def joined(stream: Stream, shared: Sequence[int], notes: Notes) -> Stream:
     return replace(stream, **texts, offsets=offsets, entries=entries)  # type: ignore[arg-type]
 
 
+def has_conflicts(stream: Stream) -> bool:
+    """Whether a peer has two different labels in one event."""
+    steps = np.abs(np.diff(stream.entries.label))
+    return bool((steps[~_first_of_peer(stream)[1:]] > 0).any())
+
+
+def _first_of_peer(stream: Stream) -> Bool[np.ndarray, " entries"]:
+    peer = stream.entries.peer
+    new = np.append(True, peer[1:] != peer[:-1])
+    new[stream.offsets[:-1]] = True
+    return new
+
+
 def without_repeats(stream: Stream, notes: Notes) -> Stream:
     """Several entries of one peer in one event become one, with the mean of their labels."""
     peer, label, answer, cost, *_ = stream.entries
-    new = np.append(True, peer[1:] != peer[:-1])
-    new[stream.offsets[:-1]] = True
+    new = _first_of_peer(stream)
     if new.all():
         return stream
     starts = np.flatnonzero(new)

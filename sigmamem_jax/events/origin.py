@@ -46,11 +46,13 @@ class Notes:
     """Gathers an `Origin`, saying once what holds for many files."""
 
     def __init__(self) -> None:
-        self._parts: dict[tuple[str, tuple[tuple[str, str], ...]], list[str]] = defaultdict(list)
+        self._parts: dict[tuple[str, tuple[tuple[str, str], ...]], dict[str, None]] = defaultdict(
+            dict
+        )
         self._about: dict[str, dict[str, None]] = defaultdict(dict)
 
     def read(self, name: str, format: str, columns: Mapping[str, str]) -> None:
-        self._parts[format, tuple(columns.items())].append(name)
+        self._parts[format, tuple(columns.items())][name] = None
 
     def add(self, sentence: str, *subjects: str) -> None:
         """The subjects of all calls with this sentence are listed after it."""

@@ -27,11 +27,11 @@ def side_by_side(
         for choice in others:
             with suppress(InputError):
                 if n >= _MOST_TRIED:
-                    lines.append(f"  {_flags(choice)}")
+                    lines.append(f"  {flags(choice)}")
                 elif not _alike(other := read(choice), taken):
-                    lines.append(f"  {_flags(choice)} gives {_described(other)}.")
+                    lines.append(f"  {flags(choice)} gives {_described(other)}.")
         if lines or not others:
-            taken_line = f"  {_flags(first)}, as it was read here, gives {_described(taken)}."
+            taken_line = f"  {flags(first)}, as it was read here, gives {_described(taken)}."
             found.append("\n".join([f"In doubt: {question}", taken_line, *lines]))
     return tuple(found)
 
@@ -48,14 +48,25 @@ def merged(given: Mapping[str, Any], choice: Choice) -> dict[str, Any]:
     }
 
 
-def _flags(choice: Choice) -> str:
-    [(name, value)] = choice.items()
-    if isinstance(value, dict):
-        name = "column"
-        value = "=".join(*value.items())
-    elif isinstance(value, list):  # a comma would part a name, so a pattern stands for it
-        value = ",".join(glob.escape(one).replace(",", "?") if "," in one else one for one in value)
-    return f"--{name}{'=' if value.startswith('-') else ' '}{shlex.quote(value)}"
+def flags(choice: Choice) -> str:
+    """Return the choice as it is typed on a command line."""
+    given = []
+    for name, value in choice.items():
+        if name == "columns":
+            given += [("column", f"{role}={column}") for role, column in value.items()]
+        elif name == "labels":
+            given += [(name, f"{word}={label:g}") for word, label in value.items()]
+        elif name == "scale":
+            given.append((name, "{:g}:{:g}".format(*value)))
+        elif isinstance(value, list):
+            # A comma would part a name, so a pattern stands for it.
+            names = (glob.escape(one).replace(",", "?") if "," in one else one for one in value)
+            given.append((name.replace("_", "-"), ",".join(names)))
+        else:
+            given.append((name, value))
+    return " ".join(
+        f"--{name}{'=' if text.startswith('-') else ' '}{shlex.quote(text)}" for name, text in given
+    )
 
 
 def _described(stream: Stream) -> str:

@@ -232,3 +232,48 @@ RELEASED = {
 def test_a_public_file_reads_as_it_first_did(pattern, public):
     stream = read_events(*sorted(public("formats").glob(pattern)))
     assert (digest(stream), stream.origin.doubts) == (RELEASED[pattern], ())
+
+
+@pytest.mark.parametrize(
+    ("scenario", "main"),
+    [
+        ("gsm:", "final_number_exact_match"),
+        ("narrative_qa:", "f1_score"),
+        ("legalbench:subset=proa,", "quasi_exact_match"),
+        ("mmlu:subject=law,", "exact_match"),
+    ],
+)
+def test_helms_label_is_the_scenarios_main_metric(scenario, main, tmp_path):
+    names = "quasi_exact_match exact_match_indicator exact_match f1_score final_number_exact_match"
+    stats = [{"name": {"name": name}, "mean": int(name == main)} for name in names.split()]
+    files = {
+        "run_spec.json": {"name": f"{scenario}model=a", "adapter_spec": {"model": "a"}},
+        "per_instance_stats.json": [{"instance_id": "0", "train_trial_index": 0, "stats": stats}],
+    }
+    write(tmp_path / "run", **files)
+    assert of(read_events(tmp_path)) == [{"a": True}]
+
+
+def test_inspect_parts_runs_by_the_settings_in_their_plans(tmp_path):
+    logs = {
+        f"{effort}.json": inspect_log(grade) | {"plan": {"config": {"reasoning_effort": effort}}}
+        for effort, grade in (("high", "C"), ("low", "I"))
+    }
+    write(tmp_path, **logs)
+    expected = {"m (reasoning_effort=high)": True, "m (reasoning_effort=low)": False}
+    assert of(read_events(tmp_path)) == [expected]
+
+
+def test_vowpal_wabbits_dropped_events_and_costs_of_zero():
+    row = {"a": [1], "p": [1.0], "c": {"_multi": [{"_tag": "x"}]}}
+    # Of 100 rewards and 100 misses, four misses in five were dropped.
+    log = [row | {"_label_cost": -1}] * 100 + [row | {"_label_cost": 0, "pdrop": 0.8}] * 20
+    assert read_events(log).entries.label.mean() == 0.5
+    with pytest.raises(InputError, match="--scale=-1:0 if every action was right"):
+        read_events(log[100:])
+    assert read_events(log[100:], scale=(-1, 0)).entries.label.mean() == 1
+
+
+def test_battles_may_have_capitals_in_their_header():
+    battle = {"Prompt": "Why?", "Model_A": "x", "Model_B": "y", "Winner": "Model_B"}
+    assert of(read_events([battle])) == [{"x": 0, "y": 1}]

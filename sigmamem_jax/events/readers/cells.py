@@ -5,6 +5,7 @@ import functools
 import json
 import math
 import re
+import shlex
 from collections.abc import Mapping
 from typing import Any
 
@@ -77,8 +78,8 @@ def value(cell: str) -> float | None:
     return number(cell) if credit is None else credit
 
 
-def label(cell: str, scale: tuple[float, float] | None) -> float:
-    """Credit from 0 to 1, or NaN for not graded."""
+def label(cell: str, scale: tuple[float, float] | None, slack: float = 0) -> float:
+    """Credit from 0 to 1, or NaN for not graded. A score within `slack` of either end is that end."""
     if is_missing(cell):
         return math.nan
     credit = word(cell)
@@ -87,18 +88,35 @@ def label(cell: str, scale: tuple[float, float] | None) -> float:
     score = number(cell)
     if score is None:
         raise InputError(
-            f"{excerpt(cell)} is no label. Write true, false or a number, or leave the cell empty "
-            "if it was not graded. If the column holds no labels, leave it out with --ignore."
+            f"{excerpt(cell)} is no label. Say what each such word means, as in --labels "
+            f"{shlex.quote(cell.strip()[:60] + '=0')}: 1 is right, 0 is wrong, and nothing after "
+            "the = is not graded. If the column holds no labels, leave it out with --ignore."
         )
     worst, best = scale if scale and "%" not in cell else (0, 1)
-    if not 0 <= (credit := (score - worst) / (best - worst)) <= 1:
+    credit = (score - worst) / (best - worst)
+    if not -slack <= credit <= 1 + slack:
         raise InputError(
-            f"the label {excerpt(cell)} is outside {worst:g} to {best:g}. Give the worst score and "
-            "the best, as in --scale 0:10 or --scale=-1:1. If it marks an answer that was not "
-            "graded, empty the cell. Leave out a column of other figures, or a row of totals, with "
-            "--ignore NAME. If the column holds answers, add --cells answers."
+            f"the label {excerpt(cell)} is outside {worst:g} to {best:g}. If it marks an answer "
+            f"that was not graded, add --labels={shlex.quote(cell.strip() + '=')}. If all the "
+            "scores are on another scale, give its worst and its best, as in --scale 0:10. Leave "
+            "out a column of other figures, or a row of totals, with --ignore NAME. If the column "
+            "holds answers, add --cells answers."
         )
-    return credit + 0.0  # never −0
+    return min(max(0.0, credit), 1.0)
+
+
+def seconds(cell: str, in_milliseconds: bool, decimal_comma: bool) -> float | None:
+    """Nobody times a call to a thousandth of a millisecond, so there `1,200` is in thousands."""
+    written = cell.strip()
+    if _THOUSANDS.fullmatch(written) and not decimal_comma:
+        if not in_milliseconds and written.count(",") == 1 and "." not in written:
+            raise InputError(
+                f"the comma in {excerpt(cell)} may mark thousands or decimals. Write the number "
+                "without one, or leave the times out with --column seconds=."
+            )
+        written = written.replace(",", "")
+    found = number(written)
+    return found and found / (1000 if in_milliseconds else 1)
 
 
 def cost(cell: str, decimal_comma: bool) -> float:

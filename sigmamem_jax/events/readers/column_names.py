@@ -1,5 +1,6 @@
 """What a column's name says of it."""
 
+import functools
 import re
 
 # In order of preference. `answer` and `label` may also be gold, which the other columns decide.
@@ -36,6 +37,10 @@ EITHER = ("answer", "label")
 PERHAPS_PEER = "system method variant approach engine checkpoint model_version".split()
 
 _KNOWN = frozenset(name for names in BY_ROLE.values() for name in names) | set(EITHER)
+_ROLES = {name: role for role, names in BY_ROLE.items() for name in names} | {"answer": "answer"}
+_GOLD = re.compile(
+    "(ref|reference|gold|golden|true|correct|expected|target)_(answer|label|output|response)s?"
+)
 _CONTAINERS = re.compile(r"^(metadata|meta|doc|vars|info|metrics|extra)\.", re.IGNORECASE)
 _AFFIXES = {
     **dict.fromkeys(BY_ROLE["correct"] + ["scores", "results", "labels", "label"], "correct"),
@@ -70,6 +75,29 @@ def plain(name: str) -> str:
 
 def is_known(name: str) -> bool:
     return plain(name) in _KNOWN
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def role_of(name: str) -> str | None:
+    """Return the role that a name suggests: as a whole, or else by its last word or its first.
+
+    So `model_cost` is a cost, `is_resolved` and `pass@1` are labels, and `question_content` is a
+    task.
+    """
+    whole = plain(name)
+    if whole in _ROLES:
+        return _ROLES[whole]
+    if _GOLD.fullmatch(whole):
+        return "gold"
+    first = whole.partition("_")[0]
+    last = whole.rpartition("_")[2]
+    if first in ("total", "num", "n", "mean", "avg", "average"):
+        return None
+    if re.fullmatch(r"pass(_at)?_\d+", whole):
+        return "correct"
+    if last in ("content", "text", "body"):
+        return _ROLES.get(first)
+    return _ROLES.get(last) or _ROLES.get(last.removesuffix("s"))
 
 
 def is_affix(name: str) -> bool:

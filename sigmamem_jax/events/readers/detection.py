@@ -6,7 +6,15 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from sigmamem_jax.events.readers import columnar, delimited, json_text, tables, tools, workbooks
+from sigmamem_jax.events.readers import (
+    columnar,
+    delimited,
+    json_text,
+    nested,
+    tables,
+    tools,
+    workbooks,
+)
 from sigmamem_jax.events.readers.files import File
 from sigmamem_jax.events.readers.options import Reading, UnrecognisedError
 from sigmamem_jax.events.readers.tables import Records, Table
@@ -41,9 +49,11 @@ def of_file(file: File, reading: Reading) -> list[Input]:
             raise UnrecognisedError(f"{name}: this zip is no xlsx or Inspect file. Unpack it.")
         return [*workbooks.sheets(file, path, reading)]
     if magic.startswith(b"PAR1"):
-        return of_records(name, "Parquet", path, partial(columnar.parquet, file))
+        return of_records(name, "Parquet", path, partial(columnar.parquet, file), reading)
     if magic.startswith((b"ARROW1", b"\xff\xff\xff\xff")):
-        return of_records(name, "Arrow", path, partial(columnar.arrow, file, magic[:1] == b"A"))
+        return of_records(
+            name, "Arrow", path, partial(columnar.arrow, file, magic[:1] == b"A"), reading
+        )
     if "\0" in (head := file.head())[:1000] or len(_BINARY.findall(head)) > len(head) / 50:
         raise UnrecognisedError(
             f"{name}: this is no text, Parquet, Arrow, xlsx or Inspect file. Save it as CSV or "
@@ -53,7 +63,7 @@ def of_file(file: File, reading: Reading) -> list[Input]:
         reading.notes.add("Not UTF-8, and read as Windows-1252 (--encoding names another)", name)
     unit = json_text.unit_of(head)
     if unit:
-        return of_records(name, "JSON", path, partial(json_text.values, file), unit, file)
+        return of_records(name, "JSON", path, partial(json_text.values, file), reading, unit, file)
     table = delimited.table(file, path, reading)
     tool = next((tools.recognising(record, tools.IN_CSV) for _, record in table.records()), None)
     return [Log(name, tool, table.records, "line", file) if tool else table]
@@ -64,6 +74,7 @@ def of_records(
     format: str,
     path: tuple[str, ...],
     records: Records,
+    reading: Reading,
     unit: str = "row",
     file: File | None = None,
 ) -> list[Input]:
@@ -75,13 +86,19 @@ def of_records(
         return [Log(name, tool, records, unit, file)]
 
     def inner() -> Iterator[tuple[int, Any]]:  # parsed again, so that only one is held at a time
-        return enumerate(json_text.rows_of(next(records())[1]) or (), 1)
+        return enumerate(nested.rows_of(next(records())[1]) or (), 1)
 
     if (
         file
         and len(head) == 1
         and isinstance(head[0], Mapping)
-        and json_text.rows_of(head[0]) is not None
+        and nested.rows_of(head[0]) is not None
     ):
-        return of_records(name, format, path, inner)
-    return [Table(name, format, path, partial(tables.of_records, name, unit, records), unit)]
+        return of_records(name, format, path, inner, reading)
+
+    def objects() -> Iterator[Any]:
+        return (row for _, record in records() for row in nested.finest(record))
+
+    paths = [column for column in reading.columns.values() if "." in column]
+    batches = partial(tables.of_records, name, unit, records, paths)
+    return [Table(name, format, path, batches, unit, objects=objects)]

@@ -9,7 +9,7 @@ import numpy as np
 
 from sigmamem_jax.events import grading
 from sigmamem_jax.events.origin import listed
-from sigmamem_jax.events.readers import column_names
+from sigmamem_jax.events.readers import asking, column_names
 from sigmamem_jax.events.readers.layout import WIDE, Layout
 from sigmamem_jax.events.readers.options import Reading, matching
 from sigmamem_jax.events.readers.survey import Column
@@ -58,6 +58,19 @@ def check_grades(before: Stream, after: Stream, columns: list[str], reading: Rea
         if names:
             others = [{"ignore": names}] * (len(names) < len(after.peers))
             reading.doubt(f"This peer {reason}: {listed(names)}.", {"keep": names}, *others)
+
+
+def check_extraction(stream: Stream, passages: dict[int, str], reading: Reading) -> None:
+    """Whether answers were graded wrong only because the wrong part of a text was taken."""
+    rows = grading.perhaps_misread(stream, passages) if reading.cells != "answers" else []
+    if rows:
+        shown = "".join(f"\n    {row}" for row in rows[:: max(len(rows) // 3, 1)][:3])
+        reading.doubt(
+            f"{len(rows):,} answers were graded wrong, but their text has the gold answer in it. "
+            "If they are right, add a column of final answers or of labels, and name it with "
+            f"--column answer=NAME or --column correct=NAME.{shown}",
+            {"cells": "answers"},
+        )
 
 
 def _check_gold(layout: Layout, reading: Reading) -> None:
@@ -146,6 +159,9 @@ def _check_label(layout: Layout, reading: Reading, constant: set[str]) -> None:
     """A column such as `success` may be the status of a call, and another one the label."""
     [name] = layout.columns("correct") or ["correct"]
     columns = layout.survey.columns
+    if not layout.columns("correct"):
+        _check_verdicts(layout, reading)
+        return
     if "correct" in (plain := column_names.plain(name)):
         return
 
@@ -153,16 +169,35 @@ def _check_label(layout: Layout, reading: Reading, constant: set[str]) -> None:
         column = columns[other]
         sure = plain in _SURE or column_names.is_metadata(other)
         named = column_names.plain(other) in (*column_names.BY_ROLE["correct"], "label")
+        if column_names.plain(name) not in column_names.BY_ROLE["correct"]:
+            named |= column_names.role_of(other) == "correct"
+            sure |= plain.removeprefix("is_") in _SURE
         pairs = zip(columns[name].head, column.head, strict=False)
         differs = np.mean([((a or 0) > 0.5) != ((b or 0) > 0.5) for a, b in pairs]) > 0.05
         fits = (named or not sure) if column.is_binary else named and column.has_labels and not sure
-        return bool(fits and differs and len(column.sample) > 1)
+        is_status = named and plain not in _SURE and column.is_status_of(columns[name])
+        return bool(fits and differs and len(column.sample) > 1 and not is_status)
 
     rivals = [*filter(is_rival, layout.left_out)]
     if rivals or name in constant:
         choices = ({"columns": {"correct": one}} for one in (name, *rivals[:3]))
         but = f"{listed(rivals)} could be the label too" if rivals else _NEVER_VARIES
         reading.doubt(f"The column {name} was taken for the label, but {but}.", *choices)
+
+
+def _check_verdicts(layout: Layout, reading: Reading) -> None:
+    """Gold answers graded this table, though a column of it may hold verdicts in words."""
+    if "correct" in reading.columns:
+        return
+    for name in layout.left_out:
+        named = column_names.role_of(name) == "correct" or column_names.plain(name) == "label"
+        words = asking.verdicts(layout.survey.columns[name])
+        if named and words:
+            reading.doubt(
+                f"Answers were graded by the gold ones, but the column {name} may hold verdicts.",
+                {"columns": {"correct": ""}},
+                {"columns": {"correct": name}, "labels": words},
+            )
 
 
 def _only_label(columns: list[Column]) -> float:

@@ -1,7 +1,7 @@
 """The second pass over a table, which gathers its rows as events and entries."""
 
-import math
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -10,7 +10,6 @@ import numpy as np
 from jaxtyping import Shaped
 
 from sigmamem_jax.errors import InputError, excerpt
-from sigmamem_jax.events.answers import drawn_out
 from sigmamem_jax.events.gather import BY_GOLD, Gatherer
 from sigmamem_jax.events.grading import Gold
 from sigmamem_jax.events.readers import cells
@@ -23,6 +22,7 @@ from sigmamem_jax.events.stream import Entries
 Scale = tuple[float, float] | None
 
 _WHOLE = re.compile(r"(\d+)[.,]0+")
+_SLACK = 0.1  # of the scale, by which a few scores may miss it
 _BLANKS = {"wrong": "0", "right": "1"}
 
 
@@ -34,7 +34,7 @@ def scale_of(layouts: Sequence[Layout], reading: Reading) -> Scale:
         scale = (-1, 1)
     if scale and columns:
         reading.notes.add("Labels were read with {:g} as wrong and {:g} as right.".format(*scale))
-    elif any(column.numbers > column.extremes for column in columns):
+    elif any(column.credits > column.extremes for column in columns):
         reading.notes.add("Labels between 0 and 1 were read as partial credit.")
     return scale
 
@@ -57,8 +57,19 @@ def fill(layout: Layout, into: Gatherer, scale: Scale, joins: bool, reading: Rea
             "Most cells are empty, so an empty one means that the peer was absent", table.name
         )
 
+    slack = _SLACK if _few_are_outside(layout, scale) else 0
+    turns = Counter[str]()
+
     def label(cell: str) -> float:
-        return cells.label(cell, scale) if cell.strip() else cells.label(blank, None)
+        if not cell.strip():
+            return cells.label(blank, None)
+        text = reading.translated(cell)
+        try:
+            return cells.label(text, scale)
+        except InputError:
+            credit = cells.label(text, scale, slack)
+            notes.add("Scores just outside the scale were read as its nearest end", cell.strip())
+            return credit
 
     for batch in layout.survey.batches():
         peers = (_replies(layout, batch, name, into, label) for name in layout.peers)
@@ -67,8 +78,11 @@ def fill(layout: Layout, into: Gatherer, scale: Scale, joins: bool, reading: Rea
         if sparse:
             there = ~np.isnan(entries.label) | (entries.answer >= 0) | ~np.isnan(entries.cost)
         events = np.full(len(batch.numbers), -1)
+        ids, *rest = _events(layout, batch)
+        if layout.in_turn:
+            ids = [*_turns(batch(layout.peer_column), turns)]
         for row, (number, kept, id, task, domain, gold) in enumerate(
-            zip(batch.numbers, there.sum(axis=1).tolist(), *_events(layout, batch), strict=True)
+            zip(batch.numbers, there.sum(axis=1).tolist(), ids, *rest, strict=True)
         ):
             if not kept:
                 notes.add("Left out, as no peer took part", table.place(number))
@@ -87,6 +101,19 @@ def fill(layout: Layout, into: Gatherer, scale: Scale, joins: bool, reading: Rea
                     into.times.setdefault(event, time.strip())
         rows = np.broadcast_to(events[:, None], there.shape)[there]
         into.extend(rows, Entries(*(column[there] for column in entries)))
+
+
+def _few_are_outside(layout: Layout, scale: Scale) -> bool:
+    """Whether at most one score in twenty is off the scale. More suggest another scale."""
+    columns = [layout.survey.columns[name] for name in layout.columns("correct")]
+    outside = sum(column.numbers - column.credits for column in columns)
+    return bool(scale) or 20 * outside <= sum(column.filled for column in columns)
+
+
+def _turns(peers: Sequence[str], turns: Counter[str]) -> Iterator[str]:
+    for peer in map(str.strip, peers):
+        turns[peer] += 1
+        yield str(turns[peer])
 
 
 def _is_sparse(layout: Layout) -> bool:
@@ -110,17 +137,18 @@ def _replies(layout: Layout, batch: Batch, name: str, into: Gatherer, label: Any
     fields = layout.peers[name]
     table = layout.survey.table
     read = partial(_read, table, batch)
-    golds = layout.worked.get(fields.get("answer", ""))
+    in_milliseconds = fields.get("seconds", "").lower().endswith("ms")
 
     def answer(cell: str) -> int:
-        return into.answer(cells.answer(drawn_out(cell, golds) if golds else cells.unlisted(cell)))
+        return into.answer(cells.answer(cells.unlisted(cell)))
 
-    def amount(role: str, cell: str, high: float = math.inf) -> float:
-        return amount_of(cells.number(cell), high) / (
-            1000 if fields.get(role, "").lower().endswith("ms") else 1
-        )
+    def duration(cell: str) -> float:
+        return amount_of(cells.seconds(cell, in_milliseconds, table.decimal_comma))
 
-    peers = read(layout.peer_column, lambda cell: into.peer(name or cell.strip()), np.int32)
+    if layout.setting:
+        peers = np.array([into.peer(peer) for peer in _with_setting(layout, batch)], np.int32)
+    else:
+        peers = read(layout.peer_column, lambda cell: into.peer(name or cell.strip()), np.int32)
     answers = read(fields.get("answer"), answer, np.int32)
     costs = read(fields.get("cost"), partial(cells.cost, decimal_comma=table.decimal_comma), float)
     responses = read(fields.get("response"), lambda cell: cells.unlisted(cell) or None, object)
@@ -128,10 +156,20 @@ def _replies(layout: Layout, batch: Batch, name: str, into: Gatherer, label: Any
         labels = read(fields["correct"], label, float)
     else:  # a response from which no answer could be drawn is wrong
         labels = np.where((answers >= 0) | responses.astype(bool), BY_GOLD, np.nan)
-    propensities = read(fields.get("propensity"), partial(amount, "", high=1), float)
-    seconds = read(fields.get("seconds"), partial(amount, "seconds"), float)
+    propensities = read(
+        fields.get("propensity"), lambda cell: amount_of(cells.number(cell), 1), float
+    )
+    seconds = read(fields.get("seconds"), duration, float)
     scores = read(fields.get("judge_score"), lambda cell: score_of(cells.number(cell)), float)
     return Entries(peers, labels, answers, costs, responses, propensities, seconds, scores)
+
+
+def _with_setting(layout: Layout, batch: Batch) -> Iterator[str]:
+    [own] = layout.peers
+    column, parted = layout.setting or ("", set())
+    for cell, value in zip(batch(layout.peer_column), batch(column), strict=True):
+        peer = own or cell.strip()
+        yield f"{peer} ({column}={value.strip()})" if peer in parted else peer
 
 
 def _read(

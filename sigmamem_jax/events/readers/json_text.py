@@ -1,16 +1,15 @@
-"""JSON as lines, as an array or as objects that span lines, and the tables in one object."""
+"""JSON as lines, as an array or as objects that span lines."""
 
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any
 
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.events import limits
-from sigmamem_jax.events.readers import column_names
 from sigmamem_jax.events.readers.files import File
 
 Numbered = Iterator[tuple[int, Any]]
@@ -43,29 +42,6 @@ def values(file: File) -> Numbered:
 def parse(source: str, place: str) -> Any:
     with _explained(place):
         return _checked(_DECODER.decode(source))
-
-
-def rows_of(document: Mapping[str, Any]) -> list[Any] | None:
-    """A whole table in one object, as pandas and people write it. None if it is itself one row."""
-    values = list(document.values())
-    if _all(list, [document.get("columns"), document.get("data")]) and _all(list, document["data"]):
-        return [dict(zip(document["columns"], row, strict=False)) for row in document["data"]]
-    if len(values) > 1 and _all(dict, values):  # keyed by column and then by row, or the reverse
-        inner = list(dict.fromkeys(key for fields in values for key in fields))
-        by_column = any(map(column_names.is_known, document)) or all(map(str.isdigit, inner))
-        if by_column or not (any(map(column_names.is_known, inner)) or len(values) > len(inner)):
-            return [{"index": key} | {c: v.get(key) for c, v in document.items()} for key in inner]
-        return [{"index": key} | fields for key, fields in document.items()]
-    if len(values) > 1 and _all(list, values) and len(set(map(len, values))) == 1:
-        return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
-    lists = [v for v in values if type(v) is list and _all(dict, v) and "role" not in v[0]]
-    peer = column_names.BY_ROLE["peer"]
-    model = {k: v for k, v in document.items() if column_names.plain(k) in peer}
-    return [model | row for row in lists[0]] if len(lists) == 1 else None
-
-
-def _all(kind: type, values: list[Any]) -> bool:
-    return bool(values) and all(type(value) is kind for value in values)
 
 
 def _items(file: File, in_array: bool) -> Iterator[Any]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from sigmamem_jax.events.answers import drawn_out
+from sigmamem_jax.events import stated
 from sigmamem_jax.events.origin import listed
 from sigmamem_jax.events.readers import column_names
 from sigmamem_jax.events.readers.options import EVENT_ROLES, REPLY_ROLES, ROLES, Reading, matching
@@ -29,13 +29,16 @@ class Layout:
     peers: dict[str, Fields] = field(default_factory=dict)  # under "" if no column is its name
     peer_column: str | None = None
     left_out: dict[str, str] = field(default_factory=dict)  # from a column to the reason
-    worked: dict[str, Forms] = field(default_factory=dict)  # columns of worked answers, and golds
     topic: str | None = None  # the domain of rows that have none
+    setting: tuple[str, set[str]] | None = (
+        None  # a column that parts peers, and those that it parts
+    )
+    in_turn: bool = False  # With no id or task, the nth rows of all peers are one event.
 
     @property
     def is_keyed(self) -> bool:
         """Whether its rows say which task they are about."""
-        return bool({"id", "task"} & set(self.event))
+        return self.in_turn or bool({"id", "task"} & set(self.event))
 
     def columns(self, role: str) -> list[str]:
         return [fields[role] for fields in self.peers.values() if role in fields]
@@ -61,12 +64,12 @@ class Roles:
         }
         taken = {*matching(self.columns, *reading.ignore), *self.found.values()}
         self.free = {c: column_names.plain(c) for c in self.columns if c not in taken}
-        self.worked = dict[str, Forms]()
         for role in (role for role in ROLES if role != "task"):
             names = column_names.TIMES if role == "time" else column_names.BY_ROLE[role]
             fitting = [c for c in self.named(names) if self.fits(role, c)]
             self.take(role, sorted(fitting, key=self._as_label) if role == "correct" else fitting)
         self.take("gold", [c for c in self.named(["correct"]) if not self.fits("correct", c)])
+        self.take("gold", [c for c in self.suggested("gold") if "." not in c])
         self._take_task()
         if {"correct", "answer"} & set(self.found):
             perhaps = {c: self.columns[c] for c in self.named(column_names.PERHAPS_PEER)}
@@ -79,29 +82,25 @@ class Roles:
         """A sample of the gold answers, in this table or in another."""
         name = self.found.get("gold")
         if name not in self._golds:
-            self._golds[name] = self._golds[None] + self.columns[name or ""].forms()
+            self._golds[name] = self._golds[None] + self.columns[name or ""].forms(
+                stated.answer_or_text
+            )
         return self._golds[name]
 
     def layout(self, shape: str, peers: dict[str, Fields], left_out: dict[str, str]) -> Layout:
         event = {role: self.found[role] for role in EVENT_ROLES if role in self.found}
         column = self.found.get("peer") if shape == LONG else None
-        for fields in peers.values():
-            if "answer" in fields and "correct" not in fields:
-                self.answers(fields["answer"])
-        return Layout(self.survey, shape, event, peers, column, left_out, self.worked)
+        return Layout(self.survey, shape, event, peers, column, left_out)
 
     def answers(self, name: str) -> Forms:
-        """A column's sample as answers. If it holds worked ones, they are drawn out of the text."""
-        column = self.columns[name]
-        golds = self.golds
-        plain = column.forms()
-        drawn = column.forms(lambda cell: drawn_out(cell, golds))
-        if (
-            column.numbers + column.words < column.filled
-            and overlap(drawn, golds) > overlap(plain, golds) + 0.2
-        ):
-            self.worked[name] = golds
-        return drawn if name in self.worked else plain
+        """Return a column's sample as the answers that its cells state."""
+        expected = stated.Expected.by(self.golds)
+        return self.columns[name].forms(lambda cell: stated.stated(cell, expected).answer)
+
+    def suggested(self, role: str) -> list[str]:
+        """Return the free columns that a word of their name suggests for this role."""
+        names = (c for c in self.free if c not in self.kept and self.columns[c].filled)
+        return [c for c in names if column_names.role_of(c) == role and self.fits(role, c)]
 
     def can_grade(self, response: str | None) -> bool:
         if not (response and self.golds):
@@ -138,7 +137,9 @@ class Roles:
             return column.low > 1e7 or self.free[name] == "timestamp"
         if role == "time":
             return any(re.search(r"\d[-/.]\d+[-/.]\d|\d{8}T|\b20\d\d\b", c) for c in column.sample)
-        if role in ("propensity", "seconds") or (role == "cost" and "spend" in name.lower()):
+        if role == "seconds":
+            return all(re.fullmatch(r"[\d.,]+(e[+-]?\d+)?", cell) for cell in column.sample)
+        if role == "propensity" or (role == "cost" and "spend" in name.lower()):
             return column.filled == (column.credits if role == "propensity" else column.numbers)
         return role != "correct" or column.has_scores or column.numbers > 0
 
@@ -163,3 +164,7 @@ class Roles:
         self.take("task", sorted((c for c in texts if c not in topics), key=lambda c: -variety(c)))
         self.take("domain", topics)
         self.take("id", [c for c in candidates if c in self.free and c not in texts])
+        for role in ("task", "id"):
+            varied = [c for c in self.suggested(role) if variety(c) > max(most / 2, 1)]
+            if len(varied) == 1 and (role == "task" or not {"id", "task"} & set(self.found)):
+                self.take(role, [c for c in varied if not self.columns[c].has_labels])

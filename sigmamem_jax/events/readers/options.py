@@ -6,6 +6,8 @@ import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from numbers import Real
 from typing import Any
 
 from sigmamem_jax.errors import InputError, excerpt
@@ -40,6 +42,7 @@ class Reading:
     peer_from: str | None = None
     encoding: str | None = None
     delimiter: str | None = None
+    labels: Mapping[str, float | None] = field(default_factory=dict)
     notes: Notes = field(default_factory=Notes, init=False)
     doubts: dict[str, tuple[Choice, ...]] = field(default_factory=dict, init=False)
     metrics: dict[str, bool] = field(default_factory=dict, init=False)  # whether it was asked for
@@ -54,6 +57,12 @@ class Reading:
         ]:
             if value is not None and value not in options:
                 raise InputError(f"{name} is {excerpt(value)}. Choose from {', '.join(options)}.")
+        for word, label in self.labels.items():
+            if not (label is None or (isinstance(label, Real) and 0 <= label <= 1)):
+                raise InputError(
+                    f"the label for {excerpt(word)} is {excerpt(label)}. Give a number from 0 to "
+                    "1, or nothing for an answer that was not graded."
+                )
         scale = self.scale
         if scale and not (len(scale) == 2 and 0 < abs(scale[1] - scale[0]) < math.inf):
             raise InputError(f"the scale is {excerpt(scale)}. Give the worst score and the best.")
@@ -65,6 +74,18 @@ class Reading:
             raise InputError(
                 f"no encoding is named {excerpt(self.encoding)}. Try cp1251."
             ) from None
+
+    @cached_property
+    def _words(self) -> dict[str, str]:
+        # A percentage is the one number that no scale applies to.
+        return {
+            str(word).strip().casefold(): "ungraded" if label is None else f"{100 * label:g}%"
+            for word, label in self.labels.items()
+        }
+
+    def translated(self, cell: str) -> str:
+        """Return the label that the user has given this word, or else the cell."""
+        return self._words.get(cell.strip().casefold(), cell) if self.labels else cell
 
     def doubt(self, question: str, taken: Choice, *others: Choice) -> None:
         """A guess that could change the verdict, with the flags for it and for the others."""

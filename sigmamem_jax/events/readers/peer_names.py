@@ -2,10 +2,10 @@
 
 import re
 from collections import Counter, defaultdict
-from dataclasses import replace
 
-from sigmamem_jax.events.readers.layout import OWN, WIDE, Layout
+from sigmamem_jax.events.readers.layout import OWN, WIDE, Layout, Roles
 from sigmamem_jax.events.readers.options import Reading
+from sigmamem_jax.events.readers.survey import Survey
 
 _SIGNS = (
     "/",
@@ -17,14 +17,16 @@ _SIGNS = (
 
 
 def named(layouts: list[Layout], reading: Reading) -> list[Layout]:
-    layouts = _with_own_tables(layouts)
     wide = [layout for layout in layouts if layout.shape == WIDE]
     pools = [tuple(sorted(layout.peers)) for layout in wide]
     if _share_tasks(wide, pools, 0.5):
-        reading.notes.add(
-            "Several tables have the same peers and tasks, and each row was kept as an event. If "
-            "each table is one model's, name its labels with --column correct=NAME."
-        )
+        labels = wide[0].columns("correct")
+        if labels and not reading.peer_columns:
+            reading.doubt(
+                "Several tables have the same columns and tasks. Each may be one peer's.",
+                {"peer_columns": list(wide[0].peers)},
+                *({"columns": {"correct": label}} for label in labels[:3]),
+            )
     elif len(set(pools)) == 1 < len(wide):
         topics = _distinct([layout.survey.table.path for layout in wide])
         if len({re.sub(r"\d+", "", topic) for topic in topics}) > 1:  # and not numbered parts
@@ -49,15 +51,30 @@ def named(layouts: list[Layout], reading: Reading) -> list[Layout]:
     return layouts
 
 
-def _with_own_tables(layouts: list[Layout]) -> list[Layout]:
-    """A lone column of labels with the same name in every table is a metric, and not a peer."""
-    lone = [one for one in layouts if one.shape == WIDE and len(one.peers) == 1]
-    if len(lone) < 2 or len({name for one in lone for name in one.peers}) > 1:
-        return layouts
-    return [
-        replace(one, shape=OWN, peers={"": next(iter(one.peers.values()))}) if one in lone else one
-        for one in layouts
-    ]
+def of_one_peer_each(surveys: list[Survey], reading: Reading) -> set[Survey]:
+    """Return the tables that another of the same shape rivals, on the same tasks.
+
+    Such a table is one peer's, unless a column names more than one peer across the tables.
+    """
+    if len(surveys) < 2 or reading.peer_columns or reading.columns.get("peer"):
+        return set()
+    found = {survey: Roles(survey, reading, Counter()).found for survey in surveys}
+    with_peers = [survey for survey in surveys if "peer" in found[survey]]
+    peers = {name for one in with_peers for name in one.columns[found[one]["peer"]].sample}
+    seen: dict[object, list[tuple[Survey, set[str]]]] = defaultdict(list)
+    rivals = set()
+    for survey, roles in found.items():
+        if "peer" in roles and len(peers) > 1:
+            continue
+        key = roles.get("task") or roles.get("id")
+        tasks = set(survey.columns[key].sample) if key else set()
+        shape = frozenset(name.partition(".")[0] for name in survey.columns)
+        rival = next((other for other, own in seen[shape] if _overlaps(tasks, own, 0.5)), None)
+        if rival:
+            rivals |= {survey, rival}
+        else:
+            seen[shape].append((survey, tasks))
+    return rivals
 
 
 def _by_folder(own: list[Layout]) -> bool:

@@ -14,7 +14,15 @@ from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.events import gather, grading, joining, readings, remarks
 from sigmamem_jax.events.gather import Gatherer
 from sigmamem_jax.events.origin import listed
-from sigmamem_jax.events.readers import column_names, doubts, filling, peer_names, shapes, sources
+from sigmamem_jax.events.readers import (
+    column_names,
+    doubts,
+    filling,
+    peer_names,
+    settings,
+    shapes,
+    sources,
+)
 from sigmamem_jax.events.readers.layout import GOLD, WIDE, Layout
 from sigmamem_jax.events.readers.options import Reading, Source, UnrecognisedError, matching
 from sigmamem_jax.events.readers.sources import Found
@@ -22,6 +30,7 @@ from sigmamem_jax.events.readers.survey import survey
 from sigmamem_jax.events.readers.tables import Table
 from sigmamem_jax.events.readers.tools import logs as tool_logs
 from sigmamem_jax.events.readers.tools.logs import Log
+from sigmamem_jax.events.stated import answer_or_text
 from sigmamem_jax.events.stream import Stream
 
 Made = TypeVar("Made")
@@ -46,6 +55,7 @@ def read_events(
     delimiter: str | None = None,
     task_after: str | Sequence[str] = (),
     keep_responses: bool = True,
+    labels: Mapping[str, float | None] | None = None,
 ) -> Stream:
     """The events in these logs. `stream.origin` says what was understood, left out or doubted.
 
@@ -69,13 +79,25 @@ def read_events(
         delimiter: between cells. A comma, a tab, a semicolon and a bar are detected.
         task_after: the end of a preamble, or several. Only what follows it is kept of a task.
         keep_responses: only a judge reads them, and they may be most of a log.
+        labels: from a word in a column of labels to its credit, or to None for not graded.
 
     Example:
         stream = read_events("results.csv", columns={"task": "Frage"}, scale=(0, 10))
         print(stream.peers, stream.origin.doubts)
     """
     only, out, kept = ([n] if isinstance(n, str) else [*n] for n in (peer_columns, ignore, keep))
-    rest = scale, cells, blank, rows, metric, part, peer_from, encoding, delimiter
+    rest = (
+        scale,
+        cells,
+        blank,
+        rows,
+        metric,
+        part,
+        peer_from,
+        encoding,
+        delimiter,
+        dict(labels or {}),
+    )
     reading = Reading(dict(columns or {}), only, out, kept, *rest)
     with tempfile.TemporaryDirectory(prefix="sigmamem-") as scratch:
         found = [one for log in logs for one in sources.inputs(log, reading, Path(scratch))]
@@ -109,12 +131,15 @@ def _read(
     stated: list[Table],
     reading: Reading,
     responses: bool,
+    conflicting: bool = False,
 ) -> Stream:
     logs = [one for one, _ in found if isinstance(one, Log)]
     notes = reading.notes
     layouts, known = _layouts(found, stated, reading)
     _require_known(reading.columns.values() if not logs else (), known, "table has a column")
     doubts.check(layouts, reading)
+    if conflicting:
+        settings.part_peers(layouts, reading)
     stream, shared = _gathered(found, layouts, reading, Gatherer(responses))
     if not len(stream):
         names = listed(str(log) if isinstance(log, str | Path) else "the table" for log in named)
@@ -132,8 +157,13 @@ def _read(
     golds = (filling.golds(layout) for layout in layouts if layout.shape == GOLD)
     stream = grading.with_golds(_with_wanted_peers(stream, known, reading), chain(*golds))
     stream = grading.without_gold_as_answers(stream, notes) if layouts else stream
+    stream, passages = grading.with_stated_answers(stream, notes)
     graded = grading.graded(stream, notes)
+    if layouts and not conflicting and joining.has_conflicts(graded):
+        # Looking for a setting takes passes over the tables, so it waits until there is a need.
+        return _read(named, found, stated, reading, responses, conflicting=True)
     if layouts:
+        doubts.check_extraction(graded, passages, reading)
         doubts.check_grades(stream, graded, known, reading)
     return joining.without_repeats(graded, notes)
 
@@ -165,6 +195,7 @@ def _layouts(
     """With the names of all columns, and of rows that may be totals."""
     named = {table.name for table in stated} - {"the table"}
     tables = {t: optional for t, optional in found if isinstance(t, Table) and t.name not in named}
+    refusals: list[UnrecognisedError] = []
 
     def attempt(table: Table, step: Callable[..., Made], *arguments: Any) -> Made | None:
         try:
@@ -173,6 +204,7 @@ def _layouts(
             if not tables.get(table) or len(found) == 1:
                 raise
             sources.leave_out(error, table.name, reading)
+            refusals.append(error)
             return None
 
     surveys = [s for t in (*tables, *stated) if (s := attempt(t, survey, t, reading))]
@@ -183,9 +215,17 @@ def _layouts(
         if len(found) + len(stated) > 1
         and (layout := shapes.of_gold(s, reading, s.table in stated))
     ]
-    forms = sum((one.survey.columns[one.event["gold"]].forms() for one in golds), Counter())
+    forms = sum(
+        (one.survey.columns[one.event["gold"]].forms(answer_or_text) for one in golds), Counter()
+    )
     rest = [s for s in surveys if s not in [one.survey for one in golds]]
-    layouts = [attempt(s.table, shapes.of_peers, s, reading, forms, len(rest) == 1) for s in rest]
+    rivalled = peer_names.of_one_peer_each(rest, reading)
+    layouts = [
+        attempt(s.table, shapes.of_peers, s, reading, forms, len(rest) == 1, s in rivalled)
+        for s in rest
+    ]
+    if refusals and not any(layouts) and not any(isinstance(one.input, Log) for one in found):
+        raise max(refusals, key=lambda error: len(getattr(error, "__notes__", ())))
     kept = [layout for layout in layouts if layout]
     keyed = any(isinstance(one.input, Log) for one in found) or any(one.is_keyed for one in kept)
     for layout in list(kept) if len(found) > 1 else []:
@@ -225,6 +265,4 @@ def _gathered(
         notes.read(table.name, f"{layout.shape} in {table.format}", layout.described())
         for column, reason in layout.left_out.items():
             notes.add(f"Left out, as columns that {reason}", column)
-        for column in {*layout.worked} & {*layout.columns("answer")}:
-            notes.add("The final answer was drawn out of longer text", f"{table.name}, {column}")
     return into.finish(), list(into.shared.values())

@@ -7,7 +7,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 from sigmamem_jax.errors import InputError, excerpt
-from sigmamem_jax.events.readers import column_names, wide
+from sigmamem_jax.events import stated
+from sigmamem_jax.events.readers import asking, column_names, nested, wide
 from sigmamem_jax.events.readers.column_names import is_metadata
 from sigmamem_jax.events.readers.layout import GOLD, LONG, OWN, Layout, Roles
 from sigmamem_jax.events.readers.options import REPLY_ROLES, Reading, UnrecognisedError
@@ -39,8 +40,16 @@ def of_gold(found: Survey, reading: Reading, stated: bool) -> Layout | None:
     return None
 
 
-def of_peers(found: Survey, reading: Reading, golds: Forms, alone: bool) -> Layout:
-    """`golds` is a sample of the gold answers in other tables."""
+def of_peers(found: Survey, reading: Reading, golds: Forms, alone: bool, rivalled: bool) -> Layout:
+    """Return the layout of a table of results.
+
+    Args:
+        found: what the table's columns hold.
+        reading: what the user has said.
+        golds: a sample of the gold answers in other tables.
+        alone: whether it is the only table of results.
+        rivalled: whether another table of its shape is about the same tasks.
+    """
     if not found.rows:
         raise UnrecognisedError(f"{found.table.name}: it has no events. Add rows below a header.")
     roles = Roles(found, reading, golds)
@@ -50,16 +59,52 @@ def of_peers(found: Survey, reading: Reading, golds: Forms, alone: bool) -> Layo
     top = [c for c in roles.free if c != side and _holds_results(c, columns[c])]
     if side and len(top) > 1 and (reading.rows or _orientation(roles, side, top)) == "peers":
         return _of_replies(Roles(_turned(found, side, top), Reading(), golds), LONG)
+    if nested.GROUP in roles.free and found.table.format == "JSON" and "peer" not in given:
+        _take_group(roles)
+    if rivalled and "peer" in given:
+        roles.free[roles.found.pop("peer")] = ""
     replies = {"correct", "answer"} & given or roles.named(column_names.EITHER)
-    if "peer" in given and not roles.peers and (replies or not columns[side].is_binary):
+    peer = roles.found.get("peer")
+    if peer and not roles.peers and (replies or not columns[peer].is_binary):
         return _of_replies(roles, LONG)
-    others = [columns[c] for c in roles.free if columns[c].has_labels and not is_metadata(c)]
-    own = "answer" in given or ("correct" in given and not (alone and len(others) > 1))
-    if "response" in given and ("gold" in given or roles.named(["answer"])):
-        own |= not any(column.is_binary for column in others)  # other figures are the task's
-    if (roles.peers or not own) and (layout := wide.layout(Roles(found, reading, golds))).peers:
-        return layout
+    if roles.peers or not _is_one_peers(roles, alone, rivalled):
+        layout = wide.layout(Roles(found, reading, golds))
+        if len(layout.peers) > (rivalled and not roles.peers):
+            return layout
     return _of_replies(roles, OWN)
+
+
+def _take_group(roles: Roles) -> None:
+    """The keys above lists of records are peers if the lists repeat the tasks, and else topics."""
+    keys = [roles.columns[roles.found[role]] for role in ("task", "id") if role in roles.found]
+    repeated = bool(keys) and min(keys[0].sample.values(), default=0) > 1
+    roles.take("peer" if repeated else "domain", [nested.GROUP])
+
+
+def _is_one_peers(roles: Roles, alone: bool, rivalled: bool) -> bool:
+    """Whether a row is one reply, so that its other figures are tests and metrics, and no peers."""
+    found = roles.found
+    if "answer" in found or roles.reading.columns.get("correct"):
+        return True
+    labels = roles.suggested("correct")
+    # Columns such as `small_score` and `large_score` are those of several peers.
+    of_peers = [c for c in labels if column_names.of_peer(c) and not is_metadata(c)]
+    others = [
+        roles.columns[c]
+        for c in roles.free
+        if roles.columns[c].has_labels and not is_metadata(c) and ("." not in c or c in of_peers)
+    ]
+    if "correct" in found:
+        return not alone or len(others) < 2
+    if labels and (len(of_peers) < 2 if rivalled else not others and not of_peers):
+        return True
+    responses = [found["response"]] if "response" in found else roles.suggested("response")
+    if len(responses) != 1 or column_names.of_peer(responses[0]):
+        return False
+    if not roles.reading.scale and not all(roles.columns[c].needs_no_scale for c in labels):
+        return True
+    has_gold = "gold" in found or roles.named(["answer"])
+    return bool(has_gold) and not any(column.is_binary for column in others)
 
 
 def _holds_results(name: str, column: Column) -> bool:
@@ -101,7 +146,11 @@ def _turned(found: Survey, side: str, top: list[str]) -> Survey:
             yield Batch([*batch.numbers] * len(top), long)
 
     format = f"{found.table.format}, turned from a row a peer"
-    return survey(replace(found.table, format=format, batches=batches), Reading(), found.table)
+    return survey(
+        replace(found.table, format=format, batches=batches),
+        Reading(labels=found.reading.labels),
+        found.table,
+    )
 
 
 def _is_numbered(names: Iterable[str]) -> bool:
@@ -112,33 +161,76 @@ def _of_replies(roles: Roles, shape: str) -> Layout:
     """A row is one peer's reply to one task."""
     found = roles.found
     name = roles.survey.table.name
-    columns = _columns(roles.survey)
     _take_answer_and_label(roles, bool(roles.golds), name)
+    _take_suggested(roles)
     by_gold = roles.reading.cells == "answers" and {"correct", "answer"} <= set(found)
     if (by_gold and roles.golds) or roles.is_confidence(found):
         roles.free[found.pop("correct")] = ""
     if "correct" not in found and not ("answer" in found and roles.golds):
         labels = [c for c in roles.free if roles.columns[c].has_scores and not is_metadata(c)]
-        if shape == LONG and len(labels) == 1:
+        if len(labels) == 1 and (shape == LONG or _is_only_label(roles, labels[0])):
             roles.take("correct", labels)
         elif roles.can_grade(found.get("response")):
             found["answer"] = found["response"]
         else:
-            raise (InputError if "answer" in found and shape == LONG else UnrecognisedError)(
-                f"{name}: no column says who was right. {columns} Name the labels with --column "
-                "correct=NAME, or a column for each peer with --peer-columns, or add --rows peers "
-                "if each row is one. To grade answers, add --gold FILE or --column gold=NAME. If a "
-                "column marks errors, add --scale 1:0."
-                + " If cells are parted by another sign, add --delimiter."
-                * (len(roles.columns) == 1)
-            )
-    if not {"id", "task"} & set(found):
+            raise _no_label(roles, shape)
+    keyed = bool({"id", "task"} & set(found))
+    if not keyed and not _is_in_turn(roles, shape):
         raise UnrecognisedError(
-            f"{name}: no column tells which task a row is about. {columns} Name one with --column "
-            "id=NAME or --column task=NAME."
+            f"{name}: no column tells which task a row is about. {_columns(roles.survey)} Name one "
+            "with --column id=NAME or --column task=NAME. If every peer met the same tasks in the "
+            "same order, add --column id=."
         )
+    if not keyed:
+        roles.reading.notes.add("No column names a task, so rows were matched by their order", name)
     reply = {role: found[role] for role in REPLY_ROLES if role in found}
-    return roles.layout(shape, {"": reply}, dict.fromkeys(roles.free, "nothing here needs"))
+    layout = roles.layout(shape, {"": reply}, dict.fromkeys(roles.free, "nothing here needs"))
+    return replace(layout, in_turn=not keyed)
+
+
+def _is_only_label(roles: Roles, name: str) -> bool:
+    column = roles.columns[name]
+    scaled = column.has_labels or bool(roles.reading.scale)
+    return scaled and (len(column.sample) > 1 or not asking.candidates(roles.survey))
+
+
+def _take_suggested(roles: Roles) -> None:
+    """Fill the roles that no whole name has, where one column's name has a word for it."""
+    found = roles.found
+    labels = [c for c in roles.suggested("correct") if roles.columns[c].needs_no_scale]
+    if "correct" in found and not roles.reading.columns.get("correct") and labels:
+        if roles.columns[found["correct"]].is_status_of(roles.columns[labels[0]]):
+            roles.free[found.pop("correct")] = ""
+    if not ("answer" in found and roles.golds):
+        roles.take("correct", labels)
+    costs = [c for c in roles.suggested("cost") if roles.columns[c].numbers]
+    roles.take("cost", costs if len(costs) == 1 else [])
+
+
+def _is_in_turn(roles: Roles, shape: str) -> bool:
+    """Whether the rows are trials of one task: as many for each peer, and nothing to tell apart."""
+    if roles.reading.columns.get("id") == "":
+        return True
+    if shape != LONG or any(len(roles.columns[c].sample) > 1 for c in roles.free):
+        return False
+    return len(set(roles.columns[roles.found["peer"]].sample.values())) == 1
+
+
+def _no_label(roles: Roles, shape: str) -> InputError:
+    survey = roles.survey
+    message = f"{survey.table.name}: no column says for sure who was right. {_columns(survey)}"
+    message += (
+        " Name the labels with --column correct=NAME, or a column for each peer with "
+        "--peer-columns, or add --rows peers if each row is one. To grade answers, add --gold FILE "
+        "or --column gold=NAME. If a column marks errors, add --scale 1:0."
+    )
+    if len(survey.columns) == 1:
+        message += " If cells are parted by another sign, add --delimiter."
+    has_results = "answer" in roles.found and shape == LONG
+    error = (InputError if has_results else UnrecognisedError)(message)
+    for line in asking.candidates(survey):
+        error.add_note(line)
+    return error
 
 
 def _take_answer_and_label(roles: Roles, has_gold: bool, name: str) -> None:
@@ -147,7 +239,9 @@ def _take_answer_and_label(roles: Roles, has_gold: bool, name: str) -> None:
     answers = roles.named(["answer"])
     labels = roles.named(["label"])
     ungraded = not (has_gold or labels or {"gold", "correct"} & set(found))
-    if "answer" in found or ("response" in found and ungraded):
+    if answers and {"answer", "correct"} <= set(found) and not _could_be_gold(roles, answers[0]):
+        roles.take("response", answers)
+    elif "answer" in found or ("response" in found and ungraded):
         roles.take("gold", answers)
     else:
         roles.take("answer", answers)
@@ -172,6 +266,14 @@ def _take_answer_and_label(roles: Roles, has_gold: bool, name: str) -> None:
         )
     else:
         roles.take("correct", labels)
+
+
+def _could_be_gold(roles: Roles, name: str) -> bool:
+    """Of a labelled table. If answers are right, some of them are among the gold ones."""
+    if not roles.columns[roles.found["correct"]].total or roles.columns[name].longest < 20:
+        return True
+    golds = roles.columns[name].forms(stated.answer_or_text)
+    return overlap(roles.columns[roles.found["answer"]].forms(), golds) > 0
 
 
 def _columns(found: Survey) -> str:

@@ -115,7 +115,7 @@ def _file(name: str, path: Path, reading: Reading) -> File:
 
 def _of_object(data: Any, name: str, reading: Reading) -> list[Found]:
     def of(format: str, rows: Any, name: str = name) -> list[Found]:
-        found = detection.of_records(name, format, tuple(Path(name).parts), rows)
+        found = detection.of_records(name, format, tuple(Path(name).parts), rows, reading)
         return [Found(one, False) for one in found]
 
     if isinstance(data, Stream):

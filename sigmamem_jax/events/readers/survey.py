@@ -66,6 +66,11 @@ class Column:
         return 2 * (self.words + self.credits) > self.filled
 
     @property
+    def needs_no_scale(self) -> bool:
+        """Whether it holds labels, of which at most one in twenty is outside 0 to 1."""
+        return self.has_labels and 20 * (self.numbers - self.credits) <= self.filled
+
+    @property
     def has_scores(self) -> bool:
         """Labels, or numbers that might be labels on another scale."""
         numeric = 2 * (self.words + self.numbers) > self.filled
@@ -84,6 +89,12 @@ class Column:
     def has_ids(self) -> bool:
         return sum(map(bool, map(_IDENTIFIER.fullmatch, self.sample))) >= 0.9 * len(self.sample)
 
+    def is_status_of(self, label: "Column") -> bool:
+        """Whether it is nearly always true, and a label that varies is right only where it is."""
+        pairs = zip(self.head, label.head, strict=False)
+        implied = all(status or not credit for status, credit in pairs)
+        return self.is_binary and self.mean >= 0.9 > label.mean and implied
+
     def forms(self, read: Callable[[str], str] = str) -> Forms:
         """The sample, as a vote would count it."""
         found: Forms = Counter()
@@ -96,6 +107,7 @@ class Column:
 class Survey:
     table: Table
     source: Table  # the same, unless that was turned
+    reading: Reading
     rows: int = 0
     columns: dict[str, Column] = field(default_factory=dict)
     skipped: set[int] = field(default_factory=set)  # the numbers of rows
@@ -110,13 +122,14 @@ class Survey:
             if name.endswith(tables.REPEAT):
                 twice = excerpt(name.rstrip(tables.REPEAT))
                 raise InputError(f"{self.table.name}: two columns are named {twice}. Rename one.")
-            self.columns.setdefault(name, Column()).see(values)
+            seen = [*map(self.reading.translated, values)] if self.reading.labels else values
+            self.columns.setdefault(name, Column()).see(seen)
         tables.require_width(self.table.name, len(self.columns))
 
 
 def survey(table: Table, reading: Reading, source: Table | None = None) -> Survey:
     """A row that may be a total is held back, until the other rows can tell."""
-    found = Survey(table, source or table)
+    found = Survey(table, source or table, reading)
     held = list[tuple[int, str, dict[str, str]]]()
     for batch in table.batches():
         odd = [*_perhaps_totals(batch, reading)]

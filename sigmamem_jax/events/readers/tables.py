@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.events import limits
-from sigmamem_jax.events.readers import cells, column_names
+from sigmamem_jax.events.readers import cells, column_names, nested
 from sigmamem_jax.events.readers.options import Reading, UnrecognisedError
 
 Row = tuple[int, list[str]]  # after its number
@@ -44,6 +44,7 @@ class Table:
     batches: Callable[[], Iterator[Batch]]
     unit: str = "row"
     decimal_comma: bool = False
+    objects: Callable[[], Iterable[Any]] = tuple  # The rows of JSON, before they are flattened.
 
     def place(self, number: int) -> str:
         return f"{self.name}, {self.unit} {number}"
@@ -99,8 +100,8 @@ def of_rows(name: str, unit: str, rows: Iterable[Row], reading: Reading) -> Iter
         yield Batch(numbers, dict(zip(header, zip(*values, strict=True), strict=True)))
 
 
-def of_records(name: str, unit: str, records: Records) -> Iterator[Batch]:
-    """Nested objects become columns such as `scores.small`."""
+def of_records(name: str, unit: str, records: Records, paths: Sequence[str]) -> Iterator[Batch]:
+    """Nested objects become columns. A field that lies deeper is one if `paths` names it."""
 
     def flat() -> Iterator[tuple[int, dict[str, str]]]:
         for number, record in records():
@@ -109,7 +110,12 @@ def of_records(name: str, unit: str, records: Records) -> Iterator[Batch]:
                     f"{name}, {unit} {number}: found {excerpt(record)}, not an event. Write an "
                     "object with named fields."
                 )
-            yield number, flattened(record)
+            for finest in nested.finest(record):
+                row = nested.flattened(finest)
+                for path in paths:
+                    if path not in row and (value := nested.at(finest, path)) is not None:
+                        row[path] = cells.text(value)
+                yield number, row
 
     for group in _groups(flat(), dict.values):
         numbers, rows = zip(*group, strict=True)
@@ -161,16 +167,6 @@ def _stacked(head: list[list[str]], top: int) -> tuple[int, int, list[str]] | No
             index *= not any(below[len(index) :]) and all(name.count(" ") < 2 for name in index)
             return start, start + 2 + bool(index), index + names[len(index) :]
     return None
-
-
-def flattened(record: Mapping[Any, Any], prefix: str = "", depth: int = 0) -> dict[str, str]:
-    found: dict[str, str] = {}
-    for key, value in record.items():
-        if type(value) is dict and depth < 3:
-            found |= flattened(value, f"{prefix}{key}.", depth + 1)
-        else:
-            found[f"{prefix}{key}".strip() or "unnamed column"] = cells.text(value)
-    return found
 
 
 def _groups(rows: Iterable[Any], texts: Callable[[Any], Any]) -> Iterator[list[Any]]:

@@ -84,7 +84,8 @@ def _by_affix(roles: Roles, why: dict[str, str]) -> tuple[dict[str, Fields], lis
     }
     scored = {peer.casefold() for peer, role in parted.values() if role == "correct"}
     for column, (peer, role) in parted.items():
-        odd = is_metadata(peer) or is_metadata(column)
+        names_the_writer = role == "response" and column_names.role_of(column) == "peer"
+        odd = is_metadata(peer) or is_metadata(column) or names_the_writer
         odd = not roles.fits(role, column) if role in ("propensity", "seconds") else odd
         # Falcon-Reward is a peer of its own, beside Falcon and a peer that has no such column.
         apart = role == "correct" and peer.casefold() in labelled and not labelled <= scored

@@ -12,6 +12,7 @@ from sigmamem_jax.events.readers.tools import (
     bfcl,
     helm,
     inspect_logs,
+    label_studio,
     lm_eval,
     own,
     promptfoo,
@@ -19,7 +20,18 @@ from sigmamem_jax.events.readers.tools import (
     vowpal_wabbit,
 )
 
-FORMATS = (own, sigma_mem, lm_eval, inspect_logs, promptfoo, helm, battles, vowpal_wabbit, bfcl)
+FORMATS = (
+    own,
+    sigma_mem,
+    lm_eval,
+    inspect_logs,
+    promptfoo,
+    helm,
+    battles,
+    vowpal_wabbit,
+    bfcl,
+    label_studio,
+)
 IN_CSV = (promptfoo, battles)
 
 

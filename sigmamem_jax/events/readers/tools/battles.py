@@ -18,6 +18,7 @@ _TASKS = ("instruction", "prompt", "question", "conversation_a")
 
 def recognises(record: Mapping[str, Any]) -> bool:
     """A wide table may have the same names, for columns of labels or of answers."""
+    record = _in_lower_case(record)
     names = (cells.text(record[a]) for a, b in _SIDES if a in record and b in record)
     graded = {column_names.plain(str(name)) for name in record} & {*column_names.BY_ROLE["gold"]}
     named = any(name and cells.value(name) is None for name in names)
@@ -25,7 +26,8 @@ def recognises(record: Mapping[str, Any]) -> bool:
 
 
 def replies(log: Log, reading: Reading) -> Iterator[Reply]:
-    for record in log.each():
+    for original in log.each():
+        record = _in_lower_case(original)
         sides = next(sides for sides in _SIDES if sides[0] in record)
         verdict = next(name for name in _VERDICTS if name in record)
         log.used = {"peer": ", ".join(sides), "correct": verdict}
@@ -35,7 +37,7 @@ def replies(log: Log, reading: Reading) -> Iterator[Reply]:
             filter(None, (cells.text(record.get(k)) for k in ("question_id", "id", "turn")))
         )
         event = {"id": id, "task": task, "domain": record.get("dataset") or record.get("category")}
-        event |= {"time": record.get("tstamp"), "fields": record}
+        event |= {"time": record.get("tstamp"), "fields": original}
         if verdict == "preference":  # every model meets one reference, so their shares compare
             reading.notes.add("Left out, as the reference that each peer met", record[sides[0]])
             yield event | {
@@ -48,6 +50,10 @@ def replies(log: Log, reading: Reading) -> Iterator[Reply]:
             yield event | {"peer": record[side], "correct": credit, "event": log.place}
 
 
+def _in_lower_case(record: Mapping[str, Any]) -> dict[str, Any]:
+    return {str(name).strip().lower().replace(" ", "_"): value for name, value in record.items()}
+
+
 def _second_won(record: Mapping[str, Any], sides: tuple[str, str]) -> float | None:
     if "winner_tie" in record:
         tie, second = (
@@ -57,9 +63,15 @@ def _second_won(record: Mapping[str, Any], sides: tuple[str, str]) -> float | No
     if not {"winner", "g1_winner"} & set(record):  # from 1 to 2, and in older files 0 is a tie
         preference = cells.number(cells.text(record["preference"]))
         return None if preference is None or preference < 0 else (preference or 1.5) - 1
-    names = {side: i for i, s in enumerate(sides) for side in (s, s[-1], str(record[s]).lower())}
+    names = {
+        side: i
+        for i, s in enumerate(sides)
+        for side in (s, s.replace("_", " "), s[-1], str(record[s]).lower())
+    }
     games = {
-        cells.text(record[k]).lower() for k in ("winner", "g1_winner", "g2_winner") if k in record
+        cells.text(record[k]).lower().strip()
+        for k in ("winner", "g1_winner", "g2_winner")
+        if k in record
     }
     if any(map(cells.is_missing, games)):
         return None

@@ -15,6 +15,24 @@ _KEYS = [{"adapter_spec"}, {"instance_id", "train_trial_index"}, {"name", "sum_s
 _LABELS = re.compile(
     "correctness|math_equiv|^(exact_match|quasi_exact|pass$)|accuracy|_exact_match|f1_score"
 )
+# The main metrics in HELM's schemas, for the scenarios where that is not `exact_match`.
+_MAIN = {
+    scenario: metrics.split()
+    for metrics, scenarios in {
+        "quasi_exact_match": "boolq imdb raft civil_comments wikifact babi_qa synthetic_reasoning "
+        "legalbench legal_support lsat_qa med_qa entity_data_imputation entity_matching bbq",
+        "f1_score": "narrative_qa natural_qa quac",
+        "final_number_exact_match exact_match_indicator": "gsm dyck_language",
+        "f1_set_match": "synthetic_reasoning_natural",
+        "math_equiv_chain_of_thought math_equiv": "math",
+        "pass test_avg": "code",
+        "bleu_4": "wmt_14",
+        "rouge_2": "summarization_cnndm summarization_xsum",
+        "ifeval_strict_accuracy": "ifeval",
+        "wildbench_score_rescaled": "wildbench",
+    }.items()
+    for scenario in scenarios.split()
+}
 
 
 def recognises(record: Mapping[str, Any]) -> bool:
@@ -44,10 +62,9 @@ def replies(log: Log, reading: Reading) -> Iterator[Reply]:
         stats = record["stats"]
         if type(stats) is list:
             stats = {one["name"]["name"]: one.get("mean") for one in stats}
-        # Its first match is the main one. A reasoned or a mathematical answer has its own.
-        options = sorted(
-            filter(_LABELS.search, stats), key=lambda n: not re.search("correctness|math_equiv", n)
-        )
+        main = [metric for metric in _MAIN.get(re.split("[:,]", name)[0], ()) if metric in stats]
+        others = sorted(filter(_LABELS.search, stats), key=_rank)
+        options = list(dict.fromkeys(main + others))
         if reading.metric in stats and not record.get("perturbation"):
             options.append(reading.metric)
         if record.get("perturbation") or not options:
@@ -68,3 +85,8 @@ def replies(log: Log, reading: Reading) -> Iterator[Reply]:
             "seconds": stats.get("inference_runtime"),
             "fields": request | stats,
         }
+
+
+def _rank(metric: str) -> tuple[bool, bool]:
+    """A reasoned or a mathematical answer has a metric of its own, which comes first."""
+    return not re.search("correctness|math_equiv", metric), metric != "exact_match"

@@ -51,7 +51,10 @@ def replies(log: Log, reading: Reading) -> Iterator[Reply]:
     for whole in (whole for whole in log.each() if "eval" in whole):
         run = whole["eval"]
         metric = ""
-        parts = (run.get(k) or {} for k in ("task_args", "model_args", "model_generate_config"))
+        parts = [run.get(k) or {} for k in ("task_args", "model_args", "model_generate_config")]
+        # What a task or a solver sets, such as the reasoning effort, is in the plan alone.
+        parts.append(within(whole, "plan", "config") or {})
+        parts += [step.get("params") or {} for step in within(whole, "plan", "steps") or ()]
         settings = {k: v for part in parts for k, v in part.items()} | {"solver": run.get("solver")}
         for sample in log.each(whole.get("samples") or (), "sample"):
             scores: dict[str, tuple[Any, Any]] = {}  # of each scorer, or each part of one

@@ -12,7 +12,7 @@ from typing import Any
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.events import records
 from sigmamem_jax.events.gather import Gatherer
-from sigmamem_jax.events.readers import cells, json_text, tables
+from sigmamem_jax.events.readers import cells, json_text, nested
 from sigmamem_jax.events.readers.files import File
 from sigmamem_jax.events.readers.layout import SHORT_ANSWER
 from sigmamem_jax.events.readers.options import EVENT_ROLES, Reading
@@ -70,7 +70,9 @@ class Log:
         key = None
         event = -1
         with self._placed():
-            direct = hasattr(self.tool, "fill") and not (reading.columns or reading.scale)
+            direct = hasattr(self.tool, "fill") and not (
+                reading.columns or reading.scale or reading.labels
+            )
             if direct:
                 self.tool.fill(self, into)
             for reply in () if direct else self._replies(reading):
@@ -92,11 +94,11 @@ class Log:
         for reply in self.tool.replies(self, reading):
             fields = reply["fields"]
             for role, path in reading.columns.items():
-                reply[role] = fields.get(path, within(fields, *path.split(".")))
+                reply[role] = nested.at(fields, path)
                 unseen -= {path} if reply[role] is not None else set()
             yield reply | {"peer": reply["peer"] or "no name"}
         if unseen and fields:
-            paths = excerpt([*tables.flattened(fields)], 500)
+            paths = excerpt([*nested.flattened(fields)], 500)
             raise InputError(f"{self.name}: it has no field {min(unseen)!r}. Choose from {paths}.")
 
     @contextmanager
@@ -150,5 +152,5 @@ def _add(reply: Reply, event: int, into: Gatherer, reading: Reading, telling: An
         peer += f" ({', '.join(differing)})"
     label, cost, answer, response = (cells.text(reply.get(role)) for role in _TEXTS)
     rare = records.amount_of(reply.get("propensity"), 1), records.amount_of(reply.get("seconds"))
-    figures = cells.label(label, reading.scale), answer, cells.cost(cost, False)
+    figures = cells.label(reading.translated(label), reading.scale), answer, cells.cost(cost, False)
     into.add(event, peer, *figures, response or None, *rare)
