@@ -13,18 +13,18 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import httpx
 
 from sigmamem_jax.service import server
+from sigmamem_jax.service.upstreams import read as read_upstreams
 
 
 @contextmanager
 def serving(path, token=None, upstreams=None, shadow=False, first=()):
     """An HTTP client of a server in this process."""
-    store, started = server.open_store(path, None, upstreams or {}), queue.Queue()
+    store = server.open_store(path, None, read_upstreams(upstreams).upstreams if upstreams else {})
+    started = queue.Queue()
 
     def run():
         try:
-            asyncio.run(
-                server.serve(store, listener, token, upstreams or {}, shadow, first, started.put)
-            )
+            asyncio.run(server.serve(store, listener, token, upstreams, shadow, first, started.put))
         except Exception as error:
             started.put(error)
 

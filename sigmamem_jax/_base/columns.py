@@ -112,6 +112,26 @@ def allowances(found: Mapping[str, Any]) -> list[str]:
     ]
 
 
+def specialty(found: Mapping[str, Any]) -> str:
+    side = "above" if found["gain"] > 0 else "below"
+    return (
+        f"{100 * abs(found['gain']):.0f} points {side} its usual, at {found['accuracy']:.0%} right "
+        f"on {found['labels']:,} tasks like these"
+    )
+
+
+def additions(found: Mapping[str, Any]) -> tuple[list[str], list[list[str]]]:
+    """A header, and a row for each peer to keep, with what it adds to those above it."""
+    is_priced = None not in found["costs"]
+    rows = []
+    for n, name in enumerate(found["peers"]):
+        accuracy = found["accuracies"][n]
+        gain = points(accuracy - found["accuracies"][n - 1]) if n else ""
+        cost = [money(found["costs"][n])] if is_priced else []
+        rows.append([shortened(name, 60), f"{accuracy:.1%}", gain, *cost])
+    return ["peer", "accuracy", "gain in points", *["cost a task"] * is_priced], rows
+
+
 def spectra(found: Mapping[str, Any]) -> list[str]:
     """A sentence for each rule of a simulation whose matrices were kept."""
     return [

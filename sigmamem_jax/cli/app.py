@@ -16,6 +16,7 @@ from sigmamem_jax.cli import (
     errand,
     evaluate,
     inspect,
+    pool,
     serve,
     simulate,
     store,
@@ -27,6 +28,7 @@ from sigmamem_jax.errors import InputError
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(demo.demo)
 app.command()(evaluate.evaluate)
+app.command()(pool.pool)
 app.command()(convert.convert)
 app.command()(simulate.simulate)
 app.command()(bench.bench)

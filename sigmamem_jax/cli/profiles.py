@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from rich.padding import Padding
 
 from sigmamem_jax._base import columns
-from sigmamem_jax._base.texts import money, printable
+from sigmamem_jax._base.texts import money, printable, shortened
 from sigmamem_jax.cli import tables, terminal
 
 if TYPE_CHECKING:
@@ -75,8 +75,15 @@ def print_profile(profile: "Profile", keeps_text: bool, as_json: bool) -> None:
         "no labels yet" if accuracy is None else f"{accuracy:.1%} right on {labels:,.0f} labels"
     )
     out.print(f"{printable(profile.peer)}: {record}.")
+    out.print("\nSpecialties, against the pool", style="bold")
+    for specialty in profile.specialties:
+        out.print(f"  {columns.specialty(specialty._asdict())}")
+        for example in specialty.examples:
+            out.print(f"    {shortened(example, 200)}")
+    if not profile.specialties:
+        out.print("  None stands out from noise on the recent events.")
     for side, found in sides.items():
-        out.print(f"\n{side.capitalize()}", style="bold")
+        out.print(f"\n{side.capitalize()}, which others may share", style="bold")
         for trait in found:
             like = ", on tasks like:" if trait.examples else "."
             out.print(f"  {trait.accuracy:.0%} right, from {trait.evidence:,.0f} labels{like}")

@@ -183,7 +183,30 @@ class Evaluation:
             for name in self.records
             if self.rules[name].kind != "hindsight"
         }
-        return {n: c.doubted(self.doubts[n]) if n in self.doubts else c for n, c in found.items()}
+        return {
+            name: one.doubted(self.doubts[name]) if name in self.doubts else self._priced(name, one)
+            for name, one in found.items()
+        }
+
+    def _priced(self, name: str, found: Comparison) -> Comparison:
+        """Add what the rule costs beside its rival: in money if that is known, and else in calls."""
+        if found.verdict == "unknown":
+            return found
+        record = self.records[name]
+        theirs = self.comparer.of_peer(self.stream.peers.index(found.rival), "cost")
+        both = ~np.isnan(record.cost + theirs)
+        if theirs[both].any():
+            own = record.cost[both].mean()
+            price = f"It costs {money(own)} a task, {own / theirs[both].mean():.2g} times as much."
+        elif record.asked is not None:
+            price = (
+                f"It makes {(record.asked >= 0).sum(axis=1).mean():.1f} calls a task, against 1."
+            )
+        elif self.rules[name].kind == "vote":
+            price = f"It makes {np.diff(self.stream.offsets).mean():,.0f} calls a task, against 1."
+        else:
+            return found
+        return found._replace(reason=f"{found.reason} {price}")
 
     def _versus_best_fixed(self) -> dict[str, Any]:
         """On the events that can tell; if there are none, on those that its peer saw."""
@@ -244,19 +267,21 @@ class Evaluation:
         peer = self.stream.peers.index(found.rival)
         labels, costs = (self.comparer.of_peer(peer, field) for field in ("label", "cost"))
         points = []
-        for record in (self.records[route], *self.by_budget.values()):
+        for budget, record in ((0.0, self.records[route]), *self.by_budget.items()):
             on = self.comparer.judged(record.label, labels) & ~np.isnan(costs + record.cost)
             if on.sum() >= found.events / 2:
                 gap = (record.label - labels)[on].mean()
-                points.append((max(-gap, 0), record.cost[on].mean(), costs[on].mean()))
+                points.append((max(-gap, 0), record.cost[on].mean(), costs[on].mean(), budget))
         if (
             not points
             or not (best := min(points))[2]
             or np.ptp(self.stream.mean_costs()) < 1e-9 * best[2]
         ):
             return None
-        short, spent, theirs = best
+        short, spent, theirs, budget = best
         price = f"{money(spent)} a task, {spent / theirs:.0%} of its {money(theirs)}"
+        if self.by_budget:
+            price += f", with --budget {float(budget)!r}" if budget else ", as it was run here"
         name = shortened(found.rival, 60)
         more = " A cost curve (--cost-curve) may find less." * (not self.by_budget)
         if short:

@@ -49,6 +49,7 @@ from sigmamem_jax.online.tasks import Embedded, Embedder, Task
 from sigmamem_jax.online.validation import Costs, GroupedAnswers, Label, Labels
 from sigmamem_jax.policies import registry
 from sigmamem_jax.policies.rule import Rule
+from sigmamem_jax.pool import Analysis, analysis
 from sigmamem_jax.relations import Relations
 from sigmamem_jax.storage import formats, snapshots
 from sigmamem_jax.storage.checkpointer import Checkpointer, taking_turn, warn_of_differences
@@ -633,6 +634,12 @@ class SigmaMem:
         with self._lock:
             timeline = self._state.timeline
             return profile.profile(timeline.settled(), timeline.roster[peer])
+
+    def pool(self) -> Analysis:
+        """Its specialists and near copies, from the graded events that still take feedback."""
+        with self._lock:
+            sample = profile.sample(self._state.timeline)
+        return analysis.of_sample(sample)
 
     def competence(self) -> Competence:
         """Each peer's matrix M, in the order of `peers`, for the functions in `competence`.

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any
 
 from sigmamem_jax.online import comparing
@@ -14,6 +14,7 @@ from sigmamem_jax.online.timeline import Timeline
 from sigmamem_jax.storage import decision_log
 
 _RECENT_ROUTES = 200
+_LABELS_TO_END = 20
 
 
 def against_baseline(timeline: Timeline) -> dict[str, Any]:
@@ -57,7 +58,21 @@ def changes(settled: Timeline) -> list[dict[str, Any]]:
         )
         if clock
     ]
+    for change in found:
+        change["ended"] = _has_ended(settled, change)
     return sorted(found, key=lambda change: -change["event"])
+
+
+def _has_ended(timeline: Timeline, change: dict[str, Any]) -> bool:
+    """Whether the peer's latest labels are nearer to its rate before the change than to that after."""
+    serial = timeline.roster[change["peer"]].serial
+    since = takewhile(lambda event: event.clock >= change["event"], reversed(timeline.window))
+    labels = (event.labels[serial] for event in since if serial in event.labels)
+    latest = list(islice(labels, _LABELS_TO_END))
+    if 2 * len(latest) < _LABELS_TO_END:
+        return False
+    rate = sum(latest) / len(latest)
+    return bool(abs(rate - change["before"]) < abs(rate - change["after"]))
 
 
 def log(timeline: Timeline) -> Iterator[dict[str, Any]]:

@@ -1,5 +1,6 @@
 """What the memory has learned of a peer, in terms that a person can read."""
 
+from collections import Counter
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple
@@ -16,6 +17,9 @@ from sigmamem_jax.online.roster import Peer
 from sigmamem_jax.online.timeline import Timeline
 from sigmamem_jax.policies import tally
 from sigmamem_jax.policies.directions import Tasks
+from sigmamem_jax.pool import specialists
+from sigmamem_jax.pool.sample import MAX_CELLS, MAX_EVENTS, MAX_PEERS, Sample
+from sigmamem_jax.pool.specialists import Specialty
 from sigmamem_jax.runtime.profiles import SHOWN, Trait, Traits, traits
 
 RECENT_EVENTS = 1024  # from which examples are taken, and shared errors counted
@@ -47,6 +51,8 @@ class Profile:
         strengths: the kinds of task on which it does better than that, as `Trait`s.
         weaknesses: those on which it does worse.
         errs_with: peer → the correlation of their labels, where that is clearly above 0.
+        specialties: its `Specialty`s on the recent events. Strengths and weaknesses also show which
+            tasks are easy or hard for everyone, and these do not.
     """
 
     peer: str
@@ -54,6 +60,7 @@ class Profile:
     strengths: tuple[Trait, ...]
     weaknesses: tuple[Trait, ...]
     errs_with: dict[str, float]
+    specialties: tuple[Specialty, ...] = ()
 
     def summary(self) -> dict[str, Any]:
         """As plain data."""
@@ -63,6 +70,7 @@ class Profile:
             "strengths": [trait._asdict() for trait in self.strengths],
             "weaknesses": [trait._asdict() for trait in self.weaknesses],
             "errs_with": self.errs_with,
+            "specialties": [specialty._asdict() for specialty in self.specialties],
         }
 
 
@@ -101,7 +109,28 @@ def profile(settled: Timeline, peer: Peer) -> Profile:
     found = _traits(settled, peer, [event for event in recent if event.text])
     standing = standings(settled)[peer.name]
     errs_with = _errs_with(settled, peer, recent)
-    return Profile(peer.name, standing, found.strengths, found.weaknesses, errs_with)
+    graded = sample(settled)
+    own = specialists.specialties(graded, np.flatnonzero(np.equal(graded.peers, peer.name)))
+    return Profile(
+        peer.name, standing, found.strengths, found.weaknesses, errs_with, own.get(peer.name, ())
+    )
+
+
+def sample(settled: Timeline) -> Sample:
+    """Return the graded events that the memory still holds, for questions about its pool."""
+    peers = settled.roster.peers
+    graded = [event for event in settled.window if event.labels][-MAX_EVENTS:]
+    if len(peers) > MAX_PEERS:
+        counts = Counter(serial for event in graded for serial in event.labels)
+        peers = sorted(peers, key=lambda peer: -counts[peer.serial])[:MAX_PEERS]
+    graded = graded[-(MAX_CELLS // max(len(peers), 1)) :]
+    vectors = [event.vector for event in graded]
+    return Sample(
+        peers=[peer.name for peer in peers],
+        labels=window.labels_of([event.labels for event in graded], [p.serial for p in peers]),
+        vectors=np.stack(vectors) if vectors else np.zeros((0, 1), np.float32),
+        texts=[event.text or "" for event in graded],
+    )
 
 
 def _traits(settled: Timeline, peer: Peer, events: list[Event]) -> Traits:

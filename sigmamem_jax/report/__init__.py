@@ -4,14 +4,15 @@ import os
 
 from sigmamem_jax._base import outputs
 from sigmamem_jax.evaluation import CostCurve, Evaluation
-from sigmamem_jax.report import of_evaluation, of_simulation, page
+from sigmamem_jax.pool import Analysis
+from sigmamem_jax.report import of_evaluation, of_pool, of_simulation, page
 from sigmamem_jax.simulation import Simulation
 
 __all__ = ["write_report"]
 
 
 def write_report(
-    result: Evaluation | Simulation,
+    result: Evaluation | Simulation | Analysis,
     path: str | os.PathLike[str],
     *,
     cost_curve: CostCurve | None = None,
@@ -19,7 +20,7 @@ def write_report(
     """Write the page. It first says whether routing or voting beats the best single peer.
 
     Args:
-        result: what `evaluate` or `simulate` returned.
+        result: what `evaluate`, `simulate` or `analyse` returned.
         path: the HTML file.
         cost_curve: one to draw, in place of any that the evaluation has.
 
@@ -28,6 +29,8 @@ def write_report(
     """
     if isinstance(result, Simulation):
         made = of_simulation.page(result)
+    elif isinstance(result, Analysis):
+        made = of_pool.page(result)
     else:
         made = of_evaluation.page(result, cost_curve or result.cost_curve)
     with outputs.replacing(path) as draft:

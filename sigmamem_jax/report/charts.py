@@ -30,6 +30,7 @@ _STYLES: dict[str, dict[str, Any]] = {
 _SPARE_COLOURS = ("#1b9e8f", "#c9a400", "#d6457f", "#8a5a44", "#6c7a89")
 _SETTINGS = {"svg.fonttype": "none", "svg.hashsalt": "sigmamem"}
 _NAMED_POINTS = 12
+_WIDTH = 4.6  # inches, at which the text is still 10 pixels high on a phone
 
 
 def picture(figure: Figure, description: str) -> Picture:
@@ -38,7 +39,7 @@ def picture(figure: Figure, description: str) -> Picture:
     with matplotlib.rc_context(_SETTINGS), warnings.catch_warnings(action="ignore"):  # type: ignore[arg-type]
         figure.savefig(content, format="svg", metadata={"Date": None, "Creator": None})
     address = "data:image/svg+xml;base64," + base64.b64encode(content.getvalue()).decode()
-    return Picture(address, description)
+    return Picture(address, description, figure.get_figwidth() > _WIDTH)
 
 
 def styles(builtins: Mapping[str, str]) -> Styles:
@@ -51,32 +52,53 @@ def styles(builtins: Mapping[str, str]) -> Styles:
     }
 
 
-def learning(
-    clocks: Series, recent: Mapping[str, Series], leads: Mapping[str, Series], styles: Styles
-) -> Picture:
-    figure, panels = _figure(1 + bool(leads))
-    shown = zip(
-        panels, (recent, leads), ("recent accuracy, %", "right answers ahead"), strict=False
-    )
-    for axes, curves, label in shown:
-        for name, curve in curves.items():
-            axes.plot(clocks, curve, **styles[name])
-        axes.set(xlabel="events", ylabel=label)
-    _legend(figure, panels[0])
-    return picture(figure, "Each rule's accuracy as the events go by")
+def learning(clocks: Series, curves: Mapping[str, Series], label: str, styles: Styles) -> Picture:
+    figure, axes = _figure()
+    for name, curve in curves.items():
+        axes.plot(clocks, curve, **styles[name])
+    axes.set(xlabel="events", ylabel=label)
+    _legend(figure, axes)
+    return picture(figure, f"Each rule's {label}, as the events go by")
 
 
-def calibration(curves: Mapping[str, tuple[Series, Series, Series]], styles: Styles) -> Picture:
-    """Each rule's mean confidence, accuracy and count, by bin."""
-    figure, panels = _figure(len(curves))
-    for axes, (name, (stated, found, counts)) in zip(panels, curves.items(), strict=True):
-        colour = styles[name]["color"]
-        label = styles[name]["label"]
-        axes.plot([0, 100], [0, 100], color="0.7", linewidth=1)
-        axes.plot(100 * stated, 100 * found, color=colour, linewidth=1)
-        axes.scatter(100 * stated, 100 * found, 8 + 200 * counts / counts.max(), colour)
-        axes.set(xlabel=f"{label}'s confidence, %", ylabel="right, %")
+def calibration(curve: tuple[Series, Series, Series], style: Mapping[str, Any]) -> Picture:
+    """A rule's mean confidence, accuracy and count, by bin."""
+    figure, axes = _figure(3.0)
+    stated, found, counts = curve
+    axes.plot([0, 100], [0, 100], color="0.7", linewidth=1)
+    axes.plot(100 * stated, 100 * found, color=style["color"], linewidth=1)
+    axes.scatter(100 * stated, 100 * found, 8 + 200 * counts / counts.max(), style["color"])
+    axes.set(xlabel=f"{style['label']}'s confidence, %", ylabel="right, %")
     return picture(figure, "Accuracy against stated confidence")
+
+
+def pool_map(
+    peers: Sequence[str],
+    accuracies: Float[np.ndarray, " peers"],
+    styles: Float[np.ndarray, " peers"],
+    copies: Sequence[Sequence[str]],
+    chosen: Sequence[str],
+) -> Picture:
+    """Name the chosen peers, and then as many of the outlying ones as have room."""
+    figure, axes = _figure(4.6)
+    colour = {name: c for names, c in zip(copies, _SPARE_COLOURS, strict=False) for name in names}
+    size = 30 if len(peers) < 100 else 5
+    across = 100 * accuracies
+    axes.scatter(across, styles, size, "0.65", linewidths=0)
+    marked = [p for p, name in enumerate(peers) if name in colour]
+    axes.scatter(
+        across[marked], styles[marked], 2 * size, [colour[peers[p]] for p in marked], linewidths=0
+    )
+    kept = [peers.index(name) for name in chosen]
+    axes.scatter(across[kept], styles[kept], 110, "none", edgecolors="#1d2430", label="to keep")
+    axes.set(xlabel="accuracy, %", ylabel="style", yticks=[])
+    axes.margins(0.06)
+    if kept:
+        _legend(figure, axes)
+    places = {name: (across[p], styles[p]) for p, name in enumerate(peers)}
+    outlying = [peers[p] for p in (across.argmax(), *np.argsort(-np.abs(styles))[:100])]
+    _name_points(axes, {name: places[name] for name in (*chosen, *outlying)})
+    return picture(figure, "The peers, by accuracy and by what they get right")
 
 
 def costs(
@@ -86,11 +108,9 @@ def costs(
     styles: Styles,
 ) -> Picture:
     """Each point is a cost and an accuracy."""
-    figure, [axes] = _figure(1, 4.4, 9)
+    figure, axes = _figure(4.6)
     spent, earned = np.array([*peers.values()]).T
     axes.scatter(spent, 100 * earned, 24 if len(peers) < 100 else 5, "0.55", label="a peer alone")
-    for name in _frontier(peers):
-        _name_point(axes, name, peers[name])
     for name, (paid, right) in curves.items():
         axes.plot(paid, 100 * right, ".-", label=f"{name}, by budget", color=_STYLES[name]["color"])
     for name, (cost, accuracy) in rules.items():
@@ -104,35 +124,50 @@ def costs(
     axes.set(xlabel="mean cost of a task", ylabel="accuracy, %")
     axes.margins(0.1)
     _legend(figure, axes)
+    _name_points(axes, {name: (peers[name][0], 100 * peers[name][1]) for name in _frontier(peers)})
     return picture(figure, "Accuracy against cost")
 
 
 def spread(accuracies: Float[np.ndarray, " peers"]) -> Picture:
-    figure, [axes] = _figure(1, 2.4, 9)
+    figure, axes = _figure(2.4)
     axes.hist(100 * accuracies, np.linspace(0, 100, 51), color=_STYLES["route"]["color"])
     axes.set(xlabel="accuracy, %", ylabel="peers")
     return picture(figure, "How many peers have each accuracy")
 
 
-def _figure(panels: int, height: float = 3.4, width: float = 5.2) -> tuple[Figure, Sequence[Any]]:
-    figure = Figure(figsize=(width * panels, height), layout="constrained")
-    made = figure.subplots(1, panels, squeeze=False)[0]
-    for axes in made:
-        axes.spines[["top", "right"]].set_visible(False)
-    return figure, list(made)
+def _figure(height: float = 3.4) -> tuple[Figure, Any]:
+    figure = Figure(figsize=(_WIDTH, height), layout="constrained")
+    axes = figure.subplots()
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure, axes
 
 
 def _legend(figure: Figure, axes: Any) -> None:
     lines, labels = axes.get_legend_handles_labels()
-    columns = int(figure.get_figwidth() / 1.6)
+    columns = 3 if max(map(len, labels)) < 13 else 2
     figure.legend(lines, labels, loc="outside upper center", ncols=columns, frameon=False)
 
 
-def _name_point(axes: Any, name: str, point: tuple[float, float]) -> None:
-    place = (point[0], 100 * point[1])
-    text = shortened(name, 30)
-    style = {"fontsize": 8, "color": "0.35", "parse_math": False, "usetex": False}
-    axes.annotate(text, place, (5, -9), textcoords="offset points", **style)
+def _name_points(axes: Any, points: Mapping[str, tuple[float, float]]) -> None:
+    """Name each point in turn, on the side that has room, unless a name is already there."""
+    axes.autoscale_view()
+    to_axes = axes.transData + axes.transAxes.inverted()
+    style = {"fontsize": 9, "color": "0.25", "parse_math": False, "usetex": False}
+    taken: list[tuple[float, float, float]] = []  # Each has its left, its right and its height.
+    for name, point in points.items():
+        x, y = to_axes.transform(point)
+        text = shortened(name, 24)
+        width = 0.02 * len(text)
+        left = x if x < 0.5 else x - width
+        is_free = all(abs(y - at) > 0.045 or left > b or left + width < a for a, b, at in taken)
+        if is_free and len(taken) < _NAMED_POINTS:
+            taken.append((left, left + width, y))
+            side = (
+                {"ha": "left", "xytext": (6, -3)}
+                if x < 0.5
+                else {"ha": "right", "xytext": (-6, -3)}
+            )
+            axes.annotate(text, point, textcoords="offset points", **side, **style)
 
 
 def _frontier(peers: Mapping[str, tuple[float, float]]) -> list[str]:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
 from sigmamem_jax._base import columns, statistics
 from sigmamem_jax._base.texts import points
@@ -32,8 +33,14 @@ def page(result: Evaluation, curve: CostCurve | None) -> Page:
     if "off_policy" in summary:  # charts of the logged labels would show who got the hard tasks
         parts = [_rules(result, summary), _estimates(summary), *[read] * bool(read.lines)]
         return Page(about, summary["headline"], answers, cautions, parts)
+    if not _trusted(result):
+        # The peers' own labels still stand, unless they were read in doubt or are of other tasks.
+        *_, everyone = Pool(stream, None, np.arange(len(stream))).sections()
+        return Page(
+            about, summary["headline"], answers, cautions, [everyone, *[read] * bool(read.lines)]
+        )
     cautions[:0] = columns.against_baseline(summary)
-    pool = Pool(stream, result.vectors, np.arange(len(stream)))
+    pool = Pool(stream, result.vectors, np.arange(len(stream)), shares=_shares(result))
     *about_peers, everyone = pool.sections()
     styles = charts.styles({name: entry.builtin for name, entry in result.rules.items()})
     sections = [
@@ -64,13 +71,30 @@ def _answer(summary: dict[str, Any], title: str, rule: str) -> Answer:
 
 def _leading(result: Evaluation) -> list[str]:
     """The default rules, and the user's."""
-    return [name for name, entry in result.rules.items() if entry.builtin in registry.LEADING]
+    return [name for name in _trusted(result) if result.rules[name].builtin in registry.LEADING]
+
+
+def _trusted(result: Evaluation) -> list[str]:
+    """The rules whose figures a verdict stands behind. Nothing is shown of any other."""
+    known = [name for name, verdict in result.verdict.items() if verdict != "unknown"]
+    titled = registry.titles(result.rules).values()
+    if titled and not set(titled) & set(known):
+        return []
+    return [name for name in result.rules if name in known or name not in result.verdict]
+
+
+def _shares(result: Evaluation) -> Float[np.ndarray, " peers"] | None:
+    route = result.name_of("route")
+    if route not in _trusted(result):
+        return None
+    choice = result.records[route].choice
+    return np.bincount(choice[choice >= 0], minlength=len(result.stream.peers)) / len(choice)
 
 
 def _learning(result: Evaluation, styles: charts.Styles) -> Section | None:
     few = len(result.rules) <= len(_CURVES) and bool(registry.compared(result.rules))
     others = (n for n, e in result.rules.items() if e.builtin in _CURVES or (few and e.make))
-    names = [*dict.fromkeys([*others, *_leading(result)[::-1]])]
+    names = [n for n in dict.fromkeys([*others, *_leading(result)[::-1]]) if n in _trusted(result)]
     events = len(result.stream)
     window = max(events // 8, min(events, 10))
     clocks = np.unique(np.linspace(window // 2 or 1, events, _POINTS).astype(int))
@@ -91,8 +115,10 @@ def _learning(result: Evaluation, styles: charts.Styles) -> Section | None:
             judged = result.comparer.judged(result.records[name].label, theirs)
             gaps = np.where(judged, result.credit(name) - theirs, 0)
             leads[name] = np.append(0, gaps.cumsum())[clocks]
-        text += f" On the right is the lead so far over {fixed}, on the events that can tell."
-    return Section("Learning", text, [charts.learning(clocks, recent, leads, styles)])
+        text += f" The second chart is the lead so far over {fixed}, on the events that can tell."
+    shown = {"recent accuracy, %": recent, "right answers ahead": leads}
+    pictures = [charts.learning(clocks, of, label, styles) for label, of in shown.items() if of]
+    return Section("Learning", text, pictures)
 
 
 def _rules(result: Evaluation, summary: dict[str, Any]) -> Section:
@@ -100,6 +126,8 @@ def _rules(result: Evaluation, summary: dict[str, Any]) -> Section:
     rows = []
     for name, entry in result.rules.items():
         cells = (Cell(of.get(name, ""), strong=name in _leading(result)) for of in shown.values())
+        if name not in _trusted(result) and "off_policy" not in summary:
+            cells = (Cell("unknown" if header == "verdict" else "") for header in shown)
         rows.append((name, [*cells, Cell(entry.meaning)]))
     text = (
         "Accuracy is over all events. Differences are paired, on the events that can tell: where "
@@ -122,7 +150,7 @@ def _calibration(
     curves = {
         name: statistics.calibration_curve(record.confidence, record.label)
         for name, record in result.records.items()
-        if record.confidence is not None and not np.isnan(record.label).all()
+        if record.confidence is not None and name in _trusted(result)
     }
     if not curves:
         return None
@@ -130,7 +158,9 @@ def _calibration(
         f"{100 * summary['calibration_error'][n]:.1f} points for {n}" for n in curves
     )
     text = f"On the line, a decision is right as often as it claims. The mean gap is {errors}."
-    return Section("Calibration", text, [charts.calibration(curves, styles)])
+    return Section(
+        "Calibration", text, [charts.calibration(curves[name], styles[name]) for name in curves]
+    )
 
 
 def _costs(

@@ -39,6 +39,18 @@ class Grid:
 class Picture:
     address: str  # a data URL
     description: str
+    wide: bool = False  # On a narrow screen it scrolls, and does not shrink.
+
+
+class Bars(NamedTuple):
+    """A small chart over time, which the browser draws."""
+
+    title: str
+    top: str  # the figure that a full bar stands for
+    shares: Sequence[float | None]  # of that; None where there is no figure
+    hints: Sequence[str]
+    start: str
+    end: str
 
 
 class Kind(NamedTuple):
@@ -53,7 +65,6 @@ class Kind(NamedTuple):
 class Card:
     peer: str
     summary: str
-    bars: Sequence[float]  # from −1 to 1
     kinds: Sequence[Kind]
 
 
@@ -65,6 +76,7 @@ class Section:
     grids: Sequence[Grid] = ()
     cards: Sequence[Card] = ()
     lines: Sequence[str] = ()
+    bars: Sequence[Bars] = ()
 
 
 @dataclass(frozen=True)
@@ -72,9 +84,10 @@ class Page:
     about: str
     headline: str
     answers: Sequence[Answer]
-    cautions: Sequence[str]
+    cautions: Sequence[str]  # A line break in one is kept.
     sections: Sequence[Section]
-    cost_to_match: str = ""
+    lead: str = ""
+    refresh: int = 0  # seconds
 
 
 def render(page: Page) -> str:

@@ -9,11 +9,12 @@ from jaxtyping import Float, Int
 from matplotlib.colors import LinearSegmentedColormap, to_hex
 
 from sigmamem_jax._base import statistics
-from sigmamem_jax._base.texts import shortened
+from sigmamem_jax._base.texts import money, shortened
 from sigmamem_jax.events import Stream
-from sigmamem_jax.report import charts
-from sigmamem_jax.report.page import Card, Cell, Grid, Kind, Section
-from sigmamem_jax.runtime import profiles
+from sigmamem_jax.pool import analysis
+from sigmamem_jax.pool.sample import Sample
+from sigmamem_jax.report import charts, of_pool
+from sigmamem_jax.report.page import Cell, Grid, Section
 from sigmamem_jax.runtime.blocks import Vectors
 
 _BEST = 25
@@ -22,8 +23,7 @@ _DOMAINS = 24
 _SPANS = 16
 _LISTED = 10_000
 _FEW_LABELS = 10
-_SPECTRUM_EVENTS = 8192
-_SPECTRUM_RUN = 256
+_KEPT = 3
 _CORRELATED_EVENTS = 50_000
 _COLOURS = LinearSegmentedColormap.from_list("gaps", ["#ee9f6b", "#f6f7f9", "#6faee0"])
 
@@ -34,9 +34,10 @@ class Pool:
     vectors: Vectors | None
     clocks: Int[np.ndarray, " events"]
     remark: str = ""  # on which peers these are
+    shares: Float[np.ndarray, " peers"] | None = None  # of the routes
 
     def sections(self) -> list[Section]:
-        made = self._domains(), self._times(), self._errors(), self._spectra(), self._everyone()
+        made = self._domains(), self._times(), self._errors(), *self._analysis(), self._everyone()
         return [section for section in made if section]
 
     @cached_property
@@ -152,46 +153,30 @@ class Pool:
         grid = Grid(["", *self._names], rows, slanted=len(rows) > 4)
         return Section("Who errs with whom", text + self._which, grids=[grid])
 
-    def _spectra(self) -> Section | None:
-        if self.vectors is None:
-            return None
-        starts = range(0, len(self.stream), _SPECTRUM_RUN)
-        starts = starts[:: -(-len(self.stream) // _SPECTRUM_EVENTS)]
-        runs = [(start, min(start + _SPECTRUM_RUN, len(self.stream))) for start in starts]
-        vectors = np.concatenate([self.vectors(*run) for run in runs])
-        if not vectors.any():
-            return None
-        events = np.concatenate([np.arange(*run) for run in runs])
-        texts = [self.stream.tasks[t] or f"event {self.stream.ids[t]}" for t in events]
-        found = profiles.in_hindsight(self._labels[events], vectors, texts)
-        top = max(max(abs(one.spectrum[0]) for one in found), 1e-9)
-        cards = [
-            Card(
-                shortened(name, 60),
-                f"{self.accuracies[peer]:.1%} right",
-                (one.spectrum[:12] / top).tolist(),
-                [_kind(trait) for trait in (*one.strengths[:2], *one.weaknesses[:2])],
-            )
-            for peer, name, one in zip(self._shown, self._names, found, strict=True)
-        ]
-        text = (
-            "The bars are the largest eigenvalues of each peer's competence, less its own average. "
-            "Each stands for a kind of task, found from the tasks alone."
+    def _analysis(self) -> list[Section]:
+        if self.vectors is None or len(self.stream.peers) < 2:
+            return []
+        sample = Sample.of(self.stream, self.vectors)
+        return of_pool.sections(
+            analysis.of_sample(sample, _KEPT if len(sample.peers) > _KEPT else None)
         )
-        return Section("Strengths and weaknesses", text + self._which, cards=cards)
 
     def _everyone(self) -> Section | None:
         if self.remark:
             return None
         order = np.lexsort((-self.counts, -self.accuracies))
+        costs = self.stream.mean_costs()
+        shown = {
+            "accuracy": lambda p: f"{self.accuracies[p]:.1%}" if self.counts[p] else "",
+            "labels": lambda p: f"{self.counts[p]:,.0f}",
+        }
+        if (costs >= 0).any():
+            shown["cost a task"] = lambda p: money(costs[p]) if costs[p] >= 0 else ""
+        shares = self.shares
+        if shares is not None:
+            shown["share of the routes"] = lambda p: f"{shares[p]:.1%}"
         rows = [
-            (
-                shortened(self.stream.peers[p], 200),
-                [
-                    Cell(f"{self.accuracies[p]:.1%}" if self.counts[p] else ""),
-                    Cell(f"{self.counts[p]:,.0f}"),
-                ],
-            )
+            (shortened(self.stream.peers[p], 200), [Cell(cell(p)) for cell in shown.values()])
             for p in order[:_LISTED]
         ]
         many = len(order) > _BEST + _WORST
@@ -200,13 +185,8 @@ class Pool:
             "Every peer",
             "Accuracy on the tasks on which each was graded.",
             [charts.spread(self.accuracies[self.counts > 0])] if many else [],
-            [Grid(["peer", "accuracy", "labels"], rows, folded=folded)],
+            [Grid(["peer", *shown], rows, folded=folded)],
         )
-
-
-def _kind(trait: profiles.Trait) -> Kind:
-    examples = [shortened(example, 150) for example in trait.examples[:2]]
-    return Kind(trait.eigenvalue > 0, f"{trait.accuracy:.0%} right on tasks like these", examples)
 
 
 def _colour(level: float) -> str:

@@ -10,12 +10,8 @@ from jaxtyping import Array, Bool, Float
 
 from sigmamem_jax.kernels import spectral
 from sigmamem_jax.kernels.precision import contract
-from sigmamem_jax.nn import basis
 from sigmamem_jax.policies import tally
-from sigmamem_jax.policies.default.forecast import Forecaster
-from sigmamem_jax.policies.directions import Tasks
 from sigmamem_jax.policies.tally import Tally
-from sigmamem_jax.runtime.projector import COMPONENTS
 
 # The top eigenvalues of pure noise stand well above one deviation, having been picked for size.
 _DEVIATIONS = 2.5
@@ -95,24 +91,3 @@ def traits(
         tuple(trait for trait in clear if trait.eigenvalue > 0)[:SHOWN],
         tuple(trait for trait in clear if trait.eigenvalue < 0)[:SHOWN],
     )
-
-
-def in_hindsight(
-    labels: Float[np.ndarray, "events peers"],
-    vectors: Float[np.ndarray, "events width"],
-    texts: Sequence[str],
-) -> list[Traits]:
-    """Describe the peers with no decay, in a basis fitted on all these tasks. It sees ahead."""
-    fit = basis.fit(vectors, COMPONENTS)
-    seen = basis.project(fit, vectors, COMPONENTS), basis.variances(fit, COMPONENTS)[None]
-    tasks, directions = _written(Tasks(*jax.device_put(seen)), jnp.asarray(labels, jnp.float32))
-    return [traits(tasks, p, np.asarray(directions), texts) for p in range(labels.shape[1])]
-
-
-@jax.jit
-def _written(
-    tasks: Tasks, labels: Float[Array, "events peers"]
-) -> tuple[Tally, Float[Array, "events rank"]]:
-    directions = Forecaster().directions(tasks)
-    empty = tally.init(1, labels.shape[1], directions.shape[1])
-    return tally.replay(empty, directions, labels, jnp.ones(1))[0], directions

@@ -2,7 +2,9 @@
 
 import asyncio
 import json
+import time
 from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -15,10 +17,10 @@ from starlette.exceptions import HTTPException
 
 from sigmamem_jax import __version__, errors
 from sigmamem_jax.events.readers import json_text
-from sigmamem_jax.service import requests, status
+from sigmamem_jax.service import openapi, requests, status
 from sigmamem_jax.service.dispatcher import Dispatcher
 from sigmamem_jax.service.fleet import Chat
-from sigmamem_jax.service.guard import Guard, RefusedError, as_json, error, refusal
+from sigmamem_jax.service.guard import CHAT, Guard, RefusedError, as_json, error, refusal
 from sigmamem_jax.service.proxy import MODELS, Proxy
 
 Checked = TypeVar("Checked")
@@ -50,28 +52,30 @@ def create(dispatcher: Dispatcher, token: str | None, proxy: Proxy | None = None
     app.add_exception_handler(RefusedError, _refusal)
     app.add_exception_handler(HTTPException, _refusal)
     store = dispatcher.store
+    app.openapi = partial(openapi.document, app, store)  # type: ignore[method-assign]
 
     for path, model in store.requests.items():
         app.post(
             path,
             name=model.method,
             description=model.__doc__,
+            responses=openapi.replies(path),
             openapi_extra=_body(model.model_json_schema(), _KEY),
         )(_handler(dispatcher, model))
 
-    @app.get("/summary")
+    @app.get("/summary", responses=openapi.replies("/summary"))
     async def summary() -> Response:
         """What the store holds, as `sigmamem inspect --json` prints it."""
         return as_json(store.held.summary())
 
-    @app.get("/healthz")
+    @app.get("/healthz", responses=openapi.replies("/healthz"))
     async def healthz() -> Response:
         """200 while requests can be written to the journal, and otherwise 503."""
         if dispatcher.failure:
             await dispatcher.durable()
         return as_json({"status": "ok"})
 
-    @app.get("/metrics", response_class=Response)
+    @app.get("/metrics", response_class=Response, responses=openapi.text("text/plain"))
     async def metrics() -> Response:
         """In Prometheus's text format."""
         return Response(
@@ -80,22 +84,20 @@ def create(dispatcher: Dispatcher, token: str | None, proxy: Proxy | None = None
 
     @app.get("/", response_class=HTMLResponse, include_in_schema=False)
     async def page() -> str:
+        summary = store.held.summary()
         if store.requests is not requests.OF_MEMORY:
-            return status.of_briefing(store.held.summary())
-        return status.page(
-            store.held.summary(),
-            dispatcher.metrics.mean_seconds(),
-            proxy.troubles() if proxy else [],
-        )
+            return await asyncio.to_thread(status.of_briefing, summary, time.time())
+        serving = _serving(dispatcher, proxy)
+        return await asyncio.to_thread(status.of_memory, summary, store.decisions, serving)
 
     if store.requests is requests.OF_MEMORY:
 
-        @app.get("/peers")
+        @app.get("/peers", responses=openapi.replies("/peers"))
         async def peers() -> Response:
             """Their names."""
             return as_json({"peers": store.held.peers})
 
-        @app.get("/log", response_class=Response)
+        @app.get("/log", response_class=Response, responses=openapi.text("application/x-ndjson"))
         async def log(
             id: str | None = None, since: str | None = None, until: str | None = None
         ) -> Response:
@@ -105,7 +107,7 @@ def create(dispatcher: Dispatcher, token: str | None, proxy: Proxy | None = None
             )
     else:
 
-        @app.get("/briefing")
+        @app.get("/briefing", responses=openapi.replies("/briefing"))
         async def briefing() -> Response:
             """The text of each item in service."""
             return as_json(store.held.briefing())
@@ -113,7 +115,8 @@ def create(dispatcher: Dispatcher, token: str | None, proxy: Proxy | None = None
     if proxy:
 
         @app.post(
-            "/v1/chat/completions",
+            CHAT,
+            responses=openapi.replies(CHAT),
             openapi_extra=_body({"type": "object", "required": ["messages"]}),
         )
         async def chat(request: Request) -> Response:
@@ -123,12 +126,12 @@ def create(dispatcher: Dispatcher, token: str | None, proxy: Proxy | None = None
             keys = map(request.headers.get, ("x-sigmamem-conversation", "idempotency-key"))
             return proxy.chat(checked, content, *keys)
 
-        @app.post("/reload")
+        @app.post("/reload", responses=openapi.replies("/reload"))
         async def reload() -> Response:
             """Read the file of upstreams again. If it is bad, the old settings stay."""
             return as_json(await proxy.reload())
 
-        @app.get("/v1/models")
+        @app.get("/v1/models", responses=openapi.replies("/v1/models"))
         async def models() -> Response:
             """`auto` routes. `cascade` and `vote` ask several. An upstream's name goes to it."""
             names = dict.fromkeys((*MODELS, *proxy.serving))
@@ -138,6 +141,20 @@ def create(dispatcher: Dispatcher, token: str | None, proxy: Proxy | None = None
             return as_json({"object": "list", "data": listed})
 
     return app
+
+
+def _serving(dispatcher: Dispatcher, proxy: Proxy | None) -> status.Serving:
+    troubles: list[tuple[float | None, str]] = []
+    if dispatcher.failure:
+        troubles.append((None, f"Nothing can be written: {dispatcher.failure}"))
+    mode = "It decides, and its callers ask the peers."
+    if proxy:
+        healths = {name: proxy.fleet.health[name] for name in proxy.serving}
+        troubles += [(h.since, f"{name}: {h.trouble}") for name, h in healths.items() if h.trouble]
+        mode = "It is a proxy, which serves its own choices."
+    if proxy and proxy.shadow:
+        mode = "It is a proxy in shadow mode, which serves the baseline and only notes its choices."
+    return status.Serving(time.time(), mode, troubles)
 
 
 def _handler(

@@ -18,7 +18,7 @@ from sigmamem_jax.briefing import saving as briefing_saving
 from sigmamem_jax.briefing.revalidator import Revalidator
 from sigmamem_jax.errors import InputError, NotWrittenError, excerpt
 from sigmamem_jax.events import records, times
-from sigmamem_jax.online import commands, monitoring, saving
+from sigmamem_jax.online import commands, deciding, monitoring, saving
 from sigmamem_jax.online.memory import SigmaMem
 from sigmamem_jax.policies.rule import Rule
 from sigmamem_jax.service.briefing_requests import OF_BRIEFING
@@ -85,6 +85,21 @@ class Store:
                 ids &= ids if id is None else {id}
                 untimed = [event for event in self.held.log() if event["id"] in ids] if ids else []
         return itertools.chain(untimed, (event for event in logged if event["served"] or id))
+
+    def id_of_route(self, task: str) -> str:
+        """Return the id of the latest route of this task, or else the one that the next would get."""
+        state = self.held._state
+        try:
+            embedded = state.embedder.copy().one(task)
+        except InputError:  # This memory takes vectors, and no text.
+            return ""
+        with self.held._lock:
+            coming = deciding.new_event(state, embedded, state.timeline.roster.everyone).id
+            checksum = coming.partition("-")[2]
+            routes = (event for event in reversed(state.timeline.window) if event.choice)
+            return next(
+                (e.id for e in routes if e.id.endswith(checksum) and e.answers is None), coming
+            )
 
     def _note(self, ids: Iterable[str | None]) -> None:
         """Have the next commit write these decisions to the log, as they now stand."""

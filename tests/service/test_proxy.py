@@ -24,8 +24,7 @@ def proxy(tmp_path, monkeypatch):
             f'url = "{models.url}"\nkey_env = "STAND_IN_KEY"\ninput_price = 1\noutput_price = 10\n'
         )
         (tmp_path / "u.toml").write_text("".join(f"[upstreams.{n}]\n{settings}" for n in names))
-        read = upstreams.read(tmp_path / "u.toml")
-        with servers.serving(tmp_path / "store", upstreams=read, **options) as http:
+        with servers.serving(tmp_path / "store", upstreams=tmp_path / "u.toml", **options) as http:
             client = openai.OpenAI(base_url=f"{http.url}/v1", api_key="the caller's")
             http.models = models
             http.ask = lambda model="auto", **more: client.chat.completions.create(
