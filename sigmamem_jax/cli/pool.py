@@ -86,8 +86,8 @@ def _print(found: "Analysis") -> None:
 
     if found.verdict():
         out.print("\nWhom to keep", style="bold")
-        if found.selection:
-            header, rows = columns.additions(found.selection.summary())
+        if found.shortlist:
+            header, rows = columns.additions(found.shortlist.summary())
             made = tables.table(header[0], *(f"  {name}" for name in header[1:]))
             for row in rows:
                 made.add_row(*row)

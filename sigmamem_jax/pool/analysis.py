@@ -11,9 +11,9 @@ from sigmamem_jax._base.progress import Listener
 from sigmamem_jax._base.texts import money, points, shortened
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.events.readers.reading import Data, as_stream
-from sigmamem_jax.nn.encoders import Encoder
+from sigmamem_jax.nn.encoders.loading import Encoder
 from sigmamem_jax.pool import choosing, copies, specialists
-from sigmamem_jax.pool.choosing import Selection
+from sigmamem_jax.pool.choosing import Shortlist
 from sigmamem_jax.pool.sample import Sample
 from sigmamem_jax.pool.specialists import Specialty
 from sigmamem_jax.runtime.blocks import stream_blocks
@@ -26,13 +26,13 @@ class Analysis:
     Attributes:
         specialists: peer → its `Specialty`s, for the peers that have any.
         copies: groups of near copies, the largest first.
-        selection: the peers to keep; None if that was not asked, or cannot be told.
+        shortlist: the peers to keep; None if that was not asked, or cannot be told.
         unknown: for "specialists", "copies" or "chosen", why the data cannot tell.
     """
 
     specialists: dict[str, tuple[Specialty, ...]]
     copies: list[list[str]]
-    selection: Selection | None
+    shortlist: Shortlist | None
     unknown: dict[str, str]
     sample: Sample = field(compare=False)
 
@@ -43,7 +43,7 @@ class Analysis:
     @property
     def chosen(self) -> list[str]:
         """The names of the peers to keep."""
-        return list(self.selection.peers) if self.selection else []
+        return list(self.shortlist.peers) if self.shortlist else []
 
     def summary(self) -> dict[str, Any]:
         """As plain data."""
@@ -56,13 +56,13 @@ class Analysis:
             },
             "copies": self.copies,
             "chosen": self.chosen,
-            "selection": self.selection and self.selection.summary(),
+            "shortlist": self.shortlist and self.shortlist.summary(),
             "unknown": self.unknown,
         }
 
     def verdict(self) -> str:
         """A sentence on how the chosen peers compare with the most accurate ones."""
-        found = self.selection
+        found = self.shortlist
         if found is None:
             return self.unknown.get("chosen", "")
         scored = f"On {found.events:,} events that the choice did not see"
@@ -133,7 +133,7 @@ def of_sample(
     return Analysis(
         specialists=specialists.specialties(sample, range(len(sample.peers))),
         copies=copies.groups(sample) if copies.can_tell(sample) else [],
-        selection=choosing.choose(sample, size, rule, budget) if size and can_choose else None,
+        shortlist=choosing.choose(sample, size, rule, budget) if size and can_choose else None,
         unknown={question: reason for question, reason in unknown.items() if reason},
         sample=sample,
     )

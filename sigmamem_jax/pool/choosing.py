@@ -2,7 +2,7 @@
 
 Two thirds of the events choose the set, and the other third scores it. The search starts from the
 most accurate peers and exchanges one at a time. It keeps its result only if that leads the start
-by more than a standard error, since the best of many sets always looks a little better than it is.
+by 2.5 standard errors, since the best of many sets always looks better than it is.
 """
 
 from collections.abc import Callable, Sequence
@@ -22,6 +22,7 @@ _CANDIDATES = 20  # of each sort: the accurate, the complementary and the cheap
 _FOLDS = 5
 _RIDGE = 10.0
 _ROUNDS = 2
+_DEVIATIONS = 2.5
 _BISECTIONS = 16
 
 Peers = Sequence[int]
@@ -36,7 +37,7 @@ class Outcome(NamedTuple):
 Scorer = Callable[[Peers, Mask], Outcome]
 
 
-class Selection(NamedTuple):
+class Shortlist(NamedTuple):
     """The peers to keep. Every figure is from events that the choice did not see.
 
     Attributes:
@@ -70,7 +71,7 @@ def eligible(sample: Sample, rule: str) -> Int[np.ndarray, " some"]:
     return np.flatnonzero(took_part.mean(axis=0) >= 0.5)
 
 
-def choose(sample: Sample, size: int, rule: str, budget: float | None) -> Selection:
+def choose(sample: Sample, size: int, rule: str, budget: float | None) -> Shortlist:
     """At least one eligible peer has to fit the budget."""
     seen = np.random.default_rng(0).random(len(sample.labels)) < 2 / 3
     credit = np.nan_to_num(sample.labels)
@@ -96,12 +97,12 @@ def choose(sample: Sample, size: int, rule: str, budget: float | None) -> Select
         (_improved(start, candidates, size, worth) for start in starts if start), key=worth
     )
     gaps = score(searched, seen).credit - score(plain, seen).credit
-    is_clear = gaps.mean() > gaps.std() / np.sqrt(len(gaps))
+    is_clear = gaps.mean() > _DEVIATIONS * gaps.std() / np.sqrt(len(gaps))
     chosen = _ordered(searched if is_clear else plain, worth)
 
     outcomes = [score(chosen[: count + 1], ~seen) for count in range(len(chosen))]
     lead = statistics.difference(outcomes[-1].credit, score(plain, ~seen).credit)
-    return Selection(
+    return Shortlist(
         rule=rule,
         peers=tuple(sample.peers[peer] for peer in chosen),
         accuracies=tuple(float(outcome.credit.mean()) for outcome in outcomes),

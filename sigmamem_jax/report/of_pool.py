@@ -38,11 +38,11 @@ def sections(found: Analysis) -> list[Section]:
 
 
 def _kept(found: Analysis) -> Section | None:
-    if found.selection is None:
+    if found.shortlist is None:
         return Section("Whom to keep", found.verdict()) if found.verdict() else None
-    header, rows = columns.additions(found.selection.summary())
+    header, rows = columns.additions(found.shortlist.summary())
     grid = Grid(header, [(name, [*map(Cell, cells)]) for name, *cells in rows])
-    purpose = "routing" if found.selection.rule == "route" else "voting"
+    purpose = "routing" if found.shortlist.rule == "route" else "voting"
     text = f"For {purpose}. Each row adds a peer to those above it. {found.verdict()}"
     return Section("Whom to keep", text, grids=[grid])
 

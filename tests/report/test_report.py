@@ -12,8 +12,9 @@ import scipy.stats
 from sigmamem_jax._base import statistics
 from sigmamem_jax.evaluation import evaluate
 from sigmamem_jax.events import from_records, write_events
-from sigmamem_jax.report import of_evaluation, write_report
+from sigmamem_jax.report import of_evaluation, of_simulation, write_report
 from sigmamem_jax.report.peers import Pool
+from sigmamem_jax.simulation import World, simulate
 from tests import worlds
 
 
@@ -57,15 +58,56 @@ def test_the_figures_about_peers_are_those_of_a_plain_count():
     chances, domains = worlds.specialists(600)
     stream = worlds.stream(chances, domains)
     labels, result = stream.table().labels, evaluate(stream, rules="beta")
-    by_domain, _, errors, spectra, _ = Pool(stream, result.vectors, np.arange(600)).sections()
+    by_domain, _, errors, *_ = Pool(stream, result.vectors, np.arange(600)).sections()
     order = [worlds.PEERS.index(name) for name, _ in by_domain.grids[0].rows]
     cells = [[float(cell.text) for cell in row] for _, row in by_domain.grids[0].rows]
     expected = np.array([labels[domains == d].mean(axis=0) for d in range(4)]).T
     np.testing.assert_allclose(cells, 100 * expected[order], atol=0.51)
     cells = [[float(cell.text or 100) for cell in row] for _, row in errors.grids[0].rows]
     np.testing.assert_allclose(cells, 100 * np.corrcoef(labels[:, order].T), atol=0.51)
-    for peer, card in zip(order, spectra.cards, strict=True):
-        assert card.kinds[0].strong and card.kinds[0].examples[0].startswith(f"d{peer}w")
+
+
+def test_an_unknown_verdict_shows_no_figure_of_a_rule():
+    chances, domains = worlds.specialists(400)
+    alone = np.where(domains[:, None] == np.arange(4), chances, np.nan)
+    page = of_evaluation.page(evaluate(worlds.stream(alone, domains)), None)
+    assert page.headline.startswith("Unknown")
+    assert [section.title for section in page.sections] == ["Every peer", "What was read"]
+
+
+def test_each_gain_has_its_cost_and_the_quoted_budget_gives_the_quoted_saving():
+    stream = worlds.stream(*worlds.specialists(400), costs=[1, 2, 3, 4])
+    result = evaluate(stream, cost_curve=True)
+    page = of_evaluation.page(result, result.cost_curve)
+    rival = 1 + worlds.PEERS.index(result.summary()["comparison"]["vote"]["rival"])
+    assert f"It costs 10 a task, {10 / rival:.2g} times as much." in page.answers[1].detail
+    [everyone] = [section.grids[0] for section in page.sections if section.title == "Every peer"]
+    for name, (*_, cost, share) in everyone.rows:
+        assert cost.text == str(1 + worlds.PEERS.index(name))
+        assert share.text == f"{result.choices('route').count(name) / 400:.1%}"
+    spent, budget = re.search(r"for ([\d.]+) a task.* --budget ([\d.]+)\.$", page.lead).groups()
+    again = evaluate(stream, rules="route", budget=float(budget))
+    assert again.summary()["cost"]["route"] == pytest.approx(float(spent), abs=0.01)
+
+
+def test_a_doubt_keeps_its_lines(sigmamem, tmp_path):
+    rows = "".join(f"task {t},{t % 2},{t % 3 // 2},1\n" for t in range(40))
+    (tmp_path / "log.csv").write_text(f"question,small,large,sane\n{rows}")
+    sigmamem("evaluate log.csv --rules beta,best_fixed --report r.html")
+    text = Parsed(tmp_path / "r.html").text
+    assert "--ignore sane" in text
+    assert "\\n" not in text
+
+
+@pytest.mark.slow
+def test_a_sweep_names_its_best_setting_and_allows_for_the_pick():
+    world = World(peers=4, events=600)
+    result = simulate(world, rules="paper_route", sweep={"decay": [0.1, 0.999, 1.0]}, seeds=4)
+    means = [result.accuracy["paper_route"][runs].mean() for _, runs in result.groups()]
+    page = of_simulation.page(result)
+    assert np.argmax(means) > 0
+    assert f"{[0.1, 0.999, 1][np.argmax(means)]}." in page.headline
+    assert "within noise, allowing for the 3 settings tried" in page.lead
 
 
 def test_users_text_stays_text_and_the_page_needs_nothing_else(sigmamem, tmp_path):
@@ -89,7 +131,7 @@ def test_users_text_stays_text_and_the_page_needs_nothing_else(sigmamem, tmp_pat
     for name in (*names[:3], "[red]=1+1 模型\\x00\\ud800"):
         assert name in page.text and name in page.drawn()
     assert "<img src=x>" in page.text and "route, by budget" in page.drawn()
-    titles = "Yes.*Learning.*by domain.*over time.*errs with.*Strengths.*Calibration.*against cost"
+    titles = "Yes.*Learning.*by domain.*over time.*errs with.*to keep.*Specialists.*Calibration.*against cost"
     assert re.search(titles, page.text, re.DOTALL)
 
 
