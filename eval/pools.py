@@ -7,6 +7,7 @@ import publish
 import streams
 
 from sigmamem_jax._base import statistics
+from sigmamem_jax.evaluation import evaluate
 from sigmamem_jax.events import joining
 from sigmamem_jax.pool import analyse, specialists
 from sigmamem_jax.pool.sample import Sample
@@ -49,7 +50,9 @@ def lead(name, rule, size):
     credits = []
     for names in (found.peers, found.most_accurate):
         fewer = joining.with_peers(case.stream, [peer in names for peer in case.stream.peers])
-        credits.append(replace(case, stream=fewer).credits(rule)[rule][len(early.stream) :])
+        credit = evaluate(fewer, rules=rule).credit(rule)
+        by_id = dict(zip(fewer.ids, credit, strict=True))
+        credits.append(np.array([by_id.get(id, 0) for id in case.stream.ids[len(early.stream) :]]))
     gap = statistics.difference(*credits)
     return f"{100 * gap.value:+.1f} ±{100 * (gap.high - gap.value):.1f}"
 

@@ -2,10 +2,11 @@
 
 Two thirds of the events choose the set, and the other third scores it. The search starts from the
 most accurate peers and exchanges one at a time. It keeps its result only if that leads the start
-by 2.5 standard errors, since the best of many sets always looks better than it is.
+by 1.5 standard errors, since the best of many sets always looks better than it is.
 """
 
 from collections.abc import Callable, Sequence
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +23,7 @@ _CANDIDATES = 20  # of each sort: the accurate, the complementary and the cheap
 _FOLDS = 5
 _RIDGE = 10.0
 _ROUNDS = 2
-_DEVIATIONS = 2.5
+_DEVIATIONS = 1.5
 _BISECTIONS = 16
 
 Peers = Sequence[int]
@@ -91,6 +92,11 @@ def choose(sample: Sample, size: int, rule: str, budget: float | None) -> Shortl
     plain = _most_accurate(ranked, size, worth)
     candidates = _candidates(ranked, forecasts[seen], costs)
     starts = [plain]
+    if rule == "vote" and size > 2:  # No one newcomer can outvote the best peer, but two can.
+        trios = ([plain[0], *pair] for pair in combinations(ranked[:_CANDIDATES], 2))
+        starts.append(
+            max((trio for trio in trios if plain[0] not in trio[1:]), key=worth, default=[])
+        )
     if budget is not None:  # Several cheap peers may beat the one dear peer that fills the budget.
         starts.append(_most_accurate([p for p in ranked if costs[p] <= limit / size], size, worth))
     searched = max(
@@ -210,7 +216,9 @@ def _improved(
     best = list(start)
     for place in [*range(size)] * _ROUNDS:
         others = (peer for peer in candidates if peer not in best)
-        best = max([best, *([*best[:place], p, *best[place + 1 :]] for p in others)], key=worth)
+        exchanged = [[*best[:place], peer, *best[place + 1 :]] for peer in others]
+        # On a tie, the fuller set wins.
+        best = max([best, *exchanged], key=lambda peers: (worth(peers), len(peers)))
     return best
 
 

@@ -30,6 +30,7 @@ _STYLES: dict[str, dict[str, Any]] = {
 _SPARE_COLOURS = ("#1b9e8f", "#c9a400", "#d6457f", "#8a5a44", "#6c7a89")
 _SETTINGS = {"svg.fonttype": "none", "svg.hashsalt": "sigmamem"}
 _NAMED_POINTS = 12
+_RISES = (0, 0.05, -0.05, 0.1, -0.1)  # of a name from its point, as shares of the chart
 _WIDTH = 4.6  # inches, at which the text is still 10 pixels high on a phone
 
 
@@ -37,7 +38,7 @@ def picture(figure: Figure, description: str) -> Picture:
     content = io.BytesIO()
     # The browser draws the text, so it does not matter which letters matplotlib's font lacks.
     with matplotlib.rc_context(_SETTINGS), warnings.catch_warnings(action="ignore"):  # type: ignore[arg-type]
-        figure.savefig(content, format="svg", metadata={"Date": None, "Creator": None})
+        figure.savefig(content, format="svg", dpi=150, metadata={"Date": None, "Creator": None})
     address = "data:image/svg+xml;base64," + base64.b64encode(content.getvalue()).decode()
     return Picture(address, description, figure.get_figwidth() > _WIDTH)
 
@@ -84,7 +85,7 @@ def pool_map(
     colour = {name: c for names, c in zip(copies, _SPARE_COLOURS, strict=False) for name in names}
     size = 30 if len(peers) < 100 else 5
     across = 100 * accuracies
-    axes.scatter(across, styles, size, "0.65", linewidths=0)
+    axes.scatter(across, styles, size, "0.65", linewidths=0, rasterized=len(peers) > 300)
     marked = [p for p, name in enumerate(peers) if name in colour]
     axes.scatter(
         across[marked], styles[marked], 2 * size, [colour[peers[p]] for p in marked], linewidths=0
@@ -156,18 +157,19 @@ def _name_points(axes: Any, points: Mapping[str, tuple[float, float]]) -> None:
     taken: list[tuple[float, float, float]] = []  # Each has its left, its right and its height.
     for name, point in points.items():
         x, y = to_axes.transform(point)
-        text = shortened(name, 24)
+        text = shortened(name, 26)
         width = 0.02 * len(text)
         left = x if x < 0.5 else x - width
-        is_free = all(abs(y - at) > 0.045 or left > b or left + width < a for a, b, at in taken)
-        if is_free and len(taken) < _NAMED_POINTS:
-            taken.append((left, left + width, y))
-            side = (
-                {"ha": "left", "xytext": (6, -3)}
-                if x < 0.5
-                else {"ha": "right", "xytext": (-6, -3)}
+        near = [at for start, stop, at in taken if left < stop and start < left + width]
+        rises = [rise for rise in _RISES if all(abs(y + rise - at) > 0.045 for at in near)]
+        if rises and len(taken) < _NAMED_POINTS:
+            taken.append((left, left + width, y + rises[0]))
+            place = (x + 0.02 if x < 0.5 else x - 0.02), y + rises[0]
+            side = {"ha": "left" if x < 0.5 else "right", "va": "center"}
+            line = {"arrowstyle": "-", "color": "0.7", "linewidth": 0.5} if rises[0] else None
+            axes.annotate(
+                text, point, place, textcoords="axes fraction", arrowprops=line, **side, **style
             )
-            axes.annotate(text, point, textcoords="offset points", **side, **style)
 
 
 def _frontier(peers: Mapping[str, tuple[float, float]]) -> list[str]:

@@ -72,7 +72,7 @@ def test_an_unknown_verdict_shows_no_figure_of_a_rule():
     alone = np.where(domains[:, None] == np.arange(4), chances, np.nan)
     page = of_evaluation.page(evaluate(worlds.stream(alone, domains)), None)
     assert page.headline.startswith("Unknown")
-    assert [section.title for section in page.sections] == ["Every peer", "What was read"]
+    assert [section.title for section in page.sections] == ["Every peer"]
 
 
 def test_each_gain_has_its_cost_and_the_quoted_budget_gives_the_quoted_saving():
