@@ -2,6 +2,6 @@
 
 from sigmamem_jax.briefing.claims import Admission, Source
 from sigmamem_jax.briefing.focus import Focus
-from sigmamem_jax.briefing.items import Check, Entry, Status
+from sigmamem_jax.briefing.items import Check, Entry, Status, Task
 
-__all__ = ["Admission", "Check", "Entry", "Focus", "Source", "Status"]
+__all__ = ["Admission", "Check", "Entry", "Focus", "Source", "Status", "Task"]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from pydantic import BaseModel, Field, ValidationError
 
 from sigmamem_jax._base import checks
+from sigmamem_jax.briefing import admitting
 from sigmamem_jax.errors import InputError
 
 if TYPE_CHECKING:
@@ -113,16 +114,26 @@ class Focus:
     def complete_focus(self, summary: str, facts: dict[str, str]) -> str:
         """The second tool. Each fact becomes an item, or the next version of one.
 
+        A fact that was retired, or that a trusted source has denied, is not brought back.
+
         Args:
             summary: what was tried. It is shown for as long as all of its facts are.
             facts: name → text.
         """
         if not all(name.strip() for name in facts):
             raise InputError("a fact's name is blank. Give each a short name.")
-        for name, text in facts.items():
-            (self._briefing.repair if name in self._briefing.items else self._briefing.add)(
-                name, text
-            )
+        briefing = self._briefing
+        withdrawn = []
+        with briefing._now() as registry:
+            for name, text in facts.items():
+                if admitting.is_withdrawn(registry, name, text):
+                    withdrawn.append(name)
+                elif name in registry.by_name:
+                    briefing.repair(name, text)
+                else:
+                    briefing.add(name, text)
+        if withdrawn:
+            return f"{_DONE} These facts are retired or denied, and were not kept: {withdrawn}"
         return _DONE
 
     def prompt(self, messages: Iterable[Any]) -> list[Message]:
@@ -171,7 +182,9 @@ def _compacted(turns: list[_Turn]) -> tuple[list[_Turn], list[Any]]:
     learned = []
     mark = None
     for turn in turns:
-        closing = {id for id, result in turn.results.items() if result["content"] == _DONE}
+        closing = {
+            id for id, result in turn.results.items() if str(result["content"]).startswith(_DONE)
+        }
         closing &= {call["id"] for call in turn.calls if _name(call) == "complete_focus"}
         if closing and turn.answered:
             learned += [_arguments(call) for call in turn.calls if call["id"] in closing]

@@ -79,6 +79,18 @@ class Check(NamedTuple):
     number: int
 
 
+class Task(NamedTuple):
+    """What a task begins with.
+
+    Attributes:
+        facts: the text of each item that it needs, or None for one that is not in service.
+        check: one that is due, which is best done first; or None.
+    """
+
+    facts: dict[str, str | None]
+    check: Check | None
+
+
 @dataclass
 class Item:
     name: str

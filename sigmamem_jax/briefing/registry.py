@@ -18,7 +18,9 @@ from sigmamem_jax.briefing.claims import Claims
 from sigmamem_jax.briefing.items import GRADES, Check, Entry, Item, Status, require_fit, why
 from sigmamem_jax.briefing.scheduler_arrays import SchedulerArrays
 from sigmamem_jax.errors import InputError, excerpt
+from sigmamem_jax.events.answers import canonical
 from sigmamem_jax.revalidation import Terms, scheduler, wages
+from sigmamem_jax.revalidation.indirect import Assumptions
 
 MAX_ATOMS = 64  # of one item
 
@@ -64,12 +66,14 @@ class ItemRegistry:
     released: list[int] = field(default_factory=list)  # in this step
     claims: dict[str, Claims] = field(default_factory=dict)
     skipped: int = 0  # the numbers that no check has, because the briefing was restored
+    is_old: bool = False  # It goes by the rules before version 4, until its first new change.
 
     def __post_init__(self) -> None:
         self.by_name = {item.name: item for item in self.items}
         self.out = {item.column for item in self.items if item.out}
         self.retired = {item.column for item in self.items if item.retired}
         self.frozen: float | None = None  # the time of a journal's command
+        self.replays_old_entry = False
 
     @property
     def last_check(self) -> int:
@@ -79,6 +83,14 @@ class ItemRegistry:
     def renew_ids(self) -> None:
         """Skip any number that a lost check may have. Fewer than one is sent in a microsecond."""
         self.skipped = max(self.skipped, time.time_ns() // 1000)
+
+    def adopt_todays_rules(self) -> None:
+        """An old journal has to replay under the rules that wrote it, so this waits for its end."""
+        if self.is_old and not self.replays_old_entry:
+            state = self.arrays.state
+            assumptions = jax.device_put(Assumptions(*map(np.float32, Assumptions())))
+            self.arrays.state = state._replace(signs=state.signs._replace(assumptions=assumptions))
+            self.is_old = False
 
     @contextmanager
     def up_to_date(self, changing: bool) -> Iterator[None]:
@@ -118,6 +130,25 @@ class ItemRegistry:
             self.telling.append(item.column)
         return served
 
+    def touch(self, atoms: list[str]) -> list[str]:
+        """Return the live items that rest on these atoms, or that have one of these names."""
+        board = self.arrays
+        items = (self.by_name[n] for n in atoms if n in self.by_name and n not in board.atoms)
+        named = [*atoms, *(atom for item in items for atom in item.atoms)]
+        columns = [board.atoms[atom] for atom in named if atom in board.atoms]
+        if not columns:
+            return []
+        touched = np.zeros(len(board.state.beliefs.stale), bool)
+        touched[columns] = True
+        board.state = revalidation.touch(board.state, touched)
+        self.note_shelving()
+        rests = np.isin(np.asarray(board.state.beliefs.links), columns).any(axis=0) & self.live()
+        return [self.items[column].name for column in np.flatnonzero(rests)]
+
+    def same(self, first: str, second: str) -> bool:
+        """Whether two texts make one claim, as two answers are one in a vote."""
+        return first == second or (not self.is_old and canonical(first) == canonical(second))
+
     def retire(self, item: Item) -> None:
         item.versions.append(Entry(self.clock, item.version, "retired"))
         self.retired.add(item.column)
@@ -127,7 +158,7 @@ class ItemRegistry:
         """`own` are the uses that belong to this step, if other agents have steps under way."""
         columns = self.used if own is None else own
         others = list((Counter(self.used) - Counter(columns)).elements())
-        used = np.full(max(4, 1 << len(columns).bit_length()), -1, np.int32)
+        used = np.full(padded_uses(len(columns)), -1, np.int32)
         used[: len(columns)] = columns
         stakes = np.zeros(len(used), np.float32)
         for column in set(self.telling).intersection(columns):
@@ -236,7 +267,8 @@ class ItemRegistry:
     ) -> None:
         if item.versions and (heard := self.claims.get(item.name)):
             # Sources may still be gathering for a third text, unless this one was seen directly.
-            heard.outdate(({item.text} if sources else set(heard.by_text)) - {text})
+            old = (one for one in heard.by_text if not sources or self.same(one, item.text))
+            heard.outdate([one for one in old if not self.same(one, text)])
         item.atoms = tuple(atoms) or item.atoms
         version = item.version + 1 if item.versions else 1
         item.versions.append(Entry(self.clock, version, event, None, text, sources=sources))
@@ -284,7 +316,8 @@ class ItemRegistry:
             Entry(self.clock, item.version, event, bool(stale), sources=sources)
         )
         if stale and event != "proxy" and item.name in self.claims:
-            self.claims[item.name].outdate([item.text])
+            heard = self.claims[item.name]
+            heard.outdate([text for text in heard.by_text if self.same(text, item.text)])
         self.note_shelving()
 
     def close(self, item: Item) -> None:
@@ -309,6 +342,11 @@ class ItemRegistry:
                 Entry(self.clock, item.version, "shelved" if column in now else "restored")
             )
         self.shelved = shelved
+
+
+def padded_uses(count: int) -> int:
+    """Each size compiles once, so nearly every step gets the same."""
+    return max(32, 1 << count.bit_length())
 
 
 def checked_atoms(name: str, text: str, atoms: Iterable[str], confidence: float) -> list[str]:

@@ -12,7 +12,7 @@ from sigmamem_jax._base import checks
 from sigmamem_jax._base.folders import Folder
 from sigmamem_jax.briefing import admitting, claims, commands, items, saving
 from sigmamem_jax.briefing.claims import Admission, Source
-from sigmamem_jax.briefing.items import Check, Entry, Status
+from sigmamem_jax.briefing.items import Check, Entry, Status, Task
 from sigmamem_jax.briefing.registry import ItemRegistry, Settings, checked_atoms, names
 from sigmamem_jax.briefing.scheduler_arrays import SchedulerArrays
 from sigmamem_jax.errors import InputError, excerpt
@@ -84,6 +84,8 @@ class Revalidator:
     @contextmanager
     def _now(self, changing: bool = True) -> Iterator[ItemRegistry]:
         with self._lock, self._registry.up_to_date(changing):
+            if changing:
+                self._registry.adopt_todays_rules()
             yield self._registry
 
     def __repr__(self) -> str:
@@ -251,6 +253,43 @@ class Revalidator:
         with self._now():
             self._registry.observe(self._registry.current(name, version), "receipt", stale, changed)
 
+    def touched(self, atoms: str | Iterable[str]) -> list[str]:
+        """Say, at no cost, that something may have changed. Return the items that rest on it.
+
+        How often a touch matters is learned. An atom that has been touched is taken to report its
+        changes, and is otherwise seldom checked. Names on which nothing rests are ignored.
+
+        Args:
+            atoms: one name or several, of atoms or of items.
+        """
+        given = names("atoms", atoms)
+        with self._now() as registry:
+            return registry.touch(given)
+
+    def next_task(
+        self,
+        items: Iterable[str],
+        reward: float | None = None,
+        *,
+        used: Iterable[str] | None = None,
+    ) -> Task:
+        """End the last task and begin the next: `step`, `next_check` and `use` in one call.
+
+        Args:
+            items: those that the next task needs.
+            reward: how the last one went. With no last task, leave it out.
+            used: as in `step`. Where agents share a briefing, give [] before an agent's first task.
+        """
+        needed = names("items", items)
+        ended = None if used is None else names("used", used)
+        with self._now() as registry:
+            for name in needed:
+                registry.current(name, retired=True)
+            if reward is not None or (registry.used if ended is None else ended):
+                self.step(reward, used=ended)
+            check = self.next_check(needed)
+            return Task({name: self.use(name) for name in needed}, check)
+
     def step(self, reward: float | None = None, *, used: Iterable[str] | None = None) -> None:
         """End a step.
 
@@ -291,27 +330,37 @@ class Revalidator:
         with self._now():
             return self._registry.send_check(needed, float(steps_left))
 
-    def report(self, check: Check, *, stale: bool, changed: Iterable[str] = ()) -> None:
+    def report(
+        self, check: Check, *, stale: bool, changed: Iterable[str] = (), text: str | None = None
+    ) -> None:
         """The result of a proxy or a retest. The same one twice counts once.
 
         Args:
             check: as `next_check` gave it.
             stale: whether the item was found to have stopped being true.
             changed: the atoms that have changed, if you know.
+            text: what is true now, if it was stale and you have seen that. It repairs the item.
         """
         _require_check(check)
-        with self._now():
-            item = self._registry.current(check)
-            if check.grade == "repair" and stale:
+        if text is not None and not (stale is True and isinstance(text, str)):
+            raise InputError("text is what is true now, of a stale item. Give a string, or none.")
+        with self._now() as registry:
+            item = registry.current(check)
+            is_known = check.grade == "repair" and stale
+            if is_known and text is None:
                 raise InputError(
                     f"{excerpt(item.name)} is already known to be stale, and this check is its "
-                    "repair. Give repair the check and what is true now, or retire it."
+                    "repair. Give what is true now as the text, or retire it."
                 )
-            if item.out and item.out.number == check.number:
-                self._registry.observe(
+            if not (item.out and item.out.number == check.number):
+                return
+            if not is_known:
+                registry.observe(
                     item, "proxy" if check.grade == "proxy" else "retest", stale, changed
                 )
-                self._registry.close(item)
+            registry.close(item)
+            if text is not None:
+                registry.write(item, "repaired", text, [], 1.0)
 
     def release(self, check: Check) -> None:
         """Give back a check that could not be run. It is refunded, and may be offered next step.

@@ -1,9 +1,12 @@
 """A briefing as a snapshot."""
 
 import copy
+import re
 from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
+
+import numpy as np
 
 from sigmamem_jax.briefing import scheduler_arrays
 from sigmamem_jax.briefing.claims import Claims, Source, Statement
@@ -11,9 +14,12 @@ from sigmamem_jax.briefing.items import Check, Entry, Item
 from sigmamem_jax.briefing.registry import ItemRegistry, Settings
 from sigmamem_jax.briefing.scheduler_arrays import SchedulerArrays
 from sigmamem_jax.revalidation import Terms
+from sigmamem_jax.revalidation.indirect import Assumptions
 from sigmamem_jax.storage import arrays
 from sigmamem_jax.storage.snapshots import Snapshot
 
+_LATER = re.compile(r"\.(signs|touches)\.|\.given$")
+_BEFORE_VERSION_4 = Assumptions(0.7, 5.0, 0.04, revises=0.0, bursts=1.0, mends_first=0.0)
 _STEP = "clock checks used wanting shelved age aged_at telling released".split()
 
 
@@ -41,6 +47,7 @@ def snapshot(registry: ItemRegistry) -> Snapshot:
         ],
         "step": [copy.copy(getattr(registry, name)) for name in _STEP],
         "skipped": registry.skipped,
+        "is_old": registry.is_old,
         "claims": {
             name: {text: list(said.values()) for text, said in heard.by_text.items()}
             for name, heard in registry.claims.items()
@@ -54,9 +61,12 @@ def restore(stored: Snapshot) -> ItemRegistry:
     details = stored.details
     found = stored.arrays
     like = scheduler_arrays.blank(*stored.details["sizes"])
-    if "claims" not in details:  # version 1, whose later parts start as in a new briefing
-        new = arrays.flatten(like, "state")
-        found = {key: new[key] for key in new if ".signs." in key or key.endswith(".given")} | found
+    is_old = "state.beliefs.touches.total" not in found
+    if is_old:  # The parts that came after it start as in a new briefing of its time.
+        signs = like.signs._replace(score=np.float32(0), assumptions=_BEFORE_VERSION_4)
+        new = arrays.flatten(like._replace(signs=signs), "state")
+        found = {key: new[key] for key in new if _LATER.search(key)} | found
+    if "claims" not in details:  # version 1
         rows = [[*item, 0.0] for item in details["items"]]
         step = [*details["step"], details["step"][0]]
         details = details | {"claims": {}, "items": rows, "step": step}
@@ -65,6 +75,7 @@ def restore(stored: Snapshot) -> ItemRegistry:
     made.restore_atoms(details["atoms"])
     items = [_item(column, *fields) for column, fields in enumerate(details["items"])]
     registry = ItemRegistry(Settings(**details["settings"]), made, items, *details["step"])
+    registry.is_old = is_old or details.get("is_old", False)
     registry.skipped = details.get("skipped", 0)
     for name, texts in details["claims"].items():
         registry.claims[name] = Claims(

@@ -14,6 +14,15 @@ from sigmamem_jax.revalidation import State, Terms
 _LEAST = 32
 
 
+class Shape(NamedTuple):
+    slots: int
+    items: int
+    atoms: int
+
+    def doubled(self) -> "Shape":
+        return Shape(self.slots, 2 * self.items, 2 * self.atoms)
+
+
 class Placed(NamedTuple):
     column: int
     atoms: Sequence[int]
@@ -60,6 +69,19 @@ class SchedulerArrays:
         indices = [self.atoms.setdefault(atom, len(self.atoms)) for atom in atoms]
         self._waiting.append(Placed(column, indices, terms, confidence, drift))
 
+    def shape_with(self, items: int, atoms: Sequence[str]) -> Shape:
+        """Return the shape once there are so many items, of which one rests on these atoms.
+
+        Items and atoms double together, so that the next shape is known ahead.
+        """
+        shape = Shape(*self._state.beliefs.links.shape, len(self._state.beliefs.stale))
+        slots = max([len(atoms), *(len(one.atoms) for one in self._waiting)])
+        items = max([items, *(1 + one.column for one in self._waiting)])
+        count = len(self.atoms) + sum(atom not in self.atoms for atom in set(atoms))
+        while shape.items < items or shape.atoms < count:
+            shape = shape.doubled()
+        return shape._replace(slots=_room(shape.slots, slots))
+
     def in_service(self) -> Bool[np.ndarray, " columns"]:
         return np.asarray(revalidation.in_service(self.state, self.terms))
 
@@ -78,7 +100,8 @@ class SchedulerArrays:
             terms[:, column] = own
             state.diagnosed[column] = False
             state.signs.ratio[column] = 1
-            state.signs.surprise[column] = 0
+            for sums in (state.signs.surprise, state.signs.failures, state.signs.excused):
+                sums[column] = 0
             held.rates.given[atoms] = drift or held.rates.given[atoms]
         for one in [one for one in waiting if held.stale[one.atoms].any()]:
             state = revalidation.repair(state, one.column)
@@ -90,10 +113,7 @@ class SchedulerArrays:
 
     def _grown(self) -> tuple[Any, Float[np.ndarray, "terms columns"]]:
         """On the host, and with room for what waits. Each size compiles once."""
-        slots, items = self._state.beliefs.links.shape
-        slots = _room(slots, max(len(one.atoms) for one in self._waiting))
-        items = _room(items, 1 + max(one.column for one in self._waiting))
-        atoms = _room(len(self._state.beliefs.stale), len(self.atoms))
+        slots, items, atoms = self.shape_with(0, [])
 
         def filled(empty: Array, old: Array) -> Any:
             grown = np.array(empty)
@@ -109,7 +129,7 @@ def blank(slots: int, items: int, atoms: int, cap: float = math.inf, guess: floa
 
 
 def _room(size: int, needed: int) -> int:
-    return max(size, 1 << (needed - 1).bit_length())
+    return max(size, 1 << max(needed - 1, 0).bit_length())
 
 
 _init = jax.jit(revalidation.init, static_argnums=1)

@@ -19,6 +19,25 @@ if TYPE_CHECKING:
 
 Store = Annotated[Path, Argument(metavar="STORE", help="The briefing's folder.")]
 Name = Annotated[str, Argument(metavar="NAME", help="The item's.")]
+Fact = Annotated[str, Argument(metavar="TEXT", help="What is true.")]
+Number = Annotated[int, Argument(metavar="CHECK", help="Its number.")]
+Atoms = Annotated[
+    list[str] | None, Option("--atom", metavar="NAME", help="What it rests on. Repeatable.")
+]
+Changed = Annotated[list[str] | None, Option(metavar="ATOM", help="One that changed. Repeatable.")]
+Used = Annotated[
+    list[str] | None,
+    Option(metavar="NAME", help="An item of your own last task, if agents share it."),
+]
+Version = Annotated[int | None, Option(metavar="N", help="The item's, when it was seen.")]
+Drift = Annotated[float | None, Option(metavar="X", help="Its chance of changing in a step.")]
+Loss = Annotated[float | None, Option(metavar="X", help="The reward lost by using it when stale.")]
+Gain = Annotated[float | None, Option(metavar="X", help="The reward lost by going without it.")]
+Cost = Annotated[float | None, Option(metavar="N", help="Of a check, in actions.")]
+RepairCost = Annotated[float | None, Option(metavar="N", help="Of a repair, in actions.")]
+Proxy = Annotated[
+    tuple[float, float] | None, Option(metavar="COST ACCURACY", help="Of a cheap noisy check.")
+]
 
 
 def init(
@@ -44,22 +63,105 @@ def init(
 def add(
     store: Store,
     name: Name,
-    text: Annotated[str, Argument(metavar="TEXT", help="What is true.")],
-    atom: Annotated[
-        list[str] | None, Option(metavar="NAME", help="What it rests on. Repeatable.")
-    ] = None,
-    drift: Annotated[
-        float | None, Option(metavar="X", help="Its chance of changing in a step.")
-    ] = None,
+    text: Fact,
+    atoms: Atoms = None,
+    drift: Drift = None,
+    loss: Loss = None,
+    gain: Gain = None,
+    cost: Cost = None,
+    repair_cost: RepairCost = None,
+    proxy: Proxy = None,
+    confidence: Annotated[float | None, Option(metavar="X", help="That it is true now.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Put a fact in a briefing, which is made if there is none."""
-    _call(
-        _opened(store, create=True),
-        "/add",
-        {"name": name, "text": text, "atoms": atom, "drift": drift},
-    )
+    fact = {"name": name, "text": text, "atoms": atoms, "drift": drift, "confidence": confidence}
+    _call(_opened(store, create=True), "/add", fact | _terms(loss, gain, cost, repair_cost, proxy))
     print(json.dumps({"name": name}) if as_json else printable(f"Added {name}."))
+
+
+def admit(
+    store: Store,
+    name: Name,
+    text: Fact,
+    sources: Annotated[
+        str, Argument(metavar="SOURCES", help='As JSON: [{"name": "ci", "reliability": 0.9}].')
+    ],
+    version: Version = None,
+    atoms: Atoms = None,
+    drift: Drift = None,
+    loss: Loss = None,
+    gain: Gain = None,
+    cost: Cost = None,
+    repair_cost: RepairCost = None,
+    proxy: Proxy = None,
+    as_json: AsJson = False,
+) -> None:
+    """Claim a fact on the word of sources."""
+    from sigmamem_jax.events.readers import json_text
+
+    claim = {"name": name, "text": text, "atoms": atoms, "drift": drift, "version": version}
+    claim |= {"sources": json_text.parse(sources, "SOURCES")}
+    terms = _terms(loss, gain, cost, repair_cost, proxy)
+    reply = _call(_opened(store, create=True), "/admit", claim | terms)
+    line = f"{'Admitted' if reply['admitted'] else 'Not admitted'}. {reply['why']}"
+    print(json.dumps(reply) if as_json else printable(line))
+
+
+def repair(
+    store: Store, item: Name, text: Fact, atoms: Atoms = None, as_json: AsJson = False
+) -> None:
+    """Replace an item's text with what is true now."""
+    reply = _call(_opened(store), "/repair", {"item": item, "text": text, "atoms": atoms})
+    print(json.dumps(reply) if as_json else f"It is at version {reply['version']}.")
+
+
+def retire(store: Store, item: Name) -> None:
+    """Stop serving and checking an item."""
+    _call(_opened(store), "/retire", {"item": item})
+
+
+def receipt(
+    store: Store,
+    name: Name,
+    stale: Annotated[bool, Option("--stale/--valid", help="What the work showed.")],
+    changed: Changed = None,
+    version: Version = None,
+) -> None:
+    """Say that ordinary work showed whether an item holds."""
+    fields = {"name": name, "stale": stale, "changed": changed, "version": version}
+    _call(_opened(store), "/receipt", fields)
+
+
+def touched(
+    store: Store,
+    atoms: Annotated[
+        list[str] | None, Argument(metavar="ATOM...", help="What may have changed, such as files.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say that atoms or items may have changed, and print the items that rest on them."""
+    reply = _call(_opened(store), "/touched", {"atoms": atoms or []})
+    for line in [json.dumps(reply)] if as_json else reply["items"]:
+        print(printable(line))
+
+
+def task(
+    store: Store,
+    items: Annotated[list[str], Argument(metavar="NAME...", help="The items that it needs.")],
+    reward: Annotated[float | None, Option(metavar="X", help="Of the last task, 0 to 1.")] = None,
+    used: Used = None,
+    as_json: AsJson = False,
+) -> None:
+    """End the last task and begin the next: print its facts, and any check that is due."""
+    reply = _call(_opened(store), "/task", {"items": items, "reward": reward, "used": used})
+    lines = _texts(reply["facts"]) + ([_described(reply["check"])] if reply["check"] else [])
+    print(json.dumps(reply) if as_json else "\n".join(map(printable, lines)))
+
+
+def release(store: Store, check: Number, as_json: AsJson = False) -> None:
+    """Give back a check that could not be run."""
+    _print_counted(_call(_opened(store), "/release", {"check": check}), check, as_json)
 
 
 def next(
@@ -72,19 +174,19 @@ def next(
     """Print the check most worth doing now, and charge it to the budget."""
     reply = _call(_opened(store), "/next", {"before": before})
     line = "No check is worth doing now, or none fits the budget."
-    check = reply["check"]
-    if check:
-        line = f"Check {check['number']}: {check['grade']} {check['item']}. {check['why']}"
+    if reply["check"]:
+        line = _described(reply["check"])
     print(json.dumps(reply) if as_json else printable(line))
 
 
 def report(
     store: Store,
-    check: Annotated[int, Argument(metavar="CHECK", help="Its number.")],
+    check: Number,
     result: Annotated[str, Argument(metavar="RESULT", help="valid, stale, or skipped.")],
     text: Annotated[
         str | None, Option(metavar="TEXT", help="What is true now, if it was stale.")
     ] = None,
+    changed: Changed = None,
     as_json: AsJson = False,
 ) -> None:
     """Give a check's result. A skipped one is refunded."""
@@ -92,21 +194,11 @@ def report(
         raise InputError(
             "the result is not understood. Give valid, skipped, stale, or stale --text TEXT."
         )
-    held = _opened(store)
-    with held.turn():
-        asked = {one.number: one for one in held.held.pending}.get(check)
-        if result == "skipped":
-            reply = held.call("/release", check=check)
-        elif asked and asked.grade == "repair" and result == "stale":
-            if text is None:
-                raise InputError(f"check {check} is a repair. Give what is true now, with --text.")
-            reply = {"counted": True}
-        else:
-            reply = held.call("/report", check=check, stale=result == "stale")
-        if asked and text is not None:
-            reply |= held.call("/repair", item=asked.item, text=text)
-    line = "Noted." if reply["counted"] else f"Check {check} no longer waits, so nothing changed."
-    print(json.dumps(reply) if as_json else line)
+    if result == "skipped":
+        release(store, check, as_json)
+        return
+    fields = {"check": check, "stale": result == "stale", "text": text, "changed": changed}
+    _print_counted(_call(_opened(store), "/report", fields), check, as_json)
 
 
 def use(
@@ -120,16 +212,17 @@ def use(
         if held.held._registry.used:
             held.call("/step")
         texts = {name: held.call("/use", name=name)["text"] for name in names}
-    lines = (f"{name} is not in service." if text is None else text for name, text in texts.items())
+    lines = _texts(texts)
     print(json.dumps(texts) if as_json else "\n".join(map(printable, lines)))
 
 
 def step(
     store: Store,
     reward: Annotated[float | None, Argument(metavar="REWARD", help="From 0 to 1.")] = None,
+    used: Used = None,
 ) -> None:
     """End a task, and say how it went."""
-    _call(_opened(store), "/step", {"reward": reward})
+    _call(_opened(store), "/step", {"reward": reward, "used": used})
 
 
 def budget(
@@ -196,6 +289,30 @@ def mcp(
             return held.held.summary()
 
     serve(lambda path, fields: _call(held, path, fields), summary)
+
+
+def _terms(
+    loss: float | None,
+    gain: float | None,
+    cost: float | None,
+    repair_cost: float | None,
+    proxy: tuple[float, float] | None,
+) -> dict[str, Any]:
+    stakes = {"loss": loss, "gain": gain}
+    return stakes | {"cost": cost, "repair_cost": repair_cost, "proxy": proxy and list(proxy)}
+
+
+def _texts(facts: dict[str, str | None]) -> list[str]:
+    return [f"{name} is not in service." if text is None else text for name, text in facts.items()]
+
+
+def _described(check: dict[str, Any]) -> str:
+    return f"Check {check['number']}: {check['grade']} {check['item']}. {check['why']}"
+
+
+def _print_counted(reply: dict[str, Any], check: int, as_json: bool) -> None:
+    line = "Noted." if reply["counted"] else f"Check {check} no longer waits, so nothing changed."
+    print(json.dumps(reply) if as_json else line)
 
 
 def _opened(store: Path, create: bool = False) -> "BriefingStore":

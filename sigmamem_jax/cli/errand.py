@@ -15,10 +15,11 @@ from sigmamem_jax.cli.options import AsJson
 from sigmamem_jax.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, help="Decide which remembered facts to check again.")
-for _name in "init add next report use step budget show mcp".split():
+_COMMANDS = "init add admit repair retire task report release touched receipt next use step"
+for _name in (*_COMMANDS.split(), "budget", "show", "mcp"):
     app.command(rich_help_panel="A briefing in a store folder")(getattr(briefing, _name))
 
-_WORLDS = "steady, mixed, bursts, use, or a CSV file of real changes: step, item, event."
+_WORLDS = "steady, mixed, bursts, use, sharp, or a CSV file of real changes: step, item, event."
 _SHARES = {
     "success": "success",
     "success_when_served": "served",
@@ -39,6 +40,9 @@ def simulate(
     gap: Annotated[
         float, Option(metavar="X", help="The share of items that work never shows.")
     ] = 0.5,
+    matter: Annotated[
+        float | None, Option(metavar="X", help="Announce changes as touches; this share matters.")
+    ] = None,
     items: Annotated[int | None, Option(metavar="N", help="Default: 26.")] = None,
     steps: Annotated[int | None, Option(metavar="N", help="Default: 2,000.")] = None,
     seed: Annotated[int, Option(metavar="N", help="The first. 0 to 9 tune the baselines.")] = 1000,
@@ -57,11 +61,11 @@ def simulate(
     from sigmamem_jax.revalidation.simulated.worlds import SCHEDULES
 
     if world in SCHEDULES or not (Path(world).suffix or Path(world).exists()):
-        made = errands.World(world, gap=gap, **sizes)  # type: ignore[arg-type]
+        made = errands.World(world, gap=gap, matter=matter, **sizes)  # type: ignore[arg-type]
     elif sizes:
         raise InputError(f"{world}: a file has its own items and steps. Leave those flags out.")
     else:
-        made = errands.World.from_history(world, gap)
+        made = errands.World.from_history(world, gap, matter)
     with terminal.progress() as progress:
         summary = errands.compare(
             made,

@@ -16,6 +16,7 @@ from sigmamem_jax.revalidation.scheduler import (
     repair,
     staleness,
     tick,
+    touch,
     wait,
 )
 
@@ -34,5 +35,6 @@ __all__ = [
     "repair",
     "staleness",
     "tick",
+    "touch",
     "wait",
 ]

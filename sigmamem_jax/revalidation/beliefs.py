@@ -11,8 +11,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from sigmamem_jax.revalidation import chains
+from sigmamem_jax.revalidation import chains, touches
 from sigmamem_jax.revalidation.chains import Rates, Record
+from sigmamem_jax.revalidation.touches import Touches
 
 _SURE = 0.9999
 
@@ -27,6 +28,7 @@ class Beliefs(NamedTuple):
     clock: Int[Array, ""]
     record: Record
     rates: Rates
+    touches: Touches
 
 
 def init(links: Int[Array, "slots items"], atoms: int, guess: Float[Array, ""]) -> Beliefs:
@@ -39,7 +41,16 @@ def init(links: Int[Array, "slots items"], atoms: int, guess: Float[Array, ""]) 
     never = jnp.zeros(atoms, jnp.int32)
     clock = jnp.int32(0)
     return Beliefs(
-        links, zeros(atoms), residual, zeros(atoms), never, zeros(atoms), clock, record, rates
+        links,
+        zeros(atoms),
+        residual,
+        zeros(atoms),
+        never,
+        zeros(atoms),
+        clock,
+        record,
+        rates,
+        touches.init(atoms),
     )
 
 
@@ -62,8 +73,10 @@ def over_atoms(
 
 def advance(beliefs: Beliefs, steps: Int[ArrayLike, ""]) -> Beliefs:
     rates = beliefs.rates
+    quiet = touches.quiet_rate(beliefs.touches)
+    flips = jnp.where(touches.reports(beliefs.touches), quiet, chains.flips_a_step(rates, 0))
     return beliefs._replace(
-        stale=chains.after(beliefs.stale, chains.flips_a_step(rates, 0), rates.back, steps),
+        stale=chains.after(beliefs.stale, flips, rates.back, steps),
         residual=1 - chains.after(1 - beliefs.residual, 0, rates.back, steps),
         clock=beliefs.clock + steps,
     )
@@ -72,10 +85,19 @@ def advance(beliefs: Beliefs, steps: Int[ArrayLike, ""]) -> Beliefs:
 def wear(beliefs: Beliefs, used: Int[Array, " uses"]) -> Beliefs:
     """These atoms were used. An index past the last is no use."""
     flip = jnp.minimum(chains.flip_rate(beliefs.rates, 0, 1, used), chains.FASTEST)
+    flip = jnp.where(touches.reports(beliefs.touches)[used], 0, flip)
     stale = beliefs.stale.at[used].add(flip * (1 - beliefs.stale[used]), mode="drop")
     return beliefs._replace(
         stale=jnp.minimum(stale, 1), worn=beliefs.worn.at[used].add(1, mode="drop")
     )
+
+
+def touch(beliefs: Beliefs, touched: Bool[Array, " atoms"]) -> Beliefs:
+    """These atoms may have changed just now."""
+    seen = beliefs.touches
+    flip = touched * touches.chance(seen)
+    seen = seen._replace(total=seen.total + touched, unsettled=seen.unsettled + touched)
+    return beliefs._replace(stale=beliefs.stale + flip * (1 - beliefs.stale), touches=seen)
 
 
 def unseen_for(beliefs: Beliefs) -> Float[Array, " items"]:
@@ -156,20 +178,26 @@ def _settle(
     flipped = jnp.maximum(after - settled, 0)
     known = (settled > _SURE).astype(after.dtype)
     hazard = chains.flip_rate(beliefs.rates, since[0], since[1], atoms)
-    held = 1 - jnp.maximum(after, settled) + flipped * chains.share_survived(hazard)
+    intact = 1 - jnp.maximum(after, settled)
+    held = intact + flipped * chains.share_survived(hazard)
+    seen = touches.settle(beliefs.touches, atoms, flipped, intact, steps)
+    # An atom that reports its changes says nothing of how fast the others drift.
+    silent = jnp.where(touches.reports(seen)[atoms], len(beliefs.stale), atoms)
     record = Record(
-        record.flips.at[atoms].add(flipped, mode="drop"),
-        record.exposure.at[:, atoms].add(held[None] * since, mode="drop"),
+        record.flips.at[silent].add(flipped, mode="drop"),
+        record.exposure.at[:, silent].add(held[None] * since, mode="drop"),
         record.returns + jnp.sum(known * (1 - after), where=there),
         record.stale_steps + jnp.sum(known * steps, where=there),
     )
-    return _restarted(beliefs._replace(record=record), atoms, after)
+    return _restarted(beliefs._replace(record=record, touches=seen), atoms, after)
 
 
 def _restarted(
     beliefs: Beliefs, atoms: Int[Array, " slots"], stale: Float[Array, " slots"] | float
 ) -> Beliefs:
+    unsettled = beliefs.touches.unsettled.at[atoms].set(0, mode="drop")
     return beliefs._replace(
+        touches=beliefs.touches._replace(unsettled=unsettled),
         settled=beliefs.settled.at[atoms].set(stale, mode="drop"),
         settled_at=beliefs.settled_at.at[atoms].set(beliefs.clock, mode="drop"),
         worn=beliefs.worn.at[atoms].set(0, mode="drop"),

@@ -2,26 +2,40 @@
 
 They give a second belief, kept as a ratio to the one that rests on checks alone. Each exact result
 scores the two, and they are averaged by that score. So rewards that say nothing are soon ignored.
+
+How much a failure says depends on how often tasks fail with valid items. A failure is first counted
+toward that rate by the chance that its items were valid, and in full or not at all once a check or
+a later success has told.
 """
 
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from sigmamem_jax.revalidation import chains
 
 _MOST_RATIO = 1e4
 _MOST_SCORE = 4.0
+_FIRST_SCORE = 2.0
 _MEMORY = 0.995  # of the reward with valid items
-_FIRST_REWARD = 0.7
-_FIRST_TASKS = 5.0
-_LEAST_CHANCE = 0.04
+_LEAST_IF_STALE = 0.04  # the chance of a success with a stale item
 _BURST_PRIOR = 1e-4
 _MOST_BURSTINESS = 500.0
 
 Items = Float[Array, " items"]
+
+
+class Assumptions(NamedTuple):
+    """They are stored with a briefing, so that its journal replays under those it was written by."""
+
+    first_reward: Float[ArrayLike, ""] = 0.9  # with valid items
+    first_tasks: Float[ArrayLike, ""] = 3.0  # for which that guess counts
+    least_chance: Float[ArrayLike, ""] = 0.005  # of a success, and of a failure
+    revises: Float[ArrayLike, ""] = 1.0  # whether a check settles the blame for earlier failures
+    bursts: Float[ArrayLike, ""] = 0.0  # whether one item's change is news of the others
+    mends_first: Float[ArrayLike, ""] = 1.0  # whether a budget's spare room goes to withheld items
 
 
 class Signs(NamedTuple):
@@ -30,12 +44,16 @@ class Signs(NamedTuple):
     rewards: Float[Array, " 2"]  # summed over tasks whose items were valid, and their number
     surprise: Items  # what the results of other items would add to its hazard, at burstiness 1
     burstiness: Float[Array, " 2"]  # the variance of the pool's hazard, and the evidence for it
+    failures: Items  # in a row, that no check has yet explained
+    excused: Items  # the part of those that was counted as bad luck with a valid item
+    assumptions: Assumptions
 
 
 def init(items: int) -> Signs:
-    ones = jnp.ones(items, jnp.float32)
+    zeros = jnp.zeros(items, jnp.float32)
     two = jnp.zeros(2, jnp.float32)
-    return Signs(ones, jnp.float32(0), two, 0 * ones, two)
+    assumptions = Assumptions(*map(jnp.float32, Assumptions()))
+    return Signs(1 + zeros, jnp.float32(_FIRST_SCORE), two, zeros, two, zeros, zeros, assumptions)
 
 
 def belief(signs: Signs, direct: Items) -> Items:
@@ -56,9 +74,10 @@ def after_task(
     """
     stakes = jnp.where(jnp.isnan(reward), 0, stakes)
     graded = jnp.nan_to_num(reward)
-    usual = (signs.rewards[0] + _FIRST_TASKS * _FIRST_REWARD) / (signs.rewards[1] + _FIRST_TASKS)
-    usual = jnp.clip(usual, _LEAST_CHANCE, 1 - _LEAST_CHANCE)
-    spared = jnp.maximum(usual - stakes, _LEAST_CHANCE) / usual
+    first_reward, first_tasks, least, revises, *_ = signs.assumptions
+    usual = (signs.rewards[0] + first_tasks * first_reward) / (signs.rewards[1] + first_tasks)
+    usual = jnp.clip(usual, least, 1 - least)
+    spared = jnp.maximum(usual - stakes, _LEAST_IF_STALE) / jnp.maximum(usual, _LEAST_IF_STALE)
     stale = _informed(signs.ratio[used], direct)
     factors = 1 - stale * (1 - spared)
     if_valid = usual * jnp.prod(factors) / factors  # the others may be to blame
@@ -67,10 +86,23 @@ def after_task(
         return chance**graded * (1 - chance) ** (1 - graded)
 
     after, _ = chains.bayes(stale, likelihood(if_valid * spared), likelihood(if_valid))
-    ratio = signs.ratio.at[jnp.where(stakes > 0, used, len(signs.ratio))]
+    served = jnp.where(stakes > 0, used, len(signs.ratio))
     valid = jnp.prod(jnp.where(stakes > 0, 1 - after, 1)) * (stakes > 0).any()
     rewards = _MEMORY**valid * signs.rewards + valid * jnp.stack([graded, jnp.float32(1)])
-    signs = signs._replace(ratio=ratio.set(_ratio(after, direct), mode="drop"), rewards=rewards)
+
+    # The items of a failed task share it. A success clears them of the failures before it.
+    failed = (1 - graded) * (stakes > 0) / jnp.maximum(jnp.sum(stakes > 0), 1)
+    cleared = graded * (stakes > 0) * (1 - after) * (signs.failures[used] - signs.excused[used])
+    signs = signs._replace(
+        ratio=signs.ratio.at[served].set(_ratio(after, direct), mode="drop"),
+        rewards=rewards.at[1].add(revises * cleared.sum()),
+        failures=signs.failures.at[served].set(
+            (1 - graded) * signs.failures[used] + failed, mode="drop"
+        ),
+        excused=signs.excused.at[served].set(
+            (1 - graded) * signs.excused[used] + failed * valid, mode="drop"
+        ),
+    )
     return signs, jax.nn.sigmoid(signs.score) * usual * (1 - spared) * factors.prod() / factors
 
 
@@ -88,7 +120,16 @@ def after_check(
     _, plain = chains.bayes(direct[0], if_stale, 1 - if_stale)
     score = signs.score + jnp.log((chance + 1e-4) / (plain + 1e-4))
     ratio = signs.ratio.at[item].set(jnp.where(accuracy >= 1, 1, _ratio(after, direct[1])))
-    return signs._replace(ratio=ratio, score=jnp.clip(score, -_MOST_SCORE, _MOST_SCORE))
+    is_exact = accuracy >= 1
+    bad_luck = jnp.where(stale, 0, signs.failures[item]) - signs.excused[item]
+    tasks = signs.rewards[1] + signs.assumptions.revises * is_exact * bad_luck
+    return signs._replace(
+        ratio=ratio,
+        score=jnp.clip(score, -_MOST_SCORE, _MOST_SCORE),
+        rewards=signs.rewards.at[1].set(jnp.maximum(tasks, signs.rewards[0])),
+        failures=signs.failures.at[item].multiply(jnp.where(is_exact, 0, 1.0)),
+        excused=signs.excused.at[item].multiply(jnp.where(is_exact, 0, 1.0)),
+    )
 
 
 def spread(
@@ -116,7 +157,10 @@ def spread(
 
 def renew(signs: Signs, item: Int[Array, ""]) -> Signs:
     return signs._replace(
-        ratio=signs.ratio.at[item].set(1), surprise=signs.surprise.at[item].set(0)
+        ratio=signs.ratio.at[item].set(1),
+        surprise=signs.surprise.at[item].set(0),
+        failures=signs.failures.at[item].set(0),
+        excused=signs.excused.at[item].set(0),
     )
 
 

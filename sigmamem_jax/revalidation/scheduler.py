@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from sigmamem_jax.revalidation import beliefs, chains, index, indirect, wages
+from sigmamem_jax.revalidation import beliefs, chains, index, indirect, touches, wages
 from sigmamem_jax.revalidation.beliefs import Beliefs
 from sigmamem_jax.revalidation.index import Plan, Terms
 from sigmamem_jax.revalidation.indirect import Signs
@@ -154,9 +154,8 @@ def tick(
     due = state.budget.place % _REFIT_EVERY == 0
     rates, record = jax.lax.cond(due, refit, lambda *same: same, held.rates, held.record)
     held = beliefs.wear(held._replace(rates=rates, record=record), atoms)
-    budget = wages.tick(
-        state.budget, reward, wanting, jnp.minimum(record.flips.sum() / _DRIFTING_FLIPS, 1)
-    )
+    flips = record.flips.sum() + held.touches.flips.sum()
+    budget = wages.tick(state.budget, reward, wanting, jnp.minimum(flips / _DRIFTING_FLIPS, 1))
     state = state._replace(beliefs=held, traffic=traffic, budget=budget, signs=signs)
     return wait(state, jnp.int32(ages))  # type: ignore[no-any-return]
 
@@ -208,7 +207,8 @@ def observe(
     speed = _speed(state, held)
     shared = speed * speed[item] * jnp.minimum(unseen, unseen[item])
     spread = indirect.spread(state.signs, item, direct, shared, stale)
-    signs = jax.tree.map(partial(jnp.where, accuracy >= 1), spread, state.signs)
+    is_news = (accuracy >= 1) & (state.signs.assumptions.bursts > 0)
+    signs = jax.tree.map(partial(jnp.where, is_news), spread, state.signs)
     around = direct[item], beliefs.of_item(seen, item)[2]
     return state._replace(
         beliefs=seen,
@@ -218,6 +218,17 @@ def observe(
             jnp.where(accuracy >= 1, stale & (was | diagnoses), was)
         ),
     )
+
+
+@jax.jit
+def touch(state: State, atoms: Bool[ArrayLike, " atoms"]) -> State:
+    """The state after a free sign that these atoms may have changed.
+
+    Args:
+        state: the briefing's.
+        atoms: True for each that was touched.
+    """
+    return state._replace(beliefs=beliefs.touch(state.beliefs, jnp.asarray(atoms)))
 
 
 @jax.jit
@@ -293,7 +304,9 @@ def next_errand(
     )
     seen = outlook(state, steps_left, shift)
     indices = index.index_of(_plans(state, seen, state.diagnosed, terms))
-    item = _first_top(jnp.where(eligible & (indices > 0), indices, -jnp.inf))
+    wage, is_allowed = _hiring(state, seen.stale, state.diagnosed, terms)
+    indices *= wages.wage(state.budget) / wage
+    item = _first_top(jnp.where(eligible & is_allowed & (indices > 0), indices, -jnp.inf))
     errand = errand_for(state, terms, item, steps_left, shift[item])
     return errand._replace(funded=errand.funded & eligible[item], due=errand.due & eligible[item])  # type: ignore[no-any-return]
 
@@ -311,10 +324,10 @@ def errand_for(
     seen = Outlook(*(one[0] for one in outlook(state, steps_left, shift, item[None])))
     options = _plans(state, seen, state.diagnosed[item], terms)
     worth = index.index_of(options)
-    wage = wages.wage(state.budget)
+    wage, is_allowed = _hiring(state, seen.stale, state.diagnosed[item], terms)
     grade = index.grade_of(options, jnp.minimum(wage, 0.999 * worth))
     cost = jnp.array([terms.proxy, terms.retest, terms.repair], jnp.float32)[grade]
-    funded = index.funded(worth, wage)
+    funded = index.funded(worth, wage) & is_allowed
     due = funded & wages.affords(state.budget, cost)
     return Errand(item, grade, cost, funded, due, seen.stale, seen.usage, seen.horizon, worth, wage)
 
@@ -344,6 +357,7 @@ def outlook(
     # Routine checks are shared out as the root of use, which is best when rates are unknown.
     interval = _AUDIT_EVERY * jnp.sqrt(state.traffic.uses).sum() * jax.lax.rsqrt(uses + 1e-20)
     overdue = jnp.minimum(beliefs.unseen_for(held), steps_left) / jnp.maximum(interval, 1e-9)
+    overdue *= beliefs.over_atoms(jnp.maximum, held.links, 1.0 - touches.reports(held.touches), 0)
     return Outlook(
         stale,
         usage,
@@ -355,8 +369,30 @@ def outlook(
     )
 
 
+def _hiring(
+    state: State, stale: Float[Array, "*items"], diagnosed: Bool[Array, "*items"], terms: Terms
+) -> tuple[Float[Array, "*items"], Bool[Array, "*items"]]:
+    """Return the wage of an errand for each item, and whether the budget may be spent on one.
+
+    Mending an item that is out of service gets any discount. Checking one that is still served is a
+    gamble, so it gets none, and has to leave room for two repairs.
+    """
+    budget = state.budget
+    usual = wages.wage(budget)
+    is_mending = diagnosed | (stale > index.peak(terms.loss, terms.gain))
+    gambling = jnp.maximum(usual, wages.going_rate(budget))
+    wage = jnp.where(is_mending, wages.wage_of_mending(budget), gambling)
+    reserve = jnp.minimum(2 * (terms.retest + terms.repair), budget.cap / 3)
+    mends_first = state.signs.assumptions.mends_first > 0
+    is_allowed = is_mending | wages.affords(budget, reserve) | ~mends_first
+    return jnp.where(mends_first, wage, usual), is_allowed
+
+
 def _speed(state: State, of: Beliefs) -> Float[Array, " items"]:
-    speeds = chains.flips_a_step(of.rates, state.traffic.atom_uses) + of.rates.back
+    by_touch = touches.chance(of.touches) * of.touches.total / (of.clock + _PRIOR_STEPS)
+    reported = touches.quiet_rate(of.touches) + by_touch
+    drift = chains.flips_a_step(of.rates, state.traffic.atom_uses)
+    speeds = jnp.where(touches.reports(of.touches), reported, drift) + of.rates.back
     return jnp.maximum(beliefs.over_atoms(jnp.add, of.links, speeds, 0), 1e-9)
 
 

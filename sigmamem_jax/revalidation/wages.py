@@ -19,6 +19,7 @@ _LEAST_REWARD = 0.05  # or a run of failures would make errands free
 _PACE = 0.017
 _LEAST_PRESSURE = -2.0
 _MOST_PRESSURE = 12.0
+_SPARE_DISCOUNT = 2.0
 
 
 class Budget(NamedTuple):
@@ -42,6 +43,13 @@ def going_rate(budget: Budget) -> Float[Array, ""]:
 
 def wage(budget: Budget) -> Float[Array, ""]:
     return going_rate(budget) * jnp.exp(budget.pressure)
+
+
+def wage_of_mending(budget: Budget) -> Float[Array, ""]:
+    """Room that is not used expires, and mending is its best use, so spare room lowers the wage."""
+    is_capped = jnp.isfinite(budget.cap) & (budget.cap > 0)
+    spare = jnp.where(is_capped, 1 - budget.spent.sum() / jnp.maximum(budget.cap, 1e-9), 0)
+    return wage(budget) * jnp.exp(-_SPARE_DISCOUNT * spare)
 
 
 def room(budget: Budget) -> Float[Array, ""]:

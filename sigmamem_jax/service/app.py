@@ -4,7 +4,6 @@ import asyncio
 import json
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -14,6 +13,7 @@ from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
+from starlette.routing import Route
 
 from sigmamem_jax import __version__, errors
 from sigmamem_jax.events.readers import json_text
@@ -52,7 +52,11 @@ def create(dispatcher: Dispatcher, token: str | None, proxy: Proxy | None = None
     app.add_exception_handler(RefusedError, _refusal)
     app.add_exception_handler(HTTPException, _refusal)
     store = dispatcher.store
-    app.openapi = partial(openapi.document, app, store)  # type: ignore[method-assign]
+
+    async def document(request: Request) -> Response:
+        return as_json(openapi.document(app, store, request.scope["is_known"]))
+
+    app.router.routes.insert(0, Route("/openapi.json", document, include_in_schema=False))
 
     for path, model in store.requests.items():
         app.post(

@@ -68,6 +68,7 @@ class Repair(Retire):
 
     method = "repair"
     text: str = Field(description="Give what is true now, as text.")
+    atoms: list[str] | None = Field(None, description="List what it now rests on.")
 
     def reply(self, result: int) -> Reply:
         return {"version": result}
@@ -91,6 +92,28 @@ class Receipt(Request):
     stale: bool = Field(description="Write true if it has stopped being true, and else false.")
     changed: list[str] | None = Field(None, description="List the atoms that changed.")
     version: int | None = Field(None, description="Give the version that was seen.")
+
+
+class Touched(Request):
+    """Say that these atoms or items may have changed. The reply has the `items` that rest on them."""
+
+    method = "touched"
+    atoms: list[str] = Field(description="List what may have changed, such as files.")
+
+    def reply(self, result: list[str]) -> Reply:
+        return {"items": result}
+
+
+class Task(Request):
+    """End the last task and begin the next. The reply has its `facts`, and a `check` or null."""
+
+    method = "next_task"
+    items: list[str] = Field(description="List the items that the next task needs.")
+    reward: float | None = Field(None, description="Give how the last task went, from 0 to 1.")
+    used: list[str] | None = Field(None, description="If agents share it, list your last items.")
+
+    def reply(self, result: Any) -> Reply:
+        return {"facts": result.facts, "check": result.check and result.check._asdict()}
 
 
 class Step(Request):
@@ -122,11 +145,25 @@ class Release(Request):
 
 
 class Report(Release):
-    """Give a check's result. `counted` is false if it no longer waited."""
+    """Give a check's result. The reply has the item's `text`, unless it is stale.
+
+    `counted` is false if the check no longer waited.
+    """
 
     method = "report"
     stale: bool = Field(description="Write true if it has stopped being true, and else false.")
     changed: list[str] | None = Field(None, description="List the atoms that changed.")
+    text: str | None = Field(None, description="Give what is true now, if it was stale.")
+
+    def reply(self, result: Any) -> Reply:
+        if result is False:
+            return {"counted": False}
+        is_served = self.text is not None or not self.stale
+        return {
+            "counted": True,
+            "version": result.version,
+            "text": result.text if is_served else None,
+        }
 
 
 class Budget(Request):
@@ -141,5 +178,19 @@ class Budget(Request):
 
 OF_BRIEFING: dict[str, type[Request]] = {
     f"/{request.__name__.lower()}": request
-    for request in (Add, Admit, Repair, Retire, Use, Receipt, Step, Next, Report, Release, Budget)
+    for request in (
+        Add,
+        Admit,
+        Repair,
+        Use,
+        Touched,
+        Receipt,
+        Task,
+        Step,
+        Next,
+        Report,
+        Release,
+        Retire,
+        Budget,
+    )
 }

@@ -4,7 +4,12 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import Any
 
+from sigmamem_jax.briefing.registry import MAX_ATOMS
+from sigmamem_jax.briefing.revalidator import Revalidator
+from sigmamem_jax.briefing.scheduler_arrays import Shape
+from sigmamem_jax.briefing.warm_up import warm_up as warm_briefing
 from sigmamem_jax.errors import InputError
 from sigmamem_jax.online import commands
 from sigmamem_jax.online.memory import SigmaMem
@@ -33,11 +38,14 @@ class Dispatcher:
         self._commit: asyncio.Task[None] | None = None
         self._snapshot: asyncio.Task[None] | None = None
         self._reshaping = asyncio.Lock()
+        self._compiled: dict[Shape, asyncio.Task[None]] = {}
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         if isinstance(self.store.held, SigmaMem):
             warm_up(self.store.held)
+        else:
+            await self._compile_ahead({})
         try:
             yield
         finally:
@@ -82,11 +90,30 @@ class Dispatcher:
             async with self._reshaping:
                 await asyncio.to_thread(warm_up, store.held, request.method, arguments)
                 return store.apply(request, arguments, key)
+        if isinstance(store.held, Revalidator) and request.method in ("add", "admit", "repair"):
+            async with self._reshaping:
+                await self._compile_ahead(arguments)
+                return store.apply(request, arguments, key)
         before = store.position.applied
         reply = store.apply(request, arguments, key)
         if counts and store.position.applied > before:
             self.metrics.count(reply)
         return reply
+
+    async def _compile_ahead(self, fact: dict[str, Any]) -> None:
+        """Only a fact that outgrows the briefing's arrays can wait. Steps go on meanwhile."""
+        registry = self.store.held._registry
+        name = fact.get("name") or fact.get("item", "")
+        is_new = bool(fact) and name not in registry.by_name
+        atoms = (fact.get("atoms") or [name] * is_new)[:MAX_ATOMS]
+        shape = registry.arrays.shape_with(len(registry.items) + is_new, atoms)
+        is_filling = 2 * len(registry.items) > shape.items
+        for coming in (shape, shape.doubled()) if is_filling else (shape,):
+            if coming not in self._compiled:
+                self._compiled[coming] = asyncio.create_task(
+                    asyncio.to_thread(warm_briefing, coming)
+                )
+        await asyncio.shield(self._compiled[shape])
 
     async def durable(self) -> None:
         """Those who arrive during one commit share the next."""

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import hmac
 import json
+import re
 import time
 from collections import Counter
 from contextlib import suppress
@@ -25,6 +26,8 @@ MAX_VALUES = 500_000  # commas and brackets in a body, since parsing more would 
 MAX_IN_FLIGHT = 1024  # chat requests, and as many others, so that hung upstreams block only chats
 MAX_HELD = 1 << 30  # bytes in the bodies of either kind
 _BODY_SECONDS = 30
+# The page of routes has to load before a token can be entered in it.
+_PUBLIC = re.compile(r"/(healthz|docs|openapi\.json|static-offline-docs/[\w.-]+)")
 _HEADERS = [(b"x-content-type-options", b"nosniff"), (b"x-frame-options", b"DENY")]
 _STATUSES = {UnknownDecisionError: 404, NoPeerError: 409, NotWrittenError: 503}
 
@@ -128,11 +131,9 @@ class Guard:
                 "without a token, the server answers only to a loopback name. Use "
                 "localhost, or set SIGMAMEM_TOKEN.",
             )
-        if (
-            self._token
-            and scope["path"] != "/healthz"
-            and not self._knows(headers.get("authorization", ""))
-        ):
+        scope["is_known"] = not self._token or self._knows(headers.get("authorization", ""))
+        is_public = scope["method"] == "GET" and _PUBLIC.fullmatch(scope["path"])
+        if not (scope["is_known"] or is_public):
             message = "the token is missing or wrong. Send the header Authorization: Bearer TOKEN."
             raise RefusedError(401, message, {"WWW-Authenticate": 'Basic realm="sigmamem"'})
         is_chat = scope["path"] == CHAT

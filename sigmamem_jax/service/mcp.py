@@ -15,8 +15,9 @@ from sigmamem_jax.service.briefing_requests import OF_BRIEFING
 from sigmamem_jax.service.requests import Reply
 
 _INSTRUCTIONS = (
-    "A shared briefing of facts that go stale. For each task: call next with the items that you "
-    "need, until it gives no check; use those items; do the task; and call step with how it went."
+    "A shared briefing of facts that go stale. Before each task, call task with the items that you "
+    "need and the reward of your last task. If it gives a check, look, and call report, with the "
+    "new text if the fact was stale. Call touched when you change something that facts rest on."
 )
 _SUMMARY = "Every item with its text and state, the budget left, and the checks that wait."
 

@@ -14,6 +14,7 @@ Json = dict[str, Any]
 _TASK = "An example task: what is 17 * 23?"
 _PEER = "example-peer"
 _FACT = "example-fact"
+_TELLING = ("/vote", "/feedback", "/budget", "/baseline", "/report", "/release")
 
 
 class Open(BaseModel):
@@ -109,6 +110,11 @@ class Counted(BaseModel):
     counted: bool
 
 
+class Reported(Counted):
+    version: int | None = None
+    text: str | None = None
+
+
 class Touched(BaseModel):
     items: list[str]
 
@@ -131,7 +137,7 @@ _REPLIES: dict[str, Any] = {
     "/next": Next,
     "/task": Begun,
     "/touched": Touched,
-    "/report": Counted,
+    "/report": Reported,
     "/release": Counted,
 }
 
@@ -144,14 +150,17 @@ def text(media_type: str) -> dict[int | str, Json]:
     return {200: {"content": {media_type: {"schema": {"type": "string"}}}}}
 
 
-def document(app: FastAPI, store: Store) -> Json:
-    """Build it afresh, since the examples name the store's own peers and keep its settings."""
+def document(app: FastAPI, store: Store, is_known: bool) -> Json:
+    """Build it afresh, since the examples name the store's own peers and keep its settings.
+
+    A caller without the token learns nothing of the store, so it lacks the examples that would tell.
+    """
     made = get_openapi(title=app.title, version=app.version, routes=app.routes)
     made["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
     made["security"] = [{"token": []}]
     examples = _of_memory(store) if store.requests is OF_MEMORY else _of_briefing(store)
     for path, example in examples.items():
-        if path in made["paths"]:
+        if path in made["paths"] and (is_known or path not in _TELLING):
             made["paths"][path]["post"]["requestBody"]["content"]["application/json"]["example"] = (
                 example
             )
@@ -179,8 +188,10 @@ def _of_memory(store: Store) -> dict[str, Json]:
 
 def _of_briefing(store: Store) -> dict[str, Json]:
     sources = [{"name": name, "reliability": 0.9} for name in ("one", "another")]
+    # The receipt makes a repair due, so that there is a check to report.
+    check = store.held._registry.last_check + 1
     return {
-        "/add": {"name": _FACT, "text": "The API listens on 8080."},
+        "/add": {"name": _FACT, "gain": 100, "loss": 100, "text": "The API listens on 8080."},
         "/admit": {"name": _FACT, "text": "The API listens on 8080.", "sources": sources},
         "/repair": {"item": _FACT, "text": "The API listens on 9090."},
         "/use": {"name": _FACT},
@@ -189,8 +200,8 @@ def _of_briefing(store: Store) -> dict[str, Json]:
         "/receipt": {"name": _FACT, "stale": True},
         "/task": {"items": [_FACT]},
         "/next": {"before": [_FACT]},
-        "/report": {"check": 0, "stale": False},
-        "/release": {"check": 0},
+        "/report": {"check": check, "stale": False},
+        "/release": {"check": check},
         "/retire": {"item": _FACT},
         "/budget": {"budget": store.held.summary()["budget"]},
     }

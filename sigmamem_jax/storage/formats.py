@@ -3,7 +3,7 @@
 from sigmamem_jax.storage.snapshots import Format
 
 MEMORY = Format("memory", 3, "next_serial")
-BRIEFING = Format("briefing", 3, "atoms")
+BRIEFING = Format("briefing", 4, "atoms")
 HEAD = Format("head", 3, "form")
 STEERING = Format("steering", 1, "head")
 TRAINING = Format("training checkpoint", 1, "history")

@@ -150,7 +150,6 @@ def test_version_1_of_the_log_still_opens(tmp_path, monkeypatch):
     assert (event["task"], event["served"], event["overhead"]) == ("Why?", "small", 0.25)
     assert event["peers"]["small"] == {
         "correct": 1,
-        "served": 1,
         "propensity": 0.5,
         "source": "person",
         "judge_label": 0,

@@ -1,17 +1,22 @@
 """A briefing through the commands, the server and MCP; and Focus, which fills it."""
 
 import asyncio
+import inspect
 import json
 import os
 import shutil
 import sys
+import threading
 import time
 
+import jax
 import numpy as np
 import pytest
 
 from sigmamem_jax import Revalidator
 from sigmamem_jax.briefing import Focus
+from sigmamem_jax.cli import briefing as cli_briefing
+from sigmamem_jax.service.briefing_requests import OF_BRIEFING
 from sigmamem_jax.service.store import BriefingStore
 from tests.briefing.test_revalidator import contents
 from tests.paths import FIXTURES
@@ -70,6 +75,84 @@ def test_each_stored_version_takes_commands(version, tmp_path):
         assert loaded.history("host")[0].sources == ("a", "b")
     if version == 3:  # which was restored from a backup, and then sent a check
         assert loaded.pending[-1].number == 1798558946624615
+
+
+@pytest.mark.parametrize(
+    ("fixture", "checks", "items"),
+    [
+        (
+            "briefing-v2-checks",
+            12,
+            [(3, 0.187), (1, 1.0), (1, 0.8059), (2, 0.8414), (2, 0.8831), (1, 0.8929)],
+        ),
+        (
+            "briefing-v4",
+            12,
+            [(2, 1.0), (2, 0.1235), (1, 0.8007), (2, 1.0), (2, 0.9875), (1, 0.8389)],
+        ),
+    ],
+)
+def test_a_journal_of_checks_replays_to_what_its_own_release_had(fixture, checks, items, tmp_path):
+    store = BriefingStore(shutil.copytree(FIXTURES / fixture, tmp_path / "b"))
+    found = store.held.summary()
+    assert found["checks"] == checks
+    statuses = [(one["version"], one["stale"]) for one in found["items"].values()]
+    np.testing.assert_allclose(statuses, items, atol=2e-4)
+    with store.turn():
+        store.call("/task", items=["i0"], reward=0)
+    assert not store.held._registry.is_old
+    np.testing.assert_equal(contents(Revalidator.load(tmp_path / "b")), contents(store.held))
+
+
+def test_one_call_a_task_finds_and_mends_a_change(sigmamem):
+    def task(*flags):
+        return json.loads(sigmamem(["errand", "task", "b", "port", "--json", *flags])[1])
+
+    sigmamem("errand add b port 80 --atom config.toml")
+    replies = [task(), *(task("--reward", "1") for _ in range(12))]
+    assert replies == [{"facts": {"port": "80"}, "check": None}] * 13
+    assert sigmamem("errand touched b config.toml other.py")[1] == "port\n"
+    number = task("--reward", "1")["check"]["number"]
+    assert (
+        json.loads(sigmamem(f"errand report b {number} stale --text 90 --json")[1])["text"] == "90"
+    )
+    assert task("--reward", "1")["facts"] == {"port": "90"}
+    assert Revalidator.load("b").steps == 14
+
+
+def test_each_command_takes_the_fields_of_its_route():
+    # These commands name a field as their own argument reads best.
+    renamed = {"result": "stale", "actions": "budget", "names": "name"}
+    for path, request in OF_BRIEFING.items():
+        parameters = inspect.signature(getattr(cli_briefing, path[1:])).parameters
+        fields = {renamed.get(name, name) for name in parameters} - {"store", "as_json"}
+        assert fields == set(request.model_fields), path
+
+
+@pytest.mark.slow
+def test_a_served_briefing_compiles_nothing_on_its_event_loop_as_it_grows(tmp_path):
+    compiled_by = []
+
+    def note(event, *_, **__):
+        if event.endswith("jaxpr_to_mlir_module_duration"):
+            compiled_by.append(threading.current_thread())
+
+    Revalidator(12).save(tmp_path)
+    with serving(tmp_path) as http:
+        jax.monitoring.register_event_duration_secs_listener(note)
+        for n in range(70):
+            http.post(
+                "/add",
+                json={"name": f"i{n}", "text": "x", "atoms": [*"abcdef"[: n // 12], f"a{n}"]},
+            )
+            http.post("/touched", json={"atoms": ["a0"]})
+            check = http.post("/task", json={"items": ["i0", f"i{n}"], "reward": 0}).json()["check"]
+            if check:
+                http.post("/report", json={"check": check["number"], "stale": True, "text": "y"})
+        assert http.get("/summary").json()["checks"]
+        jax.monitoring.unregister_event_duration_listener(note)
+    assert compiled_by
+    assert http.thread not in compiled_by
 
 
 def test_agents_share_a_served_briefing(tmp_path):

@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from sigmamem_jax.revalidation import REPAIR, RETEST
 from sigmamem_jax.revalidation.simulated.episode import ROUNDS, TERMS, Order, Outcome, Policy, View
 
-NAMES = ("none", "eager", "cadence", "half_life", "random", "on_failure", "oracle")
+NAMES = ("none", "eager", "cadence", "half_life", "random", "on_failure", "oracle", "on_touch")
 EAGER = NAMES.index("eager")
 ORACLE = NAMES.index("oracle")
 NEVER = 1e9
@@ -24,6 +24,7 @@ class BaselineState(NamedTuple):
     diagnosed: Bool[Array, " items"]
     waited: Float[Array, ""]  # steps since the last routine check
     failures: Float[Array, " items"]  # in a row, of tasks to which it was served
+    touched: Bool[Array, " items"]  # since its state was known
 
 
 @jax.tree_util.register_dataclass
@@ -42,7 +43,7 @@ class Baseline(Policy):
     def init(self, links: Int[Array, "slots items"], cap: Float[Array, ""]) -> BaselineState:
         zeros = jnp.zeros(links.shape[1], jnp.float32)
         no = jnp.zeros(links.shape[1], bool)
-        return BaselineState(zeros, zeros, no, no, jnp.float32(0), zeros)
+        return BaselineState(zeros, zeros, no, no, jnp.float32(0), zeros, no)
 
     def order(self, state: BaselineState, view: View) -> Order:
         items = jnp.arange(len(state.age))
@@ -58,6 +59,7 @@ class Baseline(Policy):
                 (lot < 1) & (self.on_demand | (items == jnp.floor(lot * len(items)))),
                 (state.failures >= self.interval) * (state.uses + 1),
                 (view.truth >= self.interval) * view.truth,
+                state.touched * (state.uses + 1),
             ]
         )[self.kind]
         urges += NEVER * (self.follow_up & state.known) * (state.uses + 1)
@@ -81,6 +83,7 @@ class Baseline(Policy):
             known=jnp.where(its, stale & retest, state.known),
             diagnosed=jnp.where(its, stale & retest, state.diagnosed),
             failures=jnp.where(its, 0, state.failures),
+            touched=state.touched & ~its,
             waited=jnp.where(done & retest, 0, state.waited),
         )
 
@@ -99,8 +102,12 @@ class Baseline(Policy):
             uses=state.uses + its,
             known=state.known | (its & stale),
             waited=state.waited + 1,
+            touched=state.touched & ~(its & receipt & ~stale),
             failures=jnp.where(its & served, (state.failures + 1) * failed, state.failures),
         )
+
+    def touched(self, state: BaselineState, items: Bool[Array, " items"]) -> BaselineState:
+        return state._replace(touched=state.touched | items)
 
 
 def settings(name: str) -> list[Baseline]:
@@ -120,6 +127,7 @@ def settings(name: str) -> list[Baseline]:
             "follow_up": both,
             "on_demand": both,
         },
+        "on_touch": {"follow_up": both, "on_demand": both, "reserve": both},
         "oracle": {"interval": (0.0, 1.0, 2.0, 3.0, 4.0, 6.0, 8.0, 12.0), "on_demand": both},
     }
     grid = grids[name]

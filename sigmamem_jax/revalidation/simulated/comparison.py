@@ -24,9 +24,15 @@ from sigmamem_jax.revalidation.simulated.worlds import Draw, World
 from sigmamem_jax.revalidation.wages import WINDOW
 
 BUDGETS = (6.0, 12.0, 24.0, math.inf)
-RULES = ("errand", *baselines.NAMES)
-ABLATIONS = {f"no_{field.name}": Scheduled(**{field.name: False}) for field in fields(Scheduled)}
-PRESETS = {"all": RULES, "ablations": ("errand", *ABLATIONS)}
+RULES = ("errand", *(name for name in baselines.NAMES if name != "on_touch"))
+ABLATIONS = {
+    f"{'no' if field.default else 'with'}_{field.name}": Scheduled(
+        **{field.name: not field.default}
+    )
+    for field in fields(Scheduled)
+}
+# The last two name parts that are off already.
+_KNOWN = (*RULES, "on_touch", *ABLATIONS, "no_proxies", "no_bursts")
 METRICS = ("success", "reward_per_action")
 TUNING_SEEDS = range(10)
 FIRST_SEED = 1000  # ERRAND's own constants were chosen on seeds below this
@@ -73,7 +79,8 @@ class Comparison:
 
     def summary(self) -> dict[str, Any]:
         """As plain data, with 95% intervals over the seeds. The lead is paired by seed."""
-        world = {name: getattr(self.world, name) for name in ("schedule", "items", "steps", "gap")}
+        settings = "schedule", "items", "steps", "gap", "matter"
+        world = {name: getattr(self.world, name) for name in settings}
         results = [
             self._result(budget, name) for budget, row in self.scores.items() for name in row
         ]
@@ -124,7 +131,7 @@ def compare(
         print(compare("mixed", rules="errand,eager", budgets=[12], seeds=10).summary())
     """
     world = World(world) if isinstance(world, str) else world
-    names = _named(rules)
+    names = _named(rules, world)
     if metric not in METRICS:
         raise InputError(f"there is no metric {excerpt(metric)}. Give {' or '.join(METRICS)}.")
     caps = [*dict.fromkeys(map(float, budgets))]
@@ -149,15 +156,18 @@ def compare(
     return result
 
 
-def _named(rules: str | Iterable[str] | Mapping[str, Policy | str]) -> dict[str, Policy | str]:
-    known = (*RULES, *ABLATIONS)
+def _named(
+    rules: str | Iterable[str] | Mapping[str, Policy | str], world: World
+) -> dict[str, Policy | str]:
     if not isinstance(rules, Mapping):
-        return {name: name for name in expanded(rules, known, PRESETS)}
+        rivals = RULES if world.matter is None else (*RULES, "on_touch")
+        presets = {"all": rivals, "ablations": ("errand", *ABLATIONS)}
+        return {name: name for name in expanded(rules, _KNOWN, presets)}
     for name, rule in rules.items():
-        if not isinstance(rule, Policy) and rule not in known:
+        if not isinstance(rule, Policy) and rule not in _KNOWN:
             raise InputError(
                 f"the rule {excerpt(name)} is {excerpt(rule)}. Give an instance of a subclass of "
-                f"Policy, or one of {', '.join(known)}."
+                f"Policy, or one of {', '.join(_KNOWN)}."
             )
     return dict(rules)
 

@@ -49,7 +49,8 @@ class Order(NamedTuple):
 class Policy:
     """A way to maintain a briefing, for `compare`. Subclass it; each method is traced by JAX.
 
-    Before each step, `order` and `told` are called three times. Then come `serves` and `tick`.
+    Before each step, `order` and `told` are called three times. Then come `serves`, `tick` and
+    `touched`.
     """
 
     def init(self, links: Int[Array, "slots items"], cap: Float[Array, ""]) -> Any:
@@ -99,6 +100,15 @@ class Policy:
         """
         return state
 
+    def touched(self, state: Any, items: Bool[Array, " items"]) -> Any:
+        """The state after the step's touches, which only a world with `matter` has.
+
+        Args:
+            state: the policy's.
+            items: those that may have changed.
+        """
+        return state
+
 
 class Outcome(NamedTuple):
     """How a step went.
@@ -141,7 +151,7 @@ def run(policy: Policy, drawn: Draw, cap: Float[Array, ""], oracle: ArrayLike = 
     worth = oracle * drawn.usage / jnp.maximum(drawn.drift, 1 / len(drawn.steps.need))
 
     def step(carry: _Carry, now: tuple[Steps, Array]) -> tuple[_Carry, Trace]:
-        (need, flips, receipt, luck, dice), left = now
+        (need, flips, receipt, luck, dice, touches), left = now
 
         def view(carry: _Carry, die: Float[Array, ""]) -> View:
             return View(need, left, wages.room(carry.window), die, carry.stale * worth)
@@ -154,10 +164,11 @@ def run(policy: Policy, drawn: Draw, cap: Float[Array, ""], oracle: ArrayLike = 
         needed = need >= 0
         stale = carry.stale[need]
         served = needed & policy.serves(carry.state, view(carry, dice[1, 0]))
-        chance = jnp.where(served, jnp.where(stale, worlds.STALE, worlds.VALID), worlds.WITHHELD)
+        chance = drawn.chances[jnp.where(served, stale, 2)]
         success = needed & (luck < chance)
         reward = jnp.where(needed, success.astype(jnp.float32), jnp.nan)
         state = policy.tick(carry.state, Outcome(need, served, reward, receipt, receipt & stale))
+        state = policy.touched(state, touches)
         trace = Trace(
             needed, served, served & stale, success, carry.window.spent[carry.window.place]
         )

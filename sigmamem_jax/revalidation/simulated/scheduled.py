@@ -1,4 +1,4 @@
-"""ERRAND as a policy. Each switch turns one part off, for ablations."""
+"""ERRAND as a policy. Each switch turns one part off or on, for ablations."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -26,13 +26,18 @@ class Scheduled(Policy):
     receipts: ArrayLike = True
     abeyance: ArrayLike = True  # or else serve every item
     foresight: ArrayLike = True  # or else run errands before the step's need is known
-    proxies: ArrayLike = True
     learning: ArrayLike = True  # or else keep the first guess of the drift rates
     rewards: ArrayLike = True  # or else a failed task says nothing of its item
-    bursts: ArrayLike = True  # or else one item's change says nothing of the others
+    touches: ArrayLike = True  # or else they are ignored
+    # These two earned nothing in the ablations, so they are off.
+    proxies: ArrayLike = False
+    bursts: ArrayLike = False  # one item's change is news of the others
 
     def init(self, links: Int[Array, "slots items"], cap: Float[Array, ""]) -> Held:
-        return Held(revalidation.init(links, links.size, cap), jnp.bool_(False))
+        state = revalidation.init(links, links.size, cap)
+        assumptions = state.signs.assumptions._replace(bursts=jnp.float32(self.bursts))
+        state = state._replace(signs=state.signs._replace(assumptions=assumptions))
+        return Held(state, jnp.bool_(False))
 
     def order(self, state: Held, view: View) -> Order:
         terms = TERMS._replace(proxy_accuracy=jnp.where(self.proxies, TERMS.proxy_accuracy, 0.5))
@@ -66,14 +71,15 @@ class Scheduled(Policy):
         seen = revalidation.observe(held, need, stale, free=True, diagnoses=False)
         held = _either(receipt & self.receipts, seen, held)
         record = jax.tree.map(lambda x: x * self.learning, held.beliefs.record)
-        signs = held.signs._replace(
-            surprise=held.signs.surprise * self.bursts,
-            burstiness=held.signs.burstiness * self.bursts,
-        )
-        held = held._replace(beliefs=held.beliefs._replace(record=record), signs=signs)
+        held = held._replace(beliefs=held.beliefs._replace(record=record))
         stakes = (TERMS.loss + TERMS.gain) * (served & self.rewards)[None]
         held = scheduler.tick(held, need[None], reward, state.wanting, stakes=stakes)
         return Held(held, jnp.bool_(False))
+
+    def touched(self, state: Held, items: Bool[Array, " items"]) -> Held:
+        # A world numbers its atoms slot by slot.
+        atoms = ((state.scheduler.beliefs.links >= 0) & items[None] & self.touches).ravel()
+        return state._replace(scheduler=revalidation.touch(state.scheduler, atoms))
 
 
 def _either(condition: Bool[Array, ""], first: State, second: State) -> Any:

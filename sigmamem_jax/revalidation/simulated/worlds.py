@@ -12,7 +12,7 @@ from sigmamem_jax._base import checks
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.revalidation.simulated import histories
 
-SCHEDULES = ("steady", "mixed", "bursts", "use")
+SCHEDULES = ("steady", "mixed", "bursts", "use", "sharp")
 VALID, STALE, WITHHELD = 0.858, 0.063, 0.40  # the agent's chance of success
 RECEIPT = 0.3  # the chance that a step which needs an observable item shows its state
 
@@ -35,9 +35,12 @@ class World:
 
     Args:
         schedule: how they do: steady, mixed (at rates that differ), bursts, or use (by being used).
+            In sharp they go as in steady, and a task fails if and only if its fact is stale.
         items: how many facts there are.
         steps: the length of a run.
         gap: the share of items that ordinary work never observes.
+        matter: if given, every change is announced as a touch, and only this share of them makes
+            the item stale.
     """
 
     schedule: str = "steady"
@@ -45,6 +48,7 @@ class World:
     steps: int = 2000
     gap: float = 0.5
     changes: Bool[np.ndarray, "steps items"] | None = field(default=None, repr=False)
+    matter: float | None = None
 
     def __post_init__(self) -> None:
         if self.changes is None and self.schedule not in SCHEDULES:
@@ -55,17 +59,22 @@ class World:
         checks.count("items", self.items)
         checks.count("steps", self.steps, 10, MAX_CELLS // self.items)
         checks.within("gap", self.gap, 0, 1)
+        if self.matter is not None:
+            checks.within("matter", self.matter, 0, 1)
 
     @classmethod
-    def from_history(cls, path: str | os.PathLike[str], gap: float = 0.5) -> "World":
+    def from_history(
+        cls, path: str | os.PathLike[str], gap: float = 0.5, matter: float | None = None
+    ) -> "World":
         """A world with real drift, in which an item is one atom.
 
         Args:
             path: a table with the columns step, item and event.
             gap: the share of items that ordinary work never observes.
+            matter: as in `World`.
         """
         changes = histories.read(path, MAX_CELLS)
-        return cls(os.fspath(path), changes.shape[1], len(changes), gap, changes)
+        return cls(os.fspath(path), changes.shape[1], len(changes), gap, changes, matter)
 
     @property
     def warm_up(self) -> int:
@@ -81,6 +90,7 @@ class Steps(NamedTuple):
     receipt: Bool[Array, " steps"]
     luck: Float[Array, " steps"]  # the agent succeeds if this is below its chance
     dice: Float[Array, "steps 2 rounds"]  # for a proxy's noise, and for a policy that draws lots
+    touches: Bool[Array, "steps items"]  # announced at the end of the step
 
 
 class Draw(NamedTuple):
@@ -88,6 +98,7 @@ class Draw(NamedTuple):
     usage: Float[Array, " items"]  # true, which only the oracle sees
     drift: Float[Array, " items"]  # likewise
     steps: Steps
+    chances: Float[Array, " 3"]  # of a success with a valid, a stale and a withheld item
 
 
 def draw(world: World, seed: int, rounds: int) -> Draw:
@@ -112,8 +123,15 @@ def draw(world: World, seed: int, rounds: int) -> Draw:
         flips = world.changes
         drift = world.changes.mean(axis=0)
     links = np.where(there, np.arange(there.size).reshape(there.shape), -1)
-    happening: Any = need, flips, receipt, luck, dice  # NumPy's arrays, until they are stacked
-    lasting: Any = links, usage.astype(np.float32), drift.astype(np.float32), Steps(*happening)
+    touches = flips & (world.matter is not None)
+    if world.matter is not None:
+        flips = flips & (rng.random(flips.shape) < world.matter)
+        drift = drift * world.matter
+    chances = np.array([1, 0, WITHHELD] if world.schedule == "sharp" else [VALID, STALE, WITHHELD])
+    # These are NumPy's arrays, until they are stacked.
+    happening: Any = need, flips, receipt, luck, dice, touches
+    usage, drift, chances = (figures.astype(np.float32) for figures in (usage, drift, chances))
+    lasting: Any = links, usage, drift, Steps(*happening), chances
     return Draw(*lasting)
 
 
