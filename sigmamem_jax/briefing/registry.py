@@ -143,6 +143,8 @@ class ItemRegistry:
         board.state = revalidation.touch(board.state, touched)
         self.note_shelving()
         rests = np.isin(np.asarray(board.state.beliefs.links), columns).any(axis=0) & self.live()
+        # A task that read an item before the touch says nothing of whether it still holds.
+        self.telling = [column for column in self.telling if not rests[column]]
         return [self.items[column].name for column in np.flatnonzero(rests)]
 
     def same(self, first: str, second: str) -> bool:
