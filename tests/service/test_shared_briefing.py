@@ -51,7 +51,7 @@ def test_a_journal_replays_to_the_same_state_whenever_it_is_opened(tmp_path, mon
     with store.turn():
         for name in "ab":
             store.call("/admit", name="k", text="x", sources=[{"name": name, "reliability": 0.9}])
-        for step in range(40):
+        for step in range(120):
             now += 45
             store.held.summary(), store.call("/use", name="k")
             if check := store.call("/next")["check"]:
