@@ -12,7 +12,7 @@ import publish
 from sigmamem_jax import revalidation
 from sigmamem_jax._base import statistics
 from sigmamem_jax.errands import World, compare
-from sigmamem_jax.revalidation.simulated.comparison import ABLATIONS, BUDGETS, RULES
+from sigmamem_jax.revalidation.simulated.comparison import ABLATIONS, RULES
 from sigmamem_jax.revalidation.simulated.worlds import SCHEDULES
 
 RIVALS = [name for name in RULES if name not in ("errand", "oracle")]
@@ -30,30 +30,34 @@ def difference(own, other):
 def success(name, row):
     best = max(RIVALS, key=lambda rival: row[rival].success.mean())
     lead = difference(row["errand"].success, row[best].success)
-    return [
-        name,
-        *(percent(one.success) for one in row.values()),
-        lead,
-        f"{row['errand'].spend.mean():.1f}",
-    ]
+    spends = (f"{row[rule].spend.mean():.1f}" for rule in ("errand", "on_failure"))
+    return [name, *(percent(one.success) for one in row.values()), lead, *spends]
 
 
 def per_action(name, found):
-    """Uncapped ERRAND beside its own best cap, and the best rival at that rival's best cap."""
-    of = {
-        (rule, cap): one.reward_per_action
-        for cap, row in found.items()
-        for rule, one in row.items()
+    """Uncapped ERRAND beside the best rival, at that rival's better cap."""
+    rivals = {
+        (rule, cap): row[rule].reward_per_action for cap, row in found.items() for rule in RIVALS
     }
-    own, capped = (
-        of["errand", math.inf],
-        max((of["errand", cap] for cap in BUDGETS[:-1]), key=np.mean),
+    rule, cap = max(rivals, key=lambda key: rivals[key].mean())
+    own = found[math.inf]["errand"]
+    named = (
+        f"{percent(rivals[rule, cap])} ({rule}, {'no cap' if cap == math.inf else f'cap {cap:g}'})"
     )
-    rival = max((key for key in of if key[0] in RIVALS), key=lambda key: of[key].mean())
-    spend = found[math.inf]["errand"].spend.mean()
-    cap = "no cap" if rival[1] == math.inf else f"cap {rival[1]:g}"
-    named = f"{percent(of[rival])} ({rival[0]}, {cap})"
-    return [name, percent(own), f"{spend:.1f}", percent(capped), named, difference(own, of[rival])]
+    lead = difference(own.reward_per_action, rivals[rule, cap])
+    return [name, percent(own.reward_per_action), f"{own.spend.mean():.1f}", named, lead]
+
+
+def touches(history, matter, seeds):
+    world = World.from_history(history, matter=matter)
+    rules = "errand", "no_touches", "on_touch"
+    found = compare(world, rules=rules, budgets=[math.inf], seeds=seeds, metric="reward_per_action")
+    own, *others = (one.reward_per_action for one in found.scores[math.inf].values())
+    return [
+        f"{matter:.0%}",
+        percent(own),
+        *(f"{percent(o)} ({difference(o, own)})" for o in others),
+    ]
 
 
 def deadband(uses):
@@ -78,25 +82,31 @@ def deadband(uses):
 
 
 def main():
-    args = publish.options(__doc__, orders=100)
+    args = publish.options(__doc__, orders=40)
     header = ["uses ahead", "measured", "closed form", "the paper's index"]
     publish.table("deadband", header, map(deadband, (10, 100, 1000)), args)
     worlds = {name: World(name) for name in SCHEDULES}
-    if (history := Path(os.environ.get("SIGMAMEM_DATA", ""), "streams/file_changes.csv")).exists():
+    worlds["sharp, 400 steps"] = World("sharp", steps=400)
+    history = Path(os.environ.get("SIGMAMEM_DATA", ""), "streams/file_changes.csv")
+    if history.exists():
         worlds["files"] = World.from_history(history)
+        rows = [touches(history, matter, args.orders) for matter in (0.1, 0.3, 0.6)]
+        header = ["touches that matter", "errand", "no_touches", "on_touch"]
+        publish.table("errand touches", header, rows, args)
 
     def scores(**settings):
         return {n: compare(w, seeds=args.orders, **settings).scores for n, w in worlds.items()}
 
     capped = {name: found[12] for name, found in scores(budgets=[12]).items()}
-    header = ["world", *RULES, "lead on the best rival", "spend"]
+    header = ["world", *RULES, "lead on the best rival", "spend", "on_failure's"]
     publish.table("errand", header, map(success, capped, capped.values()), args)
 
-    found = scores(metric="reward_per_action", rules=["errand", *RIVALS])
-    header = ["world", "errand, no cap", "its spend", "errand, best cap", "best rival", "lead"]
+    found = scores(metric="reward_per_action", rules=["errand", *RIVALS], budgets=[12, math.inf])
+    header = ["world", "errand, no cap", "its spend", "best rival", "lead"]
     publish.table("errand per action", header, map(per_action, found, found.values()), args)
 
-    ablated = scores(budgets=[12], rules=ABLATIONS)
+    parts = [part for part in ABLATIONS if part != "no_touches"]  # These worlds have none.
+    ablated = scores(budgets=[12], rules=parts)
     rows = [
         [
             part,
@@ -105,7 +115,7 @@ def main():
                 for n in worlds
             ),
         ]
-        for part in ABLATIONS
+        for part in parts
     ]
     publish.table("errand ablations", ["", *worlds], rows, args)
 

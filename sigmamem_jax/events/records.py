@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from sigmamem_jax._base import chats
 from sigmamem_jax.errors import InputError, excerpt
-from sigmamem_jax.events import chats
 from sigmamem_jax.events.gather import Gatherer, numbered
 from sigmamem_jax.events.stream import Stream
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
+from sigmamem_jax._base import chats
 from sigmamem_jax.errors import InputError, excerpt
-from sigmamem_jax.events import chats
 from sigmamem_jax.nn.encoders import loading as encoders
 from sigmamem_jax.nn.encoders.loading import OWN_VECTORS, Encoder, Identity
 from sigmamem_jax.runtime.blocks import Vectors

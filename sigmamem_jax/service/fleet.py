@@ -13,9 +13,9 @@ from typing import Any
 
 from starlette.responses import Response
 
+from sigmamem_jax._base import chats
 from sigmamem_jax._base.texts import printable, shortened
 from sigmamem_jax.errors import InputError, excerpt
-from sigmamem_jax.events import chats
 from sigmamem_jax.service import guard, tokens
 from sigmamem_jax.service.calls import BUSY, Call, Json, UpstreamError
 from sigmamem_jax.service.dispatcher import Dispatcher, log

@@ -6,8 +6,8 @@ import re
 import zlib
 from contextlib import suppress
 
+from sigmamem_jax._base import chats
 from sigmamem_jax.errors import InputError
-from sigmamem_jax.events import chats
 from sigmamem_jax.service.calls import UpstreamError
 from sigmamem_jax.service.fleet import Chat, Fleet
 from sigmamem_jax.service.guard import RefusedError

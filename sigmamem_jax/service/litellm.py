@@ -11,8 +11,8 @@ from typing import Any
 
 from litellm.integrations.custom_logger import CustomLogger
 
+from sigmamem_jax._base import chats
 from sigmamem_jax.errors import InputError
-from sigmamem_jax.events import chats
 from sigmamem_jax.service.client import Client
 
 __all__ = ["Plugin", "served"]
@@ -64,8 +64,9 @@ class Plugin(CustomLogger):  # type: ignore[misc]
             context.candidate_models = [made.peer]
             wanted.update(id=made.id, peer=made.peer)
             context.signals["sigmamem"] = wanted | {"tried": [*tried, made.peer]}
-        elif earlier:  # Its id is that of a call which failed, and must get no label.
+        elif earlier:  # Its id is that of a call which failed, and must get no label or cost.
             wanted.update(id=None, peer=None)
+            context.signals["sigmamem"] = {}
         return context
 
     def _route(self, context: Any, tried: list[str]) -> Any:

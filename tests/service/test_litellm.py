@@ -106,6 +106,7 @@ def test_two_workers_share_one_server_and_go_on_without_it(models, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     flags = f"--config config.yaml --host 127.0.0.1 --port {port} --num_workers 2 --telemetry False"
+    flags += " --timeout_worker_healthcheck 120"  # On a slow machine, importing takes a while.
     server, url = servers.started(tmp_path / "store", "--port", "0")
     path = f"{Path(command).parent}{os.pathsep}{os.environ['PATH']}"
     environment = os.environ | {"SIGMAMEM_URL": url, "PATH": path}
@@ -129,7 +130,7 @@ def test_two_workers_share_one_server_and_go_on_without_it(models, tmp_path):
 
     with server, gateway:
         try:
-            servers.eventually(ask, 300)
+            servers.eventually(ask, 120)
             client = Client(url)
             said = []
             for reply in (ask() for _ in range(40)):

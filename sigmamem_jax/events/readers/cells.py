@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from sigmamem_jax._base import chats
 from sigmamem_jax.errors import InputError, excerpt
-from sigmamem_jax.events import chats
 from sigmamem_jax.events.answers import as_list
 from sigmamem_jax.events.records import answer_of, cost_of
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
-from sigmamem_jax.events import chats
+from sigmamem_jax._base import chats
 from sigmamem_jax.events.readers import cells, column_names
 
 Record = Mapping[str, Any]

@@ -9,10 +9,9 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
-from sigmamem_jax._base import checks
+from sigmamem_jax._base import chats, checks
 from sigmamem_jax._base.progress import Advance
 from sigmamem_jax.errors import InputError
-from sigmamem_jax.events import chats
 from sigmamem_jax.nn.encoders import MAX_TOKENS
 from sigmamem_jax.nn.encoders.hashed import HashedEncoder
 
