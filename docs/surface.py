@@ -28,6 +28,7 @@ MODULES = (
     ".service.litellm",
     ".events",
     ".evaluation",
+    ".pool",
     ".report",
     ".simulation",
     ".errands",
@@ -44,7 +45,9 @@ INTERNAL = {
     "Stream": "times answers meanings offsets entries event_of_entries mean_costs "
     "random_order replies table",
     "Origin": "parts",
-    "Plugin": "run async_log_success_event async_log_failure_event",
+    "Plugin": "run async_log_success_event async_log_failure_event "
+    "async_pre_call_deployment_hook async_post_call_response_headers_hook",
+    "Analysis": "sample verdict",
     "Record": "choice",
     "Evaluation": "abstain_below peer_calibration_error warnings vectors comparer doubts by_budget "
     "rules name_of cascade_by_budget baseline",

@@ -63,8 +63,10 @@ def _cell(column, rule, first):
     # Both the events and the orders are samples: a rule that explores can lose a whole run.
     means = [np.nanmean(gaps, axis=axis) for axis in (0, 1)]
     variance = sum(m.var(ddof=1) / len(m) for m in means if len(m) > 1)
-    text = f"{accuracy} ({np.nanmean(gaps):+.1f} ±{1.96 * variance**0.5:.1f})"
-    return f"**{text}**" if np.nanmean(gaps) >= 0.05 else text
+    gap = round(np.nanmean(gaps), 1)
+    margin = round(1.96 * variance**0.5, 1)
+    text = f"{accuracy} ({gap:+.1f} ±{margin:.1f})"
+    return f"**{text}**" if gap > margin else text
 
 
 def sections(description, functions, orders):

@@ -9,7 +9,8 @@ Briefing = Any  # a `Revalidator`, whose module imports this one
 Arguments = dict[str, Any]
 
 _METHODS = (
-    "add admit repair retire use receipt touched step next_check next_task report release set_budget"
+    "add admit repair retire use receipt touched step next_check next_task "
+    "report release set_budget"
 ).split()
 _RULES = 2  # An entry names the rules that it ran under. Those of the first had no number.
 

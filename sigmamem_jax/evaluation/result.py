@@ -189,7 +189,7 @@ class Evaluation:
         }
 
     def _priced(self, name: str, found: Comparison) -> Comparison:
-        """Add what the rule costs beside its rival: in money if that is known, and else in calls."""
+        """Add what the rule costs beside its rival, in money or else in calls."""
         if found.verdict == "unknown":
             return found
         record = self.records[name]
@@ -199,9 +199,8 @@ class Evaluation:
             own = record.cost[both].mean()
             price = f"It costs {money(own)} a task, {own / theirs[both].mean():.2g} times as much."
         elif record.asked is not None:
-            price = (
-                f"It makes {(record.asked >= 0).sum(axis=1).mean():.1f} calls a task, against 1."
-            )
+            calls = (record.asked >= 0).sum(axis=1).mean()
+            price = f"It makes {calls:.1f} calls a task, against 1."
         elif self.rules[name].kind == "vote":
             price = f"It makes {np.diff(self.stream.offsets).mean():,.0f} calls a task, against 1."
         else:

@@ -123,7 +123,7 @@ def answer_or_text(text: str) -> str:
 
 
 def form(answer: str) -> str:
-    r"""Return the form in which an answer meets a gold one: `\dfrac{1}{2}`, `1/2` and `.5` agree."""
+    r"""Return the form in which answers are compared: `\dfrac{1}{2}`, `1/2` and `.5` agree."""
     if len(answer) > _SEARCHED:
         return answer.strip()
     plain = canonical(untyped(answer)) or ""

@@ -64,7 +64,7 @@ def changes(settled: Timeline) -> list[dict[str, Any]]:
 
 
 def _has_ended(timeline: Timeline, change: dict[str, Any]) -> bool:
-    """Whether the peer's latest labels are nearer to its rate before the change than to that after."""
+    """Whether the peer's latest labels are nearer to its old rate than to its new one."""
     serial = timeline.roster[change["peer"]].serial
     since = takewhile(lambda event: event.clock >= change["event"], reversed(timeline.window))
     labels = (event.labels[serial] for event in since if serial in event.labels)

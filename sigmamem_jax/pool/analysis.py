@@ -67,7 +67,8 @@ class Analysis:
             return self.unknown.get("chosen", "")
         scored = f"On {found.events:,} events that the choice did not see"
         if set(found.peers) == set(found.most_accurate):
-            return f"{scored}, they are {found.accuracies[-1]:.1%} right. No set clearly beat the most accurate."
+            right = f"{scored}, they are {found.accuracies[-1]:.1%} right."
+            return f"{right} They are the most accurate, which no other set clearly beat."
         plain = shortened(", ".join(found.most_accurate), 200)
         is_noise = found.lead.low <= 0 <= found.lead.high
         return (

@@ -79,7 +79,7 @@ def _specialists(found: Analysis) -> Section:
 
 
 def _copies(found: Analysis) -> Section:
-    text = "The peers in a group are right and wrong together far more often than their accuracies explain."
+    text = "A group's peers err together far more often than their accuracies explain."
     if len(found.copies) > _GROUPS:
         text += f" The largest {_GROUPS} of {len(found.copies):,} groups are shown."
     if not found.copies:

@@ -84,7 +84,8 @@ def _most_moved(result: Simulation, rules: list[str]) -> str:
 def _lead(result: Simulation, rule: str, ranked: list[tuple[dict[str, float], list[int]]]) -> str:
     """Say whether the best setting's lead on the next is noise. The runs are paired by seed."""
     best, second = (result.accuracy[rule][runs] for _, runs in ranked[:2])
-    text = f"It leads the next, {described(ranked[1][0])}, by {100 * (best - second).mean():.1f} points."
+    lead = 100 * (best - second).mean()
+    text = f"It leads the next, {described(ranked[1][0])}, by {lead:.1f} points."
     if len(best) == 1:
         return f"{text} One seed cannot tell whether that is noise, so run more."
     gap = _widened(statistics.mean(best - second), len(ranked) - 1, len(best) - 1)

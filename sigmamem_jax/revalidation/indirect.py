@@ -28,7 +28,7 @@ Items = Float[Array, " items"]
 
 
 class Assumptions(NamedTuple):
-    """They are stored with a briefing, so that its journal replays under those it was written by."""
+    """A briefing stores them, so that its journal replays under those that wrote it."""
 
     first_reward: Float[ArrayLike, ""] = 0.9  # with valid items
     first_tasks: Float[ArrayLike, ""] = 3.0  # for which that guess counts

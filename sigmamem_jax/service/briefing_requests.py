@@ -95,7 +95,7 @@ class Receipt(Request):
 
 
 class Touched(Request):
-    """Say that these atoms or items may have changed. The reply has the `items` that rest on them."""
+    """Say that atoms or items may have changed. The reply has the `items` that rest on them."""
 
     method = "touched"
     atoms: list[str] = Field(description="List what may have changed, such as files.")

@@ -180,7 +180,7 @@ async def _content(reply: httpx.Response) -> bytes:
 
 
 async def _events(reply: httpx.Response) -> AsyncIterator[bytes]:
-    """Yield the data of server-sent events. Only a newline ends a line, as text has other breaks."""
+    """Yield the data of server-sent events. Only a newline ends a line, and no other break."""
     line = bytearray()
     async for piece in _pieces(reply):
         *ends, start = piece.split(b"\n")

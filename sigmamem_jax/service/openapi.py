@@ -153,7 +153,7 @@ def text(media_type: str) -> dict[int | str, Json]:
 def document(app: FastAPI, store: Store, is_known: bool) -> Json:
     """Build it afresh, since the examples name the store's own peers and keep its settings.
 
-    A caller without the token learns nothing of the store, so it lacks the examples that would tell.
+    A caller without the token does not get the examples that would tell of the store.
     """
     made = get_openapi(title=app.title, version=app.version, routes=app.routes)
     made["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}

@@ -87,7 +87,7 @@ class Store:
         return itertools.chain(untimed, (event for event in logged if event["served"] or id))
 
     def id_of_route(self, task: str) -> str:
-        """Return the id of the latest route of this task, or else the one that the next would get."""
+        """Return the id of the latest route of this task, or else that of the next."""
         state = self.held._state
         try:
             embedded = state.embedder.copy().one(task)

@@ -131,7 +131,8 @@ def test_users_text_stays_text_and_the_page_needs_nothing_else(sigmamem, tmp_pat
     for name in (*names[:3], "[red]=1+1 模型\\x00\\ud800"):
         assert name in page.text and name in page.drawn()
     assert "<img src=x>" in page.text and "route, by budget" in page.drawn()
-    titles = "Yes.*Learning.*by domain.*over time.*errs with.*to keep.*Specialists.*Calibration.*against cost"
+    titles = "Yes.*Learning.*by domain.*over time.*errs with"
+    titles += ".*to keep.*Specialists.*Calibration.*against cost"
     assert re.search(titles, page.text, re.DOTALL)
 
 

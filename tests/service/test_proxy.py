@@ -244,7 +244,9 @@ def test_azure_gets_its_version_and_its_own_header(monkeypatch):
 
 def test_half_sent_headers_are_timed_out(proxy, monkeypatch):
     monkeypatch.setattr(server, "HEADER_SECONDS", 0.3)
-    with proxy("small", "large") as http:
-        with socket.create_connection(("127.0.0.1", http.base_url.port), 30) as connection:
-            connection.sendall(b"POST /route HTTP/1.1\r\nHost: loc")
-            assert connection.recv(1) == b""
+    with (
+        proxy("small", "large") as http,
+        socket.create_connection(("127.0.0.1", http.base_url.port), 30) as connection,
+    ):
+        connection.sendall(b"POST /route HTTP/1.1\r\nHost: loc")
+        assert connection.recv(1) == b""

@@ -79,7 +79,7 @@ def value(cell: str) -> float | None:
 
 
 def label(cell: str, scale: tuple[float, float] | None, slack: float = 0) -> float:
-    """Credit from 0 to 1, or NaN for not graded. A score within `slack` of either end is that end."""
+    """Credit from 0 to 1, or NaN for not graded. A score may miss the scale by `slack`."""
     if is_missing(cell):
         return math.nan
     credit = word(cell)

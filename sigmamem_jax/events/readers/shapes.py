@@ -198,9 +198,10 @@ def _take_suggested(roles: Roles) -> None:
     """Fill the roles that no whole name has, where one column's name has a word for it."""
     found = roles.found
     labels = [c for c in roles.suggested("correct") if roles.columns[c].needs_no_scale]
-    if "correct" in found and not roles.reading.columns.get("correct") and labels:
-        if roles.columns[found["correct"]].is_status_of(roles.columns[labels[0]]):
-            roles.free[found.pop("correct")] = ""
+    is_guessed = "correct" in found and not roles.reading.columns.get("correct")
+    rival = roles.columns[labels[0]] if labels else None
+    if is_guessed and rival and roles.columns[found["correct"]].is_status_of(rival):
+        roles.free[found.pop("correct")] = ""
     if not ("answer" in found and roles.golds):
         roles.take("correct", labels)
     costs = [c for c in roles.suggested("cost") if roles.columns[c].numbers]
