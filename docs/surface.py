@@ -43,7 +43,7 @@ _PART = "init predict decide tick learn refresh basis_map rebase decay_idle"
 INTERNAL = {
     "Settings": "rules weighs_costs",
     "Stream": "times answers meanings offsets entries event_of_entries mean_costs "
-    "random_order replies table",
+    "random_order replies table spoken",
     "Origin": "parts",
     "Plugin": "run async_log_success_event async_log_failure_event "
     "async_pre_call_deployment_hook async_post_call_response_headers_hook",
@@ -68,14 +68,14 @@ INTERNAL = {
     "Rule": "periodic outputs follows_basis memory rebase basis_maps apply_basis_maps subset "
     "run_periods around",
     "Default": "allowance lineages baseline new_peer_share cascade target follows_costs router "
-    "decide tick learn run_event assess ask vote asking",
+    "decide tick learn run_event assess ask vote asking call_charges",
     "Forecaster": f"{_PART} forecast learn_from_errors directions decays blind_decays",
     "Explorer": f"{_PART} forecast learn_from_errors directions decay blind_decays tick_blind "
-    "inputs ridges explores",
+    "inputs ridges explores refresh_quickly solve pending_decay",
     "Voter": f"{_PART} ballot learn_weights",
     "Batch": "kinds members weights seen_by of_first ungraded unanswered speakers answers length "
-    "marks",
-    "Decisions": "propensity probabilities evidence terms asked everyone_asked scores",
+    "marks likeness",
+    "Decisions": "propensity probabilities evidence terms asked everyone_asked scores served",
     "Tasks": "familiarity discounted",
 }
 # The other classes are only ever returned, so their constructors are not promised.
@@ -85,6 +85,7 @@ CONSTRUCTED = (
     "BaseWorld TrustWorld Event Default Forecaster Explorer Voter Paper Beta Majority Wrapper"
 )
 CONSTANTS = {
+    "served": "A `Plugin` for the server at `$SIGMAMEM_URL`, which LiteLLM's config file can name.",
     "PROXY": "The `grade` of an errand that is a cheap noisy check.",
     "RETEST": "The `grade` of an exact check.",
     "REPAIR": "The `grade` of finding out what is true instead.",

@@ -5,15 +5,14 @@ import platform
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
+from importlib.metadata import version
 from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
-import jaxlib
 import numpy as np
 from jaxtyping import Float
 
-import sigmamem_jax
 from sigmamem_jax.kernels import dispatch, precision
 
 Call = Callable[[], object]
@@ -94,8 +93,8 @@ def device() -> dict[str, Any]:
         "products": "three bfloat16 passes" if split else "float32",
         "python": platform.python_version(),
         "jax": jax.__version__,
-        "jaxlib": jaxlib.__version__,
+        "jaxlib": version("jaxlib"),
         "numpy": np.__version__,
-        "sigmamem": sigmamem_jax.__version__,
+        "sigmamem": version("sigmamem-jax"),
         "system": platform.platform(),
     }

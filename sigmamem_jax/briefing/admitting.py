@@ -28,7 +28,7 @@ def admit(
     def first_spelling(text: str) -> str:
         return next((known for known in heard.by_text if registry.same(known, text)), text)
 
-    held = item and Incumbent(first_spelling(item.text), 1 - registry.status(item).stale)
+    held = Incumbent(first_spelling(item.text), 1 - registry.status(item).stale) if item else None
     text = held.text if held and registry.same(held.text, text) else first_spelling(text)
     is_known = text in heard.by_text or bool(held and held.text == text)
     new = sources if fresh else heard.news(text, sources, held, trusted)

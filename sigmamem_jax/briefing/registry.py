@@ -88,7 +88,7 @@ class ItemRegistry:
         """An old journal has to replay under the rules that wrote it, so this waits for its end."""
         if self.is_old and not self.replays_old_entry:
             state = self.arrays.state
-            assumptions = jax.device_put(Assumptions(*map(np.float32, Assumptions())))
+            assumptions = jax.device_put(jax.tree.map(np.float32, Assumptions()))
             self.arrays.state = state._replace(signs=state.signs._replace(assumptions=assumptions))
             self.is_old = False
 

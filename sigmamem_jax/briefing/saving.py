@@ -6,8 +6,6 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
-import numpy as np
-
 from sigmamem_jax.briefing import scheduler_arrays
 from sigmamem_jax.briefing.claims import Claims, Source, Statement
 from sigmamem_jax.briefing.items import Check, Entry, Item
@@ -63,7 +61,7 @@ def restore(stored: Snapshot) -> ItemRegistry:
     like = scheduler_arrays.blank(*stored.details["sizes"])
     is_old = "state.beliefs.touches.total" not in found
     if is_old:  # The parts that came after it start as in a new briefing of its time.
-        signs = like.signs._replace(score=np.float32(0), assumptions=_BEFORE_VERSION_4)
+        signs = like.signs._replace(score=0 * like.signs.score, assumptions=_BEFORE_VERSION_4)
         new = arrays.flatten(like._replace(signs=signs), "state")
         found = {key: new[key] for key in new if _LATER.search(key)} | found
     if "claims" not in details:  # version 1

@@ -74,7 +74,8 @@ class SchedulerArrays:
 
         Items and atoms double together, so that the next shape is known ahead.
         """
-        shape = Shape(*self._state.beliefs.links.shape, len(self._state.beliefs.stale))
+        links = self._state.beliefs.links
+        shape = Shape(links.shape[0], links.shape[1], len(self._state.beliefs.stale))
         slots = max([len(atoms), *(len(one.atoms) for one in self._waiting)])
         items = max([items, *(1 + one.column for one in self._waiting)])
         count = len(self.atoms) + sum(atom not in self.atoms for atom in set(atoms))

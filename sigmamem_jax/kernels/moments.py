@@ -1,11 +1,11 @@
 """Sums over each event's peers, made in as few passes as the device allows."""
 
+import itertools
 from collections.abc import Sequence
 from functools import partial
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
 from sigmamem_jax.kernels import fused, packing
@@ -62,7 +62,7 @@ def _by_products(weights: Array, target: Array, centres: Array, *signals: Array)
 def _by_totals(weights: Array, target: Array, centres: Array, *signals: Array) -> Moments:
     """For a large pool, where stacking the terms would take longer than summing them."""
     terms = _terms(signals, centres)
-    pairs = zip(*np.triu_indices(len(terms)), strict=True)
+    pairs = itertools.combinations_with_replacement(range(len(terms)), 2)
     products = [terms[i] * terms[j] * weights for i, j in pairs]
     sums = jnp.stack(totals([*products, *(term * target for term in terms)]), axis=1)
     return sums[:, packing.places(len(terms))], sums[:, len(products) :]

@@ -79,7 +79,8 @@ class Notes:
     @classmethod
     def of(cls, plain: dict[str, Any]) -> "Notes":
         by_peer = ("seconds", "failures", "judged")
-        return cls(**plain | {name: dict(plain.get(name, ())) for name in by_peer})
+        fields: dict[str, Any] = plain | {name: dict(plain.get(name, ())) for name in by_peer}
+        return cls(**fields)
 
 
 @dataclass(slots=True, eq=False)

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from itertools import islice, takewhile
 from typing import Any
 
+import numpy as np
+
 from sigmamem_jax.online import comparing
 from sigmamem_jax.online.comparing import GainTerms, SavingTerms
 from sigmamem_jax.online.event import Event
@@ -20,8 +22,8 @@ _LABELS_TO_END = 20
 def against_baseline(timeline: Timeline) -> dict[str, Any]:
     """Estimate the gain and the saving since the baseline was set."""
     window = timeline.window
-    gains = sum(map(comparing.gain_terms, window), window.expired_gain)
-    savings = sum(map(comparing.saving_terms, window), window.expired_saving)
+    gains = np.sum([window.expired_gain, *map(comparing.gain_terms, window)], axis=0)
+    savings = np.sum([window.expired_saving, *map(comparing.saving_terms, window)], axis=0)
     return {
         "gain": comparing.gain(GainTerms(*gains.tolist())),
         "saving": comparing.saving(SavingTerms(*savings.tolist())),

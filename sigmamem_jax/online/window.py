@@ -103,8 +103,8 @@ class Window:
             id, event = self._events.popitem(last=False)
             self._bytes -= self._sizes.pop(id)
             if event.choice and event.choice.baseline is not None:
-                self.expired_gain += comparing.gain_terms(event)
-                self.expired_saving += comparing.saving_terms(event)
+                self.expired_gain += np.array(comparing.gain_terms(event))
+                self.expired_saving += np.array(comparing.saving_terms(event))
             self.expired.append(event.labels if len(event.labels) <= MAX_PEERS else {})
 
     def recent_labels(self, skipped: int) -> list[PeerValues]:

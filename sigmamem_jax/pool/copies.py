@@ -4,6 +4,8 @@ The measure is Cohen's κ = 1 − (how often two peers disagree) / (how often th
 Hard tasks raise it for every pair, so the bar is halfway from the pool's usual κ to 1.
 """
 
+from itertools import compress
+
 import numpy as np
 from jaxtyping import Float
 from scipy.cluster import hierarchy
@@ -31,7 +33,7 @@ def groups(sample: Sample) -> list[list[str]]:
     tree = hierarchy.linkage(np.clip(1 - at_least, 0, 2), "complete")
     clusters = hierarchy.fcluster(tree, 1 - bar, "distance")
     shared = np.flatnonzero(np.bincount(clusters) > 1)
-    found = [[sample.peers[p] for p in np.flatnonzero(clusters == one)] for one in shared]
+    found = [list(compress(sample.peers, clusters == one)) for one in shared]
     return sorted(found, key=lambda names: (-len(names), names))
 
 

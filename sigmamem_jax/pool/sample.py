@@ -62,7 +62,7 @@ class Sample:
 
     @cached_property
     def graded(self) -> Bool[np.ndarray, "events peers"]:
-        return ~np.isnan(self.labels)
+        return ~np.isnan(self.labels)  # type: ignore[no-any-return]
 
     @cached_property
     def accuracies(self) -> Float[np.ndarray, " peers"]:

@@ -1,6 +1,7 @@
 """The sections about the peers themselves. A large pool is shown by its best and its worst."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -166,7 +167,7 @@ class Pool:
             return None
         order = np.lexsort((-self.counts, -self.accuracies))
         costs = self.stream.mean_costs()
-        shown = {
+        shown: dict[str, Callable[[int], str]] = {
             "accuracy": lambda p: f"{self.accuracies[p]:.1%}" if self.counts[p] else "",
             "labels": lambda p: f"{self.counts[p]:,.0f}",
         }

@@ -207,7 +207,7 @@ def observe(
     speed = _speed(state, held)
     shared = speed * speed[item] * jnp.minimum(unseen, unseen[item])
     spread = indirect.spread(state.signs, item, direct, shared, stale)
-    is_news = (accuracy >= 1) & (state.signs.assumptions.bursts > 0)
+    is_news = (accuracy >= 1) & jnp.bool(state.signs.assumptions.bursts)
     signs = jax.tree.map(partial(jnp.where, is_news), spread, state.signs)
     around = direct[item], beliefs.of_item(seen, item)[2]
     return state._replace(
@@ -383,7 +383,7 @@ def _hiring(
     gambling = jnp.maximum(usual, wages.going_rate(budget))
     wage = jnp.where(is_mending, wages.wage_of_mending(budget), gambling)
     reserve = jnp.minimum(2 * (terms.retest + terms.repair), budget.cap / 3)
-    mends_first = state.signs.assumptions.mends_first > 0
+    mends_first = jnp.bool(state.signs.assumptions.mends_first)
     is_allowed = is_mending | wages.affords(budget, reserve) | ~mends_first
     return jnp.where(mends_first, wage, usual), is_allowed
 

@@ -109,7 +109,7 @@ class Blocks:
         self, events: Int[np.ndarray, " events"], table: Table
     ) -> Int[np.ndarray, "events peers"]:
         codes = np.zeros(table.answers.shape, np.int32)
-        for row in np.flatnonzero(self._prose[table.answers].any(axis=1)):
+        for row in np.flatnonzero(self._prose[table.answers].any(axis=1)).tolist():
             texts = self.stream.spoken(table, row)
             codes[row] = likeness.codes(texts, self.stream.tasks[events[row]])
         return codes

@@ -48,10 +48,14 @@ class Request(BaseModel):
 
 
 class OnTask(Request):
-    task: str | list[Any] | None = Field(None, description="Give text, or chat messages.")
-    messages: list[dict[str, Any]] | None = Field(None, description="Give chat messages.")
-    vector: list[float] | None = Field(None, description="Give your own vector, as numbers.")
-    estimates: bool = Field(False, description="Write true for each peer's estimate in the reply.")
+    task: str | list[Any] | None = Field(default=None, description="Give text, or chat messages.")
+    messages: list[dict[str, Any]] | None = Field(default=None, description="Give chat messages.")
+    vector: list[float] | None = Field(
+        default=None, description="Give your own vector, as numbers."
+    )
+    estimates: bool = Field(
+        default=False, description="Write true for each peer's estimate in the reply."
+    )
 
     def arguments(self) -> dict[str, Any]:
         given = super().arguments()
@@ -72,11 +76,15 @@ class Route(OnTask):
 
     method = "route"
     available: list[str] | None = Field(
-        None, description="Give a list of the peers to choose from."
+        default=None, description="Give a list of the peers to choose from."
     )
-    top: int = Field(1, description="Give the number of peers to name, best first.")
-    costs: Costs | None = Field(None, description="Give each peer's expected cost of this request.")
-    max_cost: float | None = Field(None, description="Give the most that it is expected to cost.")
+    top: int = Field(default=1, description="Give the number of peers to name, best first.")
+    costs: Costs | None = Field(
+        default=None, description="Give each peer's expected cost of this request."
+    )
+    max_cost: float | None = Field(
+        default=None, description="Give the most that it is expected to cost."
+    )
 
 
 class Vote(OnTask):
@@ -84,21 +92,29 @@ class Vote(OnTask):
 
     method = "vote"
     answers: dict[str, Any] = Field(description="Give an object from each peer to its answer.")
-    join: str | None = Field(None, description="Give the id of an ungraded route on this task.")
+    join: str | None = Field(
+        default=None, description="Give the id of an ungraded route on this task."
+    )
 
 
 class Cascade(OnTask):
     """Say whom to ask next. The reply has `id`, `ask`, `answer`, `confidence` and `supporters`."""
 
     method = "cascade"
-    answers: dict[str, Any] | None = Field(None, description="Give each answer so far, by peer.")
-    join: str | None = Field(None, description="Give the id of the step before.")
-    wrong: list[str] | None = Field(None, description="List the peers that a verifier rejected.")
-    confidence: float | None = Field(None, description="Give the confidence to stop at.")
-    available: list[str] | None = Field(
-        None, description="Give a list of the peers to choose from."
+    answers: dict[str, Any] | None = Field(
+        default=None, description="Give each answer so far, by peer."
     )
-    costs: Costs | None = Field(None, description="Give each peer's expected cost of this request.")
+    join: str | None = Field(default=None, description="Give the id of the step before.")
+    wrong: list[str] | None = Field(
+        default=None, description="List the peers that a verifier rejected."
+    )
+    confidence: float | None = Field(default=None, description="Give the confidence to stop at.")
+    available: list[str] | None = Field(
+        default=None, description="Give a list of the peers to choose from."
+    )
+    costs: Costs | None = Field(
+        default=None, description="Give each peer's expected cost of this request."
+    )
 
 
 class Feedback(Request):
@@ -109,11 +125,15 @@ class Feedback(Request):
     labels: dict[str, Label] | Label = Field(
         description="Give true, false, credit from 0 to 1 or null, alone or for each peer."
     )
-    costs: Costs | float | None = Field(None, description="Give the real cost, alone or by peer.")
-    release: list[str] | None = Field(None, description="List routed peers that were not called.")
-    revise: bool = Field(False, description="Write true to replace a different label.")
+    costs: Costs | float | None = Field(
+        default=None, description="Give the real cost, alone or by peer."
+    )
+    release: list[str] | None = Field(
+        default=None, description="List routed peers that were not called."
+    )
+    revise: bool = Field(default=False, description="Write true to replace a different label.")
     source: Literal["person", "judge"] | None = Field(
-        None, description="Write judge for a model's label, which a person's will replace."
+        default=None, description="Write judge for a model's label, which a person's will replace."
     )
 
     def arguments(self) -> dict[str, Any]:

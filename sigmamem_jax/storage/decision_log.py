@@ -233,4 +233,4 @@ def _event(row: Row) -> dict[str, Any]:
     event = {"id": row.id, "time": moment.isoformat(timespec="microseconds"), "served": served}
     event |= {"task": json.loads(row.task or "null") or "", "peers": peers}  # type: ignore[dict-item]
     extras = {"shadow": row.shadow, "overhead": row.overhead}
-    return event | {name: value for name, value in extras.items() if value}  # type: ignore[operator]
+    return event | {name: value for name, value in extras.items() if value}

@@ -100,12 +100,12 @@ def _collections(node: Any, above: Record) -> Iterator[list[Record]]:
     if len(values) > 1 and all(map(_are_records, values)) and _alike([v[0] for v in values]):
         yield [{**above, GROUP: key, **row} for key, rows in node.items() for row in rows]
     elif len(values) > 1 and _all(dict, values) and _alike(values):
-        grouped = [
+        grouped: list[Record] = [
             {GROUP: key, **row}
             for key, value in node.items()
             for row in max(_collections(value, above), key=len, default=[])
         ]
-        keyed = [{**above, "index": key, **record} for key, record in node.items()]
+        keyed: list[Record] = [{**above, "index": key, **record} for key, record in node.items()]
         holds_tasks = len(grouped) > len(keyed) and not _has_label(values[0])
         yield grouped if holds_tasks and {"task", "id"} & _roles(grouped[0]) else keyed
     else:

@@ -285,7 +285,7 @@ class _WithinPeriod:
             blind=[Sums(outcomes, labels)] * len(old.blind),
             levels=LevelSums(outcomes[0], labels[0], labels[0] * shift),
             pending=rest.tries.pending - old.pending,
-            watched=rest.watch and rest.watch.period - old.watched,  # type: ignore[arg-type, operator]
+            watched=rest.watch and rest.watch.period - old.watched,  # type: ignore[operator]
         )
         steps = added.stacked() / state.scales
         if peers is None:
@@ -344,7 +344,7 @@ def _explore(
         blind=tally.read(start.blind),
         levels=posterior.level_sums(start.posterior, start.tasks, explorer.anchor),
         pending=start.tries.pending,
-        watched=start.watch and start.watch.period,  # type: ignore[arg-type]
+        watched=start.watch and start.watch.period,
     )
 
     def one(state: DefaultState, row: tuple[Batch, TaskPrediction]) -> tuple[Any, Decided]:
