@@ -2,7 +2,7 @@
 
 Two thirds of the events choose the set, and the other third scores it. The search starts from the
 most accurate peers and exchanges one at a time. It keeps its result only if that leads the start
-by 1.5 standard errors, since the best of many sets always looks better than it is.
+clearly, since the best of many sets always looks better than it is.
 """
 
 from collections.abc import Callable, Sequence
@@ -23,7 +23,8 @@ _CANDIDATES = 20  # of each sort: the accurate, the complementary and the cheap
 _FOLDS = 5
 _RIDGE = 10.0
 _ROUNDS = 2
-_DEVIATIONS = 1.5
+# The default vote learns more than the one that stands in for it here, so that bar is higher.
+_DEVIATIONS = {"route": 1.5, "vote": 3.0}
 _BISECTIONS = 16
 
 Peers = Sequence[int]
@@ -103,7 +104,7 @@ def choose(sample: Sample, size: int, rule: str, budget: float | None) -> Shortl
         (_improved(start, candidates, size, worth) for start in starts if start), key=worth
     )
     gaps = score(searched, seen).credit - score(plain, seen).credit
-    is_clear = gaps.mean() > _DEVIATIONS * gaps.std() / np.sqrt(len(gaps))
+    is_clear = gaps.mean() > _DEVIATIONS[rule] * gaps.std() / np.sqrt(len(gaps))
     chosen = _ordered(searched if is_clear else plain, worth)
 
     outcomes = [score(chosen[: count + 1], ~seen) for count in range(len(chosen))]

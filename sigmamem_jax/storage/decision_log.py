@@ -192,6 +192,8 @@ class DecisionLog:
 
     def _connect(self, writes: bool) -> sqlite3.Connection:
         database = sqlite3.connect(self.path, 30, isolation_level=None, check_same_thread=False)
+        # A peer's name may hold a lone surrogate, which SQLite stores as it comes.
+        database.text_factory = lambda stored: stored.decode(errors="surrogatepass")
         try:
             database.executescript("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = FAST")
             [version] = database.execute("PRAGMA user_version").fetchone()

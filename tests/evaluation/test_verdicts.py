@@ -246,7 +246,8 @@ def test_the_headline_says_what_matching_the_best_peer_costs():
     stream = worlds.stream(chances, domains, costs=[1e-6, 2e-6, 2e-6, 1e-4])
     sentence = evaluate(stream, rules="route", cost_curve=True).summary()["cost_to_match"]
     found = re.fullmatch(
-        r"Routing matches the accuracy of d for (0\.0000\d+) .* its 0\.0001\.", sentence
+        r"Routing matches the accuracy of d for (0\.0000\d+) .* its 0\.0001, with --budget \S+\.",
+        sentence,
     )
     assert 4e-5 < float(found[1]) < 6e-5
 

@@ -84,7 +84,7 @@ def test_a_gold_answer_within_free_text_is_a_doubt_and_no_silent_zero():
     assert "was taken whole" in graded(answers, golds).origin.doubts[0]
 
 
-@pytest.mark.parametrize("piece", ["\\boxed{", "answer: ", "1,", "$", '"answer":', "\\text{", " "])
+@pytest.mark.parametrize("piece", ["\\boxed{", "answer: ", "1,", "$", '"answer" ', "\\text{", " "])
 def test_a_huge_text_is_searched_only_at_its_ends(piece):
     text = piece * 2_000_000 + "\n#### 18"
     assert stated.answer_or_text(text) == "18"

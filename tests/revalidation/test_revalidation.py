@@ -176,7 +176,7 @@ def test_no_window_is_over_the_cap_and_no_step_sees_a_later_one(policy):
 def test_eager_rechecking_is_the_plain_loop():
     drawn = worlds.draw(World(steps=600), 2, episode.ROUNDS)
     stale, known, found, spent, success = set(), set(), set(), [], []
-    for need, flips, receipt, luck, _ in zip(*drawn.steps, strict=True):
+    for need, flips, receipt, luck, *_ in zip(*drawn.steps, strict=True):
         spent.append(0)
         if need >= 0 and need not in found and len(spent) > 1 and sum(spent[-100:]) < 12:
             spent[-1] += 1
@@ -247,7 +247,9 @@ def test_a_burst_is_learned_and_one_change_then_raises_doubt_of_the_others():
             state = rv.repair(rv.observe(state, item, stale[item]), item)
             return (rv.tick(state, NOTHING), stale.at[item].set(False) | flipped), None
 
-        first = rv.init(np.arange(items)[None], items), jnp.zeros(items, bool)
+        # This part is off by default, and an old briefing's journal still replays with it.
+        with_bursts = Scheduled(bursts=True).init(np.arange(items)[None], jnp.inf).scheduler
+        first = with_bursts, jnp.zeros(items, bool)
         events = np.arange(steps) % items, rng.random((steps, items)) < chances
         state = jax.lax.scan(step, first, events)[0][0]
         return rv.staleness(rv.observe(state, 0, True))[1] - rv.staleness(state)[1]

@@ -21,6 +21,7 @@ from sigmamem_jax.simulation import (
     simulate,
     sweeps,
 )
+from sigmamem_jax.simulation.drawing import Plan
 from tests.policies.test_own_rules import Always, OwnBeta
 
 
@@ -101,7 +102,8 @@ def test_a_world_that_reacts_reports_the_loss_against_ideal_beside_regret():
     ],
 )
 def test_a_bare_name_in_a_sweep_has_one_owner_which_is_named(others, settings, read, note):
-    rules, _ = run.entries({"mine": OwnBeta()} | {name: name for name in others}, Coins())
+    plan, _ = Plan.of(Coins())
+    rules, _ = run.entries({"mine": OwnBeta()} | {name: name for name in others}, plan)
     first = dict.fromkeys(settings, 0.5)
     assert sweeps.of_rule(Coins(), rules, "mine", first) == read
     notes = sweeps.notes(Coins(), rules, first)

@@ -38,6 +38,8 @@ OF_BRIEFING = {
     "/receipt": {"name": "port", "stale": True},
     "/step": {"reward": 0.0},
     "/next": {},
+    "/task": {"items": ["port"], "reward": 1.0},
+    "/touched": {"atoms": ["port"]},
     "/report": {"check": 1, "stale": True},
     "/release": {"check": 1},
     "/budget": {"budget": 6.0},
