@@ -82,11 +82,13 @@ def replay(memory: "SigmaMem", command: dict[str, Any]) -> None:
         arguments["answers"] = Pregrouped(answers[0], grouped)
     timeline = memory._state.timeline
     timeline.recorded = arguments.pop("named", ())  # Version 1 of the journal has none.
+    timeline.replays_unrecorded = not timeline.recorded
     timeline.recorded_trials = arguments.pop("trials", ())
     try:
         _call(memory, command["method"], arguments, command["time"])
     finally:
         timeline.recorded = ()
+        timeline.replays_unrecorded = False
 
 
 def _call(memory: "SigmaMem", method: str, arguments: Arguments, time: float) -> Any:

@@ -9,7 +9,15 @@ import numpy as np
 
 from sigmamem_jax._base import checks
 from sigmamem_jax.errors import InputError
-from sigmamem_jax.online import event_rows, given_rule, grading, selection, spending, validation
+from sigmamem_jax.online import (
+    event_rows,
+    given_rule,
+    grading,
+    old_routes,
+    selection,
+    spending,
+    validation,
+)
 from sigmamem_jax.online.event import (
     TEXT_CHARACTERS,
     Answers,
@@ -71,6 +79,10 @@ def route(memory: MemoryState, event: Event, top: int, with_trials: bool = True)
     reading = timeline.begin(event)
     estimates = Estimates(roster, event.present, reading.terms, reading.ranking)
     peers = (roster.names[reading.route],)
+    if timeline.replays_unrecorded:
+        peers = (
+            old_routes.as_decided(estimates, settings, timeline.seed, event.clock) or peers[0],
+        )
     if top > 1:
         others = (name for name in estimates if name != peers[0])
         peers = (*peers, *islice(others, min(top, len(event.present)) - 1))  # type: ignore[assignment]

@@ -4,7 +4,6 @@ import copy
 import functools
 import inspect
 import threading
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -27,6 +26,7 @@ from sigmamem_jax.online import (
     given_rule,
     grading,
     monitoring,
+    old_routes,
     profile,
     saving,
     selection,
@@ -55,7 +55,6 @@ from sigmamem_jax.relations import Relations
 from sigmamem_jax.storage import formats, snapshots
 from sigmamem_jax.storage.checkpointer import (
     Checkpointer,
-    Position,
     taking_turn,
     warn_of_differences,
 )
@@ -722,7 +721,7 @@ class SigmaMem:
             state = saving.restore(stored, f"the memory in {path}", encoder, judge, module, rule)
             memory._start(state, checkpointer)
             checkpointer.replay(path, functools.partial(commands.replay, memory))
-        _warn_of_unrecorded_routes(path, checkpointer.position(path), memory.settings)
+        old_routes.warn_if_unsure(path, checkpointer.position(path), memory.settings)
         if checkpointer.position(path).restored:
             memory._state.renew_ids()
         return memory
@@ -795,16 +794,3 @@ def _listed(name: str, values: Iterable[Any], count: int | None = None) -> Seque
     if count not in (None, len(values)):
         raise InputError(f"there are {count:,} tasks and {len(values):,} {name}. Give one each.")
     return values
-
-
-def _warn_of_unrecorded_routes(path: Folder, position: Position, settings: Settings) -> None:
-    """Version 1 of the journal does not say whom a route named, so its replay decides again."""
-    is_old = position.journal and position.journal.version == 1
-    if is_old and position.applied > position.saved and (settings.budget or settings.baseline):
-        warnings.warn(
-            f"{path}: the last {position.applied - position.saved:,} changes were replayed from a "
-            "version 1 journal, under today's rules for a budget or a baseline. A label that named "
-            "no peer may have gone to another than before. To rule that out, load and save the "
-            "store once with the release that wrote it.",
-            stacklevel=3,
-        )

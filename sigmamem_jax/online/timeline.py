@@ -47,6 +47,7 @@ class Timeline:
     late: dict[str, Write] = field(default_factory=dict)
     recorded: Sequence[str] = ()  # while a journal is replayed: the peers that this route named
     recorded_trials: Sequence[str] = ()  # and its trials
+    replays_unrecorded: bool = False  # or the journal is of version 1, which names none
 
     def __post_init__(self) -> None:
         self._open_row: Row | None = None  # kept only to save filling it again

@@ -27,10 +27,10 @@ from sigmamem_jax.policies.default.safeguards import Account, Baseline
 from sigmamem_jax.policies.feedback import Calls, Feedback, Request
 from sigmamem_jax.policies.rule import Decisions, Scores, Terms
 
-_TEMPERATURE = 0.003  # peers this close in score share the traffic
+TEMPERATURE = 0.003  # peers this close in score share the traffic
 FLOOR = 0.002  # the share of choices made at random, which bounds every inverse propensity
 _FLOOR_BUDGET = 0.1  # the most of a budget that those may spend
-_BUDGET_OPTIMISM = 0.6  # of the bonus, since a price already brings many peers close to a tie
+BUDGET_OPTIMISM = 0.6  # of the bonus, since a price already brings many peers close to a tie
 
 
 class RouterState(NamedTuple):
@@ -81,7 +81,7 @@ class Router:
             """Return each peer's propensity, if only these could be chosen."""
             if forecast.bonus is None:
                 return jax.nn.one_hot(choice.best(scores, eligible, request.clock), len(charges))
-            greedy = choice.softmax(scores / _TEMPERATURE, eligible)
+            greedy = choice.softmax(scores / TEMPERATURE, eligible)
             uniform = eligible.astype(jnp.float32) * prices.floor_weights[None]
             uniform /= uniform.sum(axis=1, keepdims=True).clip(1e-30)
             return (1 - FLOOR) * greedy + FLOOR * uniform
@@ -145,7 +145,7 @@ class Router:
     @property
     def _optimism(self) -> float:
         """The share of the bonus that counts for the peer that is served."""
-        share = _BUDGET_OPTIMISM if isinstance(self.allowance, Budget) else 1.0
+        share = BUDGET_OPTIMISM if isinstance(self.allowance, Budget) else 1.0
         share = savings.OPTIMISM if self.saves else share
         return share if self.trials is None else share * trials.OPTIMISM
 
