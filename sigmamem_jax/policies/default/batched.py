@@ -392,6 +392,6 @@ def _write_period(
         return tally.write(tasks, row[0], no_decay, row[1]), None
 
     rows = feedback._replace(weight=faded[-1] * weights), directions
-    return pytrees.scan_groups(1, one, tally.decayed(tasks, faded[-1:]), rows, unroll=4)[
-        0
-    ], evidence
+    # On a GPU, each turn of a loop costs a launch for its counter.
+    written, _ = pytrees.scan_groups(1, one, tally.decayed(tasks, faded[-1:]), rows, unroll=8)
+    return written, evidence
