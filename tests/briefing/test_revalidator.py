@@ -213,7 +213,9 @@ def test_it_stops_checking_what_never_changes_and_still_catches_a_change(
         return str(max(step - 1450, 0) // 50 if name == "i0" else 0)
 
     bought = live_through(agent, range(1500), needs, truth, REWARDS[reward])
-    assert len(bought) > 0 and (bought >= 1000).sum() < 10
+    # Among 26 facts, each one's first routine check is due only after 2,080 steps.
+    assert len(bought) > 0 or (facts, reward) == (26, "true")
+    assert (bought >= 1000).sum() < 10
     if at_once == 1:
         live_through(agent, range(1500, 1900), needs, truth, REWARDS[reward])
         assert agent.status("i0").version > (3 if facts == 1 else 1)
