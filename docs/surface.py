@@ -67,8 +67,8 @@ INTERNAL = {
     "Recording": "changes refits feedback has_answers",
     "Rule": "periodic outputs follows_basis memory rebase basis_maps apply_basis_maps subset "
     "run_periods around",
-    "Default": "trials allowance lineages baseline new_peer_share cascade target follows_costs router "
-    "decide tick learn run_event assess ask vote asking call_charges",
+    "Default": "trials allowance lineages baseline new_peer_share cascade target follows_costs "
+    "router decide tick learn run_event assess ask vote asking call_charges",
     "Forecaster": f"{_PART} forecast learn_from_errors directions decays blind_decays",
     "Explorer": f"{_PART} forecast learn_from_errors directions decay blind_decays tick_blind "
     "inputs ridges explores refresh_quickly solve pending_decay",

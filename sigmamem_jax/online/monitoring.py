@@ -22,8 +22,8 @@ _LABELS_TO_END = 20
 def against_baseline(timeline: Timeline) -> dict[str, Any]:
     """Estimate the gain and the saving since the baseline was set."""
     window = timeline.window
-    gains = window.expired_gain + np.sum([*map(comparing.gain_terms, window)], axis=0)
-    savings = window.expired_saving + np.sum([*map(comparing.saving_terms, window)], axis=0)
+    gains = window.expired_gain + np.array([*map(comparing.gain_terms, window)]).sum(0)
+    savings = window.expired_saving + np.array([*map(comparing.saving_terms, window)]).sum(0)
     return {
         "gain": comparing.gain(GainTerms(*gains.tolist())),
         "saving": comparing.saving(SavingTerms(*savings.tolist())),

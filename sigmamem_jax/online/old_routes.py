@@ -23,7 +23,7 @@ def as_decided(estimates: Estimates, settings: Settings, seed: int, clock: int) 
         return None
     names = sorted(estimates)
     terms = [(one.score, one.bonus, one.propensity) for one in map(estimates.get, names) if one]
-    scores, bonuses, propensities = np.transpose(terms)
+    scores, bonuses, propensities = np.array(terms, float).T
     old_scores = scores + bonuses * (1 / BUDGET_OPTIMISM - 1)
     shift = softmax(old_scores / TEMPERATURE) - softmax(scores / TEMPERATURE)
     totals = np.cumsum(propensities + (1 - FLOOR) * shift)
