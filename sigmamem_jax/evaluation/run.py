@@ -139,6 +139,8 @@ def evaluate(
     )
     if (baseline is None) != (give_up is None) and not registry.name_of("route", running):
         raise InputError("cascade takes a baseline only with give_up. Give both, or run route too.")
+    if chosen and None not in (baseline, give_up) and registry.name_of("cascade", running):
+        registry.warn_of_unkept_limit()
     if graded is not None:
         checks.number("graded", graded, 0, 1, ", such as 0.05")
     labels = checked_label_budget(label_budget, label_horizon)

@@ -33,6 +33,7 @@ from sigmamem_jax.online.state import MemoryState
 from sigmamem_jax.online.tasks import Embedded
 from sigmamem_jax.online.timeline import Write
 from sigmamem_jax.online.validation import Costs, GroupedAnswers, Labels
+from sigmamem_jax.policies import registry
 from sigmamem_jax.policies.default.cascade import MAX_ASKED
 from sigmamem_jax.runtime import label_budget
 from sigmamem_jax.runtime.blocks import event_draws
@@ -154,6 +155,9 @@ def cascade(
         return Step(made.id, made.peer, None, 0.0, (), made.estimates)
     if len(names) > MAX_ASKED:
         raise InputError(f"a cascade asks up to {MAX_ASKED} peers, not {len(names):,}. Use vote.")
+    settings = memory.settings
+    if settings.feedback == "chosen" and None not in (settings.baseline, settings.give_up):
+        registry.warn_of_unkept_limit()
     members = [roster[name].serial for name in names]
     grouped = GroupedAnswers.of(answers or dict.fromkeys(names), roster, text)
     if id is None:

@@ -1,6 +1,7 @@
 """Every rule by its name, and how settings make it. A new built-in rule is one line of `RULES`."""
 
 import math
+import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -99,6 +100,15 @@ def cascade(options: Options, _: Collection[str]) -> Default:
         baseline=options.baseline if saves else None,
         cascade=options.ranked(Cascade()),
         target=cascade_target(options.confidence),
+    )
+
+
+def warn_of_unkept_limit() -> None:
+    """A cascade asks the baseline mostly on hard tasks, so its labels alone understate it."""
+    warnings.warn(
+        "with chosen feedback, a cascade can lose several times what give_up allows against the "
+        "baseline. Grade every peer, or use route.",
+        stacklevel=4,
     )
 
 

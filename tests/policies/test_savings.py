@@ -107,6 +107,14 @@ def test_a_cascade_keeps_to_the_same_baseline():
 
 
 @pytest.mark.slow
+def test_a_cascade_says_that_chosen_feedback_cannot_keep_the_limit():
+    with pytest.warns(UserWarning, match="several times what give_up allows"):
+        evaluate(RECORDS[:40], rules="cascade", feedback="chosen", **SAVING)
+    with pytest.warns(UserWarning, match="several times what give_up allows"):
+        SigmaMem(worlds.PEERS, **SAVING).cascade("a task", {"b": "yes"})
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("fallen_to", [0.05, 0.4])
 def test_a_peer_that_fell_and_recovered_is_found_again(fallen_to):
     chances = worlds.steady(6000, [0.9, 0.75, 0.6, 0.5])
