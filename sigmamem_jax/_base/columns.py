@@ -115,7 +115,7 @@ def allowances(found: Mapping[str, Any]) -> list[str]:
 def specialty(found: Mapping[str, Any]) -> str:
     side = "above" if found["gain"] > 0 else "below"
     return (
-        f"{100 * abs(found['gain']):.0f} points {side} its usual, at {found['accuracy']:.0%} right "
+        f"{100 * abs(found['gain']):.0f} points {side} expected, at {found['accuracy']:.0%} right "
         f"on {found['labels']:,} tasks like these"
     )
 

@@ -158,7 +158,7 @@ def _name_points(axes: Any, points: Mapping[str, tuple[float, float]]) -> None:
     for name, point in points.items():
         x, y = to_axes.transform(point)
         text = shortened(name, 26)
-        width = 0.02 * len(text)
+        width = 0.03 + 0.021 * len(text)  # with the gap between the point and its name
         left = x if x < 0.5 else x - width
         near = [at for start, stop, at in taken if left < stop and start < left + width]
         rises = [rise for rise in _RISES if all(abs(y + rise - at) > 0.045 for at in near)]

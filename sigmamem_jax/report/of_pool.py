@@ -98,7 +98,8 @@ def _map(found: Analysis) -> Section | None:
         return None
     text = (
         "Across is accuracy. Up and down is the main way in which peers of equal accuracy differ "
-        "in what they get right. Peers that lie close are alike, and near copies share a colour."
+        "in what they get right. Peers that lie close are alike. The five largest groups of near "
+        "copies have a colour each."
     )
     picture = charts.pool_map(
         sample.peers, sample.accuracies, _styles(sample), found.copies, found.chosen

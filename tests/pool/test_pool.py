@@ -105,4 +105,4 @@ def test_the_command_reads_a_log_and_a_store(sigmamem, tmp_path):
             assert answer["specialists"][peer][0]["examples"][0].startswith(f"d{d}w")
     assert memory.profile("b").specialties[0].examples[0].startswith("d1w")
     assert "A map of the pool" in (tmp_path / "pool.html").read_text("utf-8")
-    assert "points above its usual" in sigmamem("inspect store a")[1]
+    assert "points above expected" in sigmamem("inspect store a")[1]
