@@ -16,14 +16,18 @@ from sigmamem_jax.errors import InputError
 
 _Size = Annotated[list[int] | None, Option(metavar="N", help="Repeatable. Default: by part.")]
 _PARTS = (
-    "Some of check,replay,spectrum,simulation,chosen,budget,training. Alone, check tries every "
-    "kernel."
+    "Any of check, replay, spectrum, simulation, chosen, budget and training. Repeat it, or use "
+    "commas. Alone, check tries every kernel."
 )
 _COMPARE = "Time nothing, and compare two runs that were saved from --json."
+_LIMITS = {
+    "product_gflops": "the limit for matrix products, GFLOP/s",
+    "gigabytes_per_second": "the limit for memory, GB/s",
+}
 
 
 def bench(
-    only: Annotated[str | None, Option(metavar="PARTS", help=_PARTS)] = None,
+    only: Annotated[list[str] | None, Option(metavar="PARTS", help=_PARTS)] = None,
     peers: _Size = None,
     rank: _Size = None,
     events: _Size = None,
@@ -36,18 +40,22 @@ def bench(
     as_json: AsJson = False,
 ) -> None:
     """Check the kernels on this device, and time them against its own limits."""
-    if tune and only not in (None, "replay"):
+    named = [part.strip() for parts in only or () for part in parts.split(",")]
+    if tune and named not in ([], ["replay"]):
         raise InputError("--tune times replay alone. Leave --only out.")
     if compare:
         if only or peers or rank or events or tune or plot:
-            raise InputError("--compare times nothing. Leave out the flags that say what to time.")
+            raise InputError(
+                "--compare times and draws nothing. Leave out --only, --peers, --rank, --events, "
+                "--tune and --plot."
+            )
         _compare(*compare, as_json)
         return
-    if plot and (tune or only == "check" or plot.suffix not in (".png", ".svg", ".pdf")):
-        raise InputError(
-            "--plot draws timed parts, and no tuning. Name a .png, .svg or .pdf file, and leave "
-            "out --tune and --only check."
-        )
+    if plot and (tune or named == ["check"]):
+        flag = "--tune" if tune else "--only check"
+        raise InputError(f"{flag} gives no rates for --plot to draw. Leave one of them out.")
+    if plot and plot.suffix not in (".png", ".svg", ".pdf"):
+        raise InputError(f"{plot}: --plot cannot write this kind. Name a .png, .svg or .pdf file.")
     arguments.check_outputs([plot], [])
     process.prepare()
     import jax
@@ -56,7 +64,7 @@ def bench(
 
     jax.config.update("jax_enable_compilation_cache", False)  # type: ignore[no-untyped-call]
     sizes = {"peers": peers or [], "rank": rank or [], "events": events or []}
-    parts = [part.strip() for part in only.split(",")] if only else run.PARTS
+    parts = named or run.PARTS
     with terminal.progress() as progress:
         found = (
             run.tune(sizes, rounds, progress) if tune else run.run(parts, sizes, rounds, progress)
@@ -82,17 +90,20 @@ def _compare(before: Path, after: Path, as_json: bool) -> None:
     if as_json:
         print(json.dumps(found))
         return
-    for key, values in found["differences"].items():
+    differences = found["differences"]
+    print("The devices and versions " + ("differ only in:" if differences else "are the same."))
+    for key, values in differences.items():
         old, new = (rounded(value) if isinstance(value, float) else value for value in values)
-        print(printable(f"{key.replace('_', ' ')}: {old}, and then {new}"))
+        print(printable(f"  {_LIMITS.get(key, key)}: {old}, and then {new}"))
     table = Table("", box=None, pad_edge=False)
-    for title in ("peers", "rank", "events", "old", "new", "new ÷ old", "range"):
+    for title in ("peers", "rank", "events", "old", "new", "unit", "new ÷ old", "range"):
         table.add_column(title, justify="right")
     for one in found["results"]:
         table.add_row(
             printable(one["name"]),
             *(f"{one[size]:,}" for size in ("peers", "rank", "events")),
             *(rounded(one[run]) for run in ("before", "after")),
+            printable(one["unit"]),
             f"{one['ratio']:.2f}",
             "" if one["low"] is None else f"{one['low']:.2f} to {one['high']:.2f}",
             one["verdict"],
@@ -101,7 +112,7 @@ def _compare(before: Path, after: Path, as_json: bool) -> None:
     terminal.console().print(table)
     print("\nThe range sets each run's slowest round against the other's fastest.")
     if found["unpaired"]:
-        print(f"{found['unpaired']} results are left out, since only one run has them.")
+        print(f"Results that only one run has are left out: {found['unpaired']}.")
 
 
 def _print_device(device: dict[str, Any]) -> None:

@@ -1,7 +1,7 @@
 """A rule that was given to a live memory: what it can support, and how a store records it.
 
-A `Default` is stored whole, as its numbers. Of any other rule a store has the name and the state,
-and never the code, so that rule has to be given again to open it.
+A `Default` is stored whole, as its numbers. Of any other rule a store has the name, the
+numbers and the state, and never the code, so that rule has to be given again to open it.
 """
 
 import warnings
@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sigmamem_jax._base import checks
+from sigmamem_jax._base import captured, checks
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.online.own_engine import OwnEngine
 from sigmamem_jax.policies import checking, programs, tally
@@ -101,6 +101,8 @@ def record_of(rule: Rule | None) -> Record | None:
         record["part"] = type(plain.forecaster).__name__
         record["forecaster"] = asdict(plain.forecaster)
         record["voter"] = plain.voter and asdict(plain.voter)
+    else:
+        record["numbers"] = captured.settings_of(rule)
     return record
 
 
@@ -110,7 +112,7 @@ def for_store(
     """Return the rule to open a store with. `usual` is the default that its settings make."""
     given = checked(given)
     if record and "forecaster" not in record:
-        return _own_for_store(record["name"], given, holder)
+        return _own_for_store(record, given, holder)
     stored = record and _default_of(record)
     if given is None:
         return stored or None
@@ -148,12 +150,19 @@ def restore(own: OwnEngine, stored: Arrays, holder: str) -> None:
     own.state = jax.tree.unflatten(structure, leaves)
 
 
-def _own_for_store(name: str, given: Rule | None, holder: str) -> Rule:
+def _own_for_store(record: Record, given: Rule | None, holder: str) -> Rule:
+    name = record["name"]
+    numbers = record.get("numbers", {})
     if given is None or as_default(given):
         raise InputError(
-            f"{holder} runs the rule {excerpt(name, 200)}, and a store holds no code. Give that "
-            "rule: rule= in Python, or --rule module:name to a command."
+            f"{holder} runs the rule {excerpt(name, 200)}{_listed(numbers)}, and a store holds no "
+            "code. Give that rule: rule= in Python, or --rule module:name to a command."
         )
+    changed = {
+        field: number
+        for field, number in captured.settings_of(given).items()
+        if numbers.get(field, number) != number
+    }
     # A class has another module's name when its file is run as a script.
     if _name_of(given).partition(":")[2] != name.partition(":")[2]:
         warnings.warn(
@@ -161,7 +170,20 @@ def _own_for_store(name: str, given: Rule | None, holder: str) -> Rule:
             f"{_name_of(given)}, which takes over its state if that fits.",
             stacklevel=1,
         )
+    elif changed:
+        before = {field: numbers[field] for field in changed}
+        warnings.warn(
+            f"{holder} ran its rule{_listed(before)}, and will now run it{_listed(changed)}. If "
+            "you did not mean that, give the rule that it was made with.",
+            stacklevel=1,
+        )
     return given
+
+
+def _listed(numbers: dict[str, str]) -> str:
+    """An array is known by its digest."""
+    listed = ", ".join(f"{field}={number}" for field, number in numbers.items())
+    return f" with {excerpt(listed, 200)}" if numbers else ""
 
 
 def _name_of(rule: Rule) -> str:

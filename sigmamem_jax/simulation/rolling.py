@@ -71,8 +71,7 @@ def rollout(
 
         slopes = jax.grad(regret)(Paper(decay=0.9))
     """
-    if not isinstance(seed, jax.core.Tracer):
-        checks.count("seed", seed.item() if hasattr(seed, "item") else seed, 0, 2**31 - 1)
+    _require_whole_seed(seed)
     if temperature is not None:
         checks.number("temperature", temperature, 1e-6, 1e6, ", or None for hard choices")
         temperature = jnp.asarray(temperature, np.float32)
@@ -83,6 +82,20 @@ def rollout(
     if isinstance(world, Recording):
         return _on_a_log(world, rule, seed, temperature)
     return _in_a_world(drawing.as_world(world), rule, seed, temperature)
+
+
+def _require_whole_seed(seed: Any) -> None:
+    """A traced seed has no value yet, but its type shows a key or a misplaced temperature."""
+    if isinstance(seed, jax.Array | np.ndarray):
+        if seed.shape or not jnp.issubdtype(seed.dtype, jnp.integer):
+            raise InputError(
+                f"seed is an array of {seed.dtype}{list(seed.shape)}. Give one whole number, and "
+                "no key. For many seeds, vmap over jnp.arange."
+            )
+        if isinstance(seed, jax.core.Tracer):
+            return
+        seed = seed.item()
+    checks.count("seed", seed, 0, 2**31 - 1)
 
 
 @in_32_bits

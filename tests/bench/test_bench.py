@@ -104,6 +104,9 @@ def test_tuning_names_the_fastest(sigmamem, monkeypatch):
     ("flags", "message"),
     [
         ("--only speed", "Choose from check, replay"),
+        ("--only speed --only replay", "Choose from check, replay"),
+        ("--tune --plot rates.png", "--tune gives no rates"),
+        ("--plot rates.txt", "Name a .png"),
         ("--peers 0", "peers is 0"),
         ("--peers 1000000000", "Give fewer --peers"),
         ("--tune --only training", "Leave --only out"),

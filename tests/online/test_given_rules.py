@@ -132,7 +132,7 @@ def test_a_restart_changes_no_decision_and_needs_the_rule(tmp_path):
     assert routes(SigmaMem.load(tmp_path, rule=Noisy()), RECORDS[40:]) == routes(
         memory, RECORDS[40:]
     )
-    with pytest.raises(InputError, match=r"runs the rule '.*:Noisy'.*--rule"):
+    with pytest.raises(InputError, match=r"runs the rule '.*:Noisy' with 'noise=0.05'.*--rule"):
         SigmaMem.load(tmp_path)
     with pytest.warns(match="made with the rule"), pytest.raises(InputError, match="does not fit"):
         SigmaMem.load(tmp_path, rule=Paper())
@@ -144,7 +144,8 @@ def test_a_journal_replays_the_routes_that_were_acknowledged_under_a_changed_rul
     with store.turn():
         for record in RECORDS[:12]:
             store.call("/feedback", id=store.call("/route", task=record["task"])["id"], labels=True)
-    assert SigmaMem.load(tmp_path, rule=Noisy(noise=-9.0)).log() == store.held.log()
+    with pytest.warns(match="ran its rule with 'noise=9.0', and will now run it with 'noise=-9.0'"):
+        assert SigmaMem.load(tmp_path, rule=Noisy(noise=-9.0)).log() == store.held.log()
     assert not any("propensity" in json.dumps(event) for event in store.held.log())
 
 

@@ -299,9 +299,16 @@ class ByIndex(Rule):
         ((WORLD, "cascade", 0, 0.1), "cannot be softened"),
         ((WORLD, "best_fixed"), "there is no rule"),
         ((WORLD, "beta", -1), "seed is -1"),
+        ((WORLD, "beta", jax.random.key(0)), "no key"),
+        ((WORLD, "beta", jax.random.PRNGKey(0)), "no key"),
         ((WORLD, "beta", 0, 0.0), "temperature is 0"),
     ],
 )
 def test_what_cannot_be_run_is_refused(arguments, message):
     with pytest.raises(InputError, match=message):
         rollout(*arguments)
+
+
+def test_a_traced_temperature_in_the_place_of_the_seed_is_refused():
+    with pytest.raises(InputError, match="seed is an array of float32"):
+        jax.jit(lambda temperature: rollout(WORLD, "beta", temperature))(0.1)
