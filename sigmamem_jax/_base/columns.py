@@ -70,7 +70,7 @@ def against_baseline(found: Mapping[str, Any]) -> list[str]:
 def _saving(found: Mapping[str, Any], baseline: str) -> str:
     side = "less" if found["value"] >= 0 else "more"
     return (
-        f"It spent {money(found['spent'])}, where the baseline, {baseline}, would have cost "
+        f"Routing spent {money(found['spent'])}, where the baseline, {baseline}, would have cost "
         f"{money(found['baseline_cost'])}. That is {abs(found['value']):.1%} {side}. The 95% "
         f"interval of the saving runs from {points(found['low'])}% to {points(found['high'])}%."
     )
@@ -107,9 +107,9 @@ def allowances(found: Mapping[str, Any]) -> list[str]:
     if settings["give_up"] is None:
         return []
     source = "the baseline" if settings["baseline"] else "each task's likeliest peer"
-    return [
-        f"For the sake of cost, it may fall {100 * settings['give_up']:g} points below {source}."
-    ]
+    allowed = f"{100 * settings['give_up']:g}"
+    unit = "point" if allowed == "1" else "points"
+    return [f"For the sake of cost, it may fall {allowed} {unit} below {source}."]
 
 
 def specialty(found: Mapping[str, Any]) -> str:
@@ -129,7 +129,7 @@ def additions(found: Mapping[str, Any]) -> tuple[list[str], list[list[str]]]:
         gain = points(accuracy - found["accuracies"][n - 1]) if n else ""
         cost = [money(found["costs"][n])] if is_priced else []
         rows.append([shortened(name, 60), f"{accuracy:.1%}", gain, *cost])
-    return ["peer", "accuracy", "gain in points", *["cost a task"] * is_priced], rows
+    return ["adding", "accuracy together", "gain in points", *["cost a task"] * is_priced], rows
 
 
 def spectra(found: Mapping[str, Any]) -> list[str]:

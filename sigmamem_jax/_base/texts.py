@@ -33,10 +33,12 @@ def not_mathematics(text: str) -> str:
 
 
 def money(amount: float) -> str:
-    """To three figures, with no exponent: 0.0000123, 0.50, 12.30 or 1,234. A log names no unit."""
+    """To three figures or more, in full: 0.0000123, 0.50, 12.35 or 1,234. A log names no unit."""
     if not math.isfinite(amount) or amount == 0:
         return f"{amount:g}"
     places = 2 - math.floor(math.log10(abs(amount)))
+    if places == 1:  # Two places are shown, so the second has to be true as well.
+        places = 2
     whole, _, fraction = f"{amount:,.{max(places, 0)}f}".partition(".")
     return f"{whole}.{fraction.rstrip('0'):0<2}" if fraction.strip("0") else whole
 

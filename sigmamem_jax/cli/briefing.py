@@ -17,7 +17,10 @@ from sigmamem_jax.errors import InputError
 if TYPE_CHECKING:
     from sigmamem_jax.service.store import BriefingStore
 
+_URLS = ("http://", "https://")
+
 Store = Annotated[Path, Argument(metavar="STORE", help="The briefing's folder.")]
+StoreOrUrl = Annotated[str, Argument(metavar="STORE", help="A folder, or the URL of its server.")]
 Name = Annotated[str, Argument(metavar="NAME", help="The item's.")]
 Fact = Annotated[str, Argument(metavar="TEXT", help="What is true.")]
 Number = Annotated[int, Argument(metavar="CHECK", help="Its number.")]
@@ -134,14 +137,22 @@ def receipt(
 
 
 def touched(
-    store: Store,
+    store: StoreOrUrl,
     atoms: Annotated[
         list[str] | None, Argument(metavar="ATOM...", help="What may have changed, such as files.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Say that atoms or items may have changed, and print the items that rest on them."""
-    reply = _call(_opened(store), "/touched", {"atoms": atoms or []})
+    if store.startswith(_URLS):
+        from sigmamem_jax.service import Client
+
+        try:
+            reply = Client(store).call("/touched", atoms=atoms or [])
+        except ConnectionError as error:
+            raise InputError(str(error)) from None
+    else:
+        reply = _call(_opened(Path(store)), "/touched", {"atoms": atoms or []})
     for line in [json.dumps(reply)] if as_json else reply["items"]:
         print(printable(line))
 
@@ -267,9 +278,7 @@ def show(
     print("\n".join(map(printable, lines)), end="\n" * bool(lines))
 
 
-def mcp(
-    store: Annotated[str, Argument(metavar="STORE", help="A folder, or the URL of its server.")],
-) -> None:
+def mcp(store: StoreOrUrl) -> None:
     """Offer a briefing as MCP tools, over standard input and output."""
     if not importlib.util.find_spec("mcp"):
         raise InputError(
@@ -278,7 +287,7 @@ def mcp(
     from sigmamem_jax.service import Client
     from sigmamem_jax.service.mcp import serve
 
-    if store.startswith(("http://", "https://")):
+    if store.startswith(_URLS):
         client = Client(store)
         serve(lambda path, fields: client.call(path, **fields), client.summary)
         return

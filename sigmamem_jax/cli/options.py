@@ -21,7 +21,7 @@ Settings = Annotated[
     Option("--set", metavar="NAME=VALUE", help="Any setting of the TOML file. Repeatable."),
 ]
 RULES = "all, paper, or a list such as route,vote,mine=module:Rule. A module of yours is imported."
-BASELINE = "The peer that you use now. Routing starts on it, and does not fall below it."
+BASELINE = "The peer that you use now. Routing starts on it, and is guarded against trailing it."
 MAX_LOSS = "How far below the baseline it may fall: 0.01 is one point."
 NEW_PEER_SHARE = "The largest share of routes for a peer with under 30 labels."
 CONFIDENCE = "A cascade goes on until its answer is this likely to be right."

@@ -174,7 +174,7 @@ def baseline(
     rule: options.Rule = None,
     as_json: AsJson = False,
 ) -> None:
-    """Replace the peer that routing starts on, and does not fall below."""
+    """Replace the peer that routing starts on, and is guarded against trailing."""
     held = opened(store, rule=rule)
     with held.turn():
         named = None if peer == "none" and peer not in held.held.peers else peer

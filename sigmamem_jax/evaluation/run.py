@@ -30,6 +30,10 @@ from sigmamem_jax.runtime.blocks import Block, Blocks, Feedback, stream_blocks
 from sigmamem_jax.runtime.label_budget import checked as checked_label_budget
 from sigmamem_jax.runtime.replay import replay
 
+_CURVE_UNDER_A_BASELINE = (
+    "On the cost curve, the baseline comes before a budget, so route overspends any that would "
+    "lose accuracy. Leave the baseline out to see what each budget buys."
+)
 _CURVE_POINTS = 7
 _UNSETTLED = "The log can be read in more than one way. Give one of the flags that settle it."
 
@@ -95,7 +99,7 @@ def evaluate(
         give_up: instead of a budget, the accuracy that `route` may trade for cost. With a
             baseline, `route` and `cascade` spend as little as they can within that much of it,
             and this takes the place of `max_loss`.
-        baseline: a peer that `route` starts on, and does not fall below by more than `max_loss`.
+        baseline: a peer that `route` starts on, and is guarded against trailing by `max_loss`.
         max_loss: as a fraction: 0.01 is one point.
         new_peer_share: the largest share of routes for a peer that has under 30 labels.
         trials: under chosen feedback, the largest share of events on which `route` also asks other
@@ -228,6 +232,8 @@ def evaluate(
     notes += _warnings(
         stream, None if logged else routed_record, budget, vectors is None and not any(stream.tasks)
     )
+    if baseline is not None and points:
+        notes.append(_CURVE_UNDER_A_BASELINE)
     notes += tuple(
         note
         for note in stream.origin.notes
@@ -340,7 +346,10 @@ def _warnings(
             "available cost more, a baseline holds it, or the stream is too short to pay for "
             "trying each one."
         )
-    unpriced = np.isnan(stream.entries.cost)
+    entries = stream.entries
+    # A router's log also lists peers that were present and not asked.
+    answered = ~np.isnan(entries.label) | (entries.answer >= 0)
+    unpriced = np.isnan(entries.cost[answered])
     if unpriced.any() and not unpriced.all():
         notes.append(f"Answers with no cost, left out of the mean costs: {unpriced.sum():,}.")
     return notes

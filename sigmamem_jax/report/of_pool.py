@@ -21,7 +21,7 @@ def page(found: Analysis) -> Page:
     sample = found.sample
     about = f"{counted(len(sample.labels), 'event')}, {counted(len(sample.peers), 'peer')}"
     counts = [
-        f"{counted(count, noun)}{rest}"
+        f"{counted(count, noun)}{rest}" if count else f"no {noun}s{rest}"
         for question, count, noun, rest in (
             ("specialists", len(found.specialists), "specialist", ""),
             ("copies", len(found.copies), "group", " of near copies"),

@@ -155,7 +155,8 @@ def _serving(dispatcher: Dispatcher, proxy: Proxy | None) -> status.Serving:
     if proxy:
         healths = {name: proxy.fleet.health[name] for name in proxy.serving}
         troubles += [(h.since, f"{name}: {h.trouble}") for name, h in healths.items() if h.trouble]
-        mode = "It is a proxy, which serves its own choices."
+        troubles += [(None, caution) for caution in proxy.cautions()]
+        mode = "It is a proxy, which asks the model that it chooses."
     if proxy and proxy.shadow:
         mode = "It is a proxy in shadow mode, which serves the baseline and only notes its choices."
     return status.Serving(time.time(), mode, troubles)

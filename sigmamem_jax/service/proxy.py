@@ -52,6 +52,28 @@ class Proxy:
         peers = self._dispatcher.store.held.peers
         return [name for name in self.fleet.config.upstreams if name in peers]
 
+    def cautions(self) -> list[str]:
+        """Say where the file keeps the store's baseline or its allowance from working."""
+        settings = self._dispatcher.store.held.settings
+        listed = self.fleet.config.upstreams
+        found = []
+        if settings.baseline is not None and settings.baseline not in listed:
+            found.append(
+                f"The baseline, {excerpt(settings.baseline)}, has no upstream, so nothing is held "
+                "to its accuracy or compared with it. Add it to the file, or set another baseline."
+            )
+        has_allowance = settings.budget is not None or settings.give_up is not None
+        if has_allowance and not any(u.input_price or u.output_price for u in listed.values()):
+            found.append(
+                "No upstream has a price, so every call counts as free and nothing is saved. Add "
+                "input_price and output_price to the file."
+            )
+        return found
+
+    def log_cautions(self) -> None:
+        for caution in self.cautions():
+            log.warning("%s", caution)
+
     async def reload(self) -> Reply:
         """Read the file again. If it is bad, the old settings stay."""
         config = await asyncio.to_thread(upstreams.read, self._path)
@@ -60,6 +82,7 @@ class Proxy:
         for name, upstream in self.fleet.config.upstreams.items():
             self._dropped |= {name, upstream.model}
         self.fleet.configure(config)
+        self.log_cautions()
         removed = [name for name in config.upstreams if name not in self.serving]
         return {"upstreams": self.serving, "removed": removed}
 

@@ -5,7 +5,7 @@ The commands, the HTTP routes and the OpenAPI page all come from these classes.
 
 from typing import Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.online.results import brief
@@ -179,6 +179,11 @@ class Budget(Request):
     method = "set_budget"
     budget: float | None
     give_up: float | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _give_up_replaces_a_budget(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        return {"budget": None} | fields if "give_up" in fields else fields
 
     def arguments(self) -> dict[str, Any]:
         return dict(vars(self))

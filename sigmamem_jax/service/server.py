@@ -107,6 +107,7 @@ async def serve(
         proxy = Proxy(dispatcher, file, proxied, shadow) if file and proxied else None
         if proxy:
             stack.push_async_callback(proxy.fleet.close)
+            proxy.log_cautions()
         config = uvicorn.Config(
             app.create(dispatcher, token, proxy),
             log_config=None,  # its own would close every log handler of the process

@@ -91,6 +91,8 @@ def of_memory(summary: dict[str, Any], log: DecisionLog, serving: Serving) -> st
         *columns.allowances(summary),
         f"{summary['pending']:,} wait for feedback.",
     ]
+    if "gain" in summary:
+        lead.append("The saving and the gain count only routes that the baseline could have taken.")
     if "judge" in summary:
         lead.append(
             f"The judge agreed with {summary['judge']['agreement']:.0%} of the "
@@ -151,7 +153,7 @@ def _against_baseline(summary: dict[str, Any]) -> list[Answer]:
 
     return [
         answer("Saving, since the baseline was set", summary["saving"], "%", saving[0]),
-        answer("Gain in accuracy, likewise", summary["gain"], " points", gain),
+        answer("Gain in accuracy, since then", summary["gain"], " points", gain),
     ]
 
 

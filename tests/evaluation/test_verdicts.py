@@ -252,7 +252,16 @@ def test_the_headline_says_what_matching_the_best_peer_costs():
     assert 4e-5 < float(found[1]) < 6e-5
 
 
+def test_a_cost_curve_that_a_baseline_overrides_says_so():
+    domains = np.zeros(2000, int)
+    stream = worlds.stream(np.tile([0.2, 0.2, 0.2, 0.9], (2000, 1)), domains, costs=[1, 2, 2, 100])
+    summary = evaluate(stream, rules="route", baseline="d", cost_curve=[2]).summary()
+    assert summary["cost_curve"][0]["cost"] > 50
+    assert any("the baseline comes before a budget" in note for note in summary["notes"])
+
+
 def test_money_is_written_as_people_write_it():
+    assert money(12.352) == "12.35"
     amounts = [0, 1.234e-5, 0.5, 12.3, 15, 1234.5, 2.5e7]
     assert [*map(money, amounts)] == [
         "0",

@@ -152,3 +152,13 @@ def test_in_a_browser_a_reports_charts_can_be_read_on_a_phone(tmp_path):
             drawing = base64.b64decode(picture.get_attribute("src").partition(",")[2]).decode()
             scale = picture.size["width"] / float(re.search(r'viewBox="0 0 ([\d.]+)', drawing)[1])
             assert scale * min(map(float, re.findall(r"font(?:-size)?: ([\d.]+)px", drawing))) >= 9
+
+
+def test_a_file_that_undoes_the_baseline_or_the_saving_raises_an_alarm(proxy, tmp_path, caplog):
+    with proxy("small", "large", first=[requests.Baseline(peer="large")]) as http:
+        assert http.post("/budget", json={"give_up": 0.01}).is_success
+        assert not alarms(http)
+        (tmp_path / "u.toml").write_text(f'[upstreams.small]\nurl = "{http.models.url}"\n')
+        http.post("/reload")
+        for words in ("has no upstream", "No upstream has a price"):
+            assert words in alarms(http) and words in caplog.text

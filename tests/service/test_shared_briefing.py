@@ -4,10 +4,13 @@ import asyncio
 import inspect
 import json
 import os
+import re
 import shutil
+import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -19,7 +22,7 @@ from sigmamem_jax.cli import briefing as cli_briefing
 from sigmamem_jax.service.briefing_requests import OF_BRIEFING
 from sigmamem_jax.service.store import BriefingStore
 from tests.briefing.test_revalidator import contents
-from tests.paths import FIXTURES
+from tests.paths import FIXTURES, ROOT
 from tests.servers import serving
 
 
@@ -252,3 +255,28 @@ def test_focus_never_parts_a_call_from_its_result_nor_drops_what_a_person_wrote(
         assert not waiting and sent[0] == OPENING[0]
         assert all(message in sent for message in messages if message["role"] == "user")
     assert len(sent) < len(messages)
+
+
+def test_the_manuals_hook_tells_a_served_briefing_of_a_renamed_file(tmp_path):
+    def git(*words):
+        identity = "-c", "user.name=test", "-c", "user.email=test@localhost"
+        subprocess.run(["git", *identity, *words], cwd=tmp_path, env=environment, check=True)
+
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    facts = Revalidator(12)
+    facts.add("login", "It is in auth.py.", atoms=["auth.py"])
+    facts.add("port", "80", atoms=["config.toml"])
+    facts.save(tmp_path / "facts")
+    (tmp_path / "auth.py").write_text("def login(): ...")
+    git("init", "-q")
+    git("add", "auth.py")
+    git("commit", "-qm", "Begin")
+    script = re.search(r"#!/bin/sh\n.*\n", (ROOT / "docs/errand.md").read_text())[0]
+    hook = tmp_path / ".git/hooks/post-commit"
+    with serving(tmp_path / "facts") as http:
+        hook.write_text(script.replace("facts", http.url))
+        hook.chmod(0o755)
+        git("mv", "auth.py", "login.py")
+        git("commit", "-qm", "Rename")
+        items = http.get("/summary").json()["items"]
+    assert items["login"]["stale"] > 0.3 > items["port"]["stale"]
