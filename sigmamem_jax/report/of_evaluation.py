@@ -10,7 +10,7 @@ from sigmamem_jax._base.texts import points
 from sigmamem_jax.evaluation import CostCurve, Evaluation
 from sigmamem_jax.events.origin import counted
 from sigmamem_jax.policies import registry
-from sigmamem_jax.report import charts
+from sigmamem_jax.report import baseline, charts
 from sigmamem_jax.report.page import Answer, Cell, Grid, Page, Section
 from sigmamem_jax.report.peers import Pool
 
@@ -39,7 +39,7 @@ def page(result: Evaluation, curve: CostCurve | None) -> Page:
         return Page(
             about, summary["headline"], answers, cautions, [everyone, *[read] * bool(read.lines)]
         )
-    cautions[:0] = columns.against_baseline(summary)
+    answers[:0] = baseline.answers(summary)
     pool = Pool(stream, result.vectors, np.arange(len(stream)), shares=_shares(result))
     *about_peers, everyone = pool.sections()
     styles = charts.styles({name: entry.builtin for name, entry in result.rules.items()})

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from sigmamem_jax._base import columns
-from sigmamem_jax._base.texts import money, points, shortened
+from sigmamem_jax._base.texts import money, shortened
+from sigmamem_jax.report import baseline
 from sigmamem_jax.report.page import Answer, Bars, Cell, Grid, Page, Section, render
 from sigmamem_jax.storage.decision_log import DecisionLog, Totals
 
@@ -92,7 +93,10 @@ def of_memory(summary: dict[str, Any], log: DecisionLog, serving: Serving) -> st
         f"{summary['pending']:,} wait for feedback.",
     ]
     if "gain" in summary:
-        lead.append("The saving and the gain count only routes that the baseline could have taken.")
+        lead.append(
+            "The saving and the gain count the routes that the baseline could have taken, since "
+            "it was set."
+        )
     if "judge" in summary:
         lead.append(
             f"The judge agreed with {summary['judge']['agreement']:.0%} of the "
@@ -141,20 +145,7 @@ def _against_baseline(summary: dict[str, Any]) -> list[Answer]:
     if "gain" not in summary:
         detail = "Set one with --baseline, to see what routing saves and gains."
         return [Answer("Saving and gain", "No baseline", "unknown", detail)]
-    *saving, gain = columns.against_baseline(summary)
-    if not saving:
-        saving = ["It needs 30 routes whose costs are known, and the baseline's cost."]
-
-    def answer(title: str, found: Mapping[str, Any], unit: str, detail: str) -> Answer:
-        if found["value"] is None:
-            return Answer(title, "Unknown", "unknown", detail)
-        verdict = "better" if found["low"] > 0 else "worse" if found["high"] < 0 else "level"
-        return Answer(title, f"{points(found['value'])}{unit}", verdict, detail)
-
-    return [
-        answer("Saving, since the baseline was set", summary["saving"], "%", saving[0]),
-        answer("Gain in accuracy, since then", summary["gain"], " points", gain),
-    ]
+    return baseline.answers(summary)
 
 
 def _over_time(
