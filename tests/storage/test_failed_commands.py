@@ -126,6 +126,7 @@ def test_raising_at_any_line_leaves_object_and_journal_agreed(
 
     raised = 0
     store = kind(shutil.copytree(source, tmp_path / "store"))
+    applied = store.position.applied
     for line in lines:
 
         def fail(here, line=line):
@@ -134,7 +135,7 @@ def test_raising_at_any_line_leaves_object_and_journal_agreed(
 
         # After a fault in its last lines, the command has counted, and a repeat may be refused.
         # That would leave the remaining lines untried, so the next one starts afresh.
-        if store.unwritten:
+        if store.position.applied > applied:
             store = kind(shutil.copytree(source, tmp_path / f"store-{raised}"))
         with suppress(InputError):
             try:
