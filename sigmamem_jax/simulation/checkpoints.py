@@ -53,7 +53,12 @@ class Checkpoints:
             options = ocp.CheckpointManagerOptions(
                 step_prefix="sigmamem", enable_async_checkpointing=False
             )
-            self._manager = ocp.CheckpointManager(plain, options=options)
+            # Without its handler, Orbax cannot list the arrays before it has read them.
+            handlers = {
+                "details": ocp.JsonCheckpointHandler(),
+                "arrays": ocp.StandardCheckpointHandler(),
+            }
+            self._manager = ocp.CheckpointManager(plain, options=options, item_handlers=handlers)
         self.clock: int = self._manager.latest_step() or 0
         if self.clock:
             with self._reading():

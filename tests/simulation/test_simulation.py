@@ -185,6 +185,12 @@ def test_a_stopped_run_resumes_to_the_same_result(tmp_path):
         simulate(SMALL, **PAPER, out=tmp_path)
 
 
+def test_a_vote_resumes_with_the_arrays_that_older_checkpoints_lack(tmp_path):
+    first = simulate(SMALL, rules="vote", rank=4, out=tmp_path)
+    again = simulate(SMALL, rules="vote", rank=4, out=tmp_path)
+    assert again.resumed_from and again.summary() == first.summary()
+
+
 def test_version_1_of_a_checkpoint_still_resumes(tmp_path):
     out = shutil.copytree(FIXTURES / "simulation-v1", tmp_path / "out")
     settings = {"rules": "route,paper_route", "rank": 4}
