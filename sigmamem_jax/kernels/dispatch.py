@@ -26,7 +26,7 @@ def read(
 def write(
     state: Float[Array, "*horizons packed peers"],
     direction: Float[Array, " rank"],
-    outcomes: Float[Array, " peers"],
+    outcomes: Float[Array, " columns"],
     decay: Float[Array, "*horizons"] | None,
     rate: Float[Array, "*horizons"],
     groups: Int[Array, " few"] | None = None,
@@ -34,8 +34,8 @@ def write(
 ) -> Float[Array, "*horizons packed peers"]:
     """One event. A decay of None leaves decaying to the caller.
 
-    If every outcome outside some `groups` of adjacent columns is 0, name those and then −1s. The
-    write is then in place, at a cost that follows their number.
+    To write only some `groups` of adjacent columns, name those and then −1s, and give only their
+    outcomes. The write is then in place, at a cost that follows their number.
     """
     if groups is None:
         return recurrent.write(state, direction, outcomes, decay, rate)

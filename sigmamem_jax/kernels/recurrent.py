@@ -28,7 +28,7 @@ def write(
 def write_indexed(
     state: Float[Array, "*horizons packed peers"],
     direction: Float[Array, " rank"],
-    outcomes: Float[Array, " peers"],
+    outcomes: Float[Array, " columns"],
     decay: Float[Array, "*horizons"] | None,
     rate: Float[Array, "*horizons"],
     groups: Int[Array, " few"],
@@ -39,7 +39,8 @@ def write_indexed(
 
     def one(place: Array | int, state: Array) -> Array:
         first = size * groups[place]
-        old, new = (jax.lax.dynamic_slice_in_dim(x, first, size, -1) for x in (state, outcomes))
+        old = jax.lax.dynamic_slice_in_dim(state, first, size, -1)
+        new = jax.lax.dynamic_slice_in_dim(outcomes, size * place, size, -1)
         return jax.lax.dynamic_update_slice_in_dim(state, _added(old, written, new), first, -1)
 
     if len(groups) == 1:  # With no group named every outcome is 0, so any may be written.

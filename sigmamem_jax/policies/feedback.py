@@ -119,6 +119,10 @@ class Feedback(NamedTuple):
     def unweighted(self) -> "Feedback":
         return self._replace(weight=jnp.ones_like(self.weight))
 
+    def narrowed(self) -> "Feedback":
+        """Keep the labels of `peers` alone, in that order."""
+        return self._replace(labels=self.of_graded(self.labels), graded=self.of_graded(self.graded))
+
     def of_graded(self, values: Float[Array, "events peers"]) -> Float[Array, "events columns"]:
         """Keep only the columns that can have a label, so that a sum over labels costs less."""
         if self.peers is None:

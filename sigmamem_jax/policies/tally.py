@@ -76,6 +76,16 @@ def write(
     direction: Float[Array, "1 rank"] | None = None,
 ) -> Tally:
     """Add one event's labels, at the weight to which they would have decayed by now."""
+    return write_narrowed(tally, feedback.narrowed(), decays, direction)
+
+
+def write_narrowed(
+    tally: Tally,
+    feedback: Feedback,
+    decays: Float[Array, " horizons"],
+    direction: Float[Array, "1 rank"] | None = None,
+) -> Tally:
+    """Do as `write`, with feedback that has been through `Feedback.narrowed`."""
     rates = decays ** feedback.age[0]
     if tally.scale is not None:
         rates /= tally.scale

@@ -272,9 +272,7 @@ class _WithinPeriod:
         shift = kept(self.task.shift)[0]
         tried = kept(state.tried)[0]
         before = state.sums if peers is None else state.sums[:, peers[0].clip(0)]
-        feedback = feedback._replace(
-            labels=kept(feedback.labels), graded=kept(feedback.graded), peers=None
-        )
+        feedback = feedback.narrowed()._replace(peers=None)
 
         old = self.layout.like(before, state.scales)
         rest = old._replace(pending=old.pending + tried).within(state.rest)
@@ -389,9 +387,9 @@ def _write_period(
 
     # If the caller discards the evidence, XLA removes the replay above, and only these writes run.
     def one(tasks: Tally, row: tuple[Feedback, Array]) -> tuple[Tally, None]:
-        return tally.write(tasks, row[0], no_decay, row[1]), None
+        return tally.write_narrowed(tasks, row[0], no_decay, row[1]), None
 
-    rows = feedback._replace(weight=faded[-1] * weights), directions
+    rows = feedback.narrowed()._replace(weight=faded[-1] * weights), directions
     # On a GPU, each turn of a loop costs a launch for its counter.
     written, _ = pytrees.scan_groups(1, one, tally.decayed(tasks, faded[-1:]), rows, unroll=8)
     return written, evidence
