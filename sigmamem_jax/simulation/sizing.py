@@ -20,7 +20,7 @@ _CALL_CELLS, _LONGEST_CALL = 1 << 26, 8192  # a few seconds' work, between repor
 _SHORTEST_CALL = 256  # each call has to fault in its scratch memory again
 
 # From XLA's accounting of the compiled programs, rounded up.
-_CELL_BYTES = 28  # for an event and a peer
+_CELL_BYTES = 38  # for an event and a peer
 _PERIOD_CELL_BYTES = 115  # for an event and a peer, in a rule that has periods
 _COPIES, _FUSED_COPIES = 3, 1.5  # of a state, with what is computed from it
 
