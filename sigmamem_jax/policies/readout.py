@@ -6,12 +6,13 @@ M is the published state, and N counts its labels. Dividing by the evidence keep
 scale however long the stream is and however late the peer joined, even with a decay near 1.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
+from sigmamem_jax._base import pytrees
 from sigmamem_jax.policies import tally
 from sigmamem_jax.policies.feedback import Feedback
 from sigmamem_jax.policies.rule import Batch, Decisions, Rule
@@ -20,13 +21,13 @@ from sigmamem_jax.policies.tally import Sums, Tally
 _PRIOR_LABELS = 2.0
 
 
-@jax.tree_util.register_dataclass
+@pytrees.register("rank")
 @dataclass(frozen=True)
 class Readout(Rule):
     """Keeps this memory beside a live one's rules, and decides nothing."""
 
     decay: ArrayLike
-    rank: int = field(metadata={"static": True})
+    rank: int
 
     def init(self, peers: int) -> Tally:
         return init(peers, self.rank)
