@@ -54,7 +54,7 @@ def create(dispatcher: Dispatcher, token: str | None, proxy: Proxy | None = None
     store = dispatcher.store
 
     async def document(request: Request) -> Response:
-        return as_json(openapi.document(app, store, request.scope["is_known"]))
+        return as_json(openapi.document(app, store, request.scope["is_known"], token is not None))
 
     app.router.routes.insert(0, Route("/openapi.json", document, include_in_schema=False))
 

@@ -150,14 +150,14 @@ def text(media_type: str) -> dict[int | str, Json]:
     return {200: {"content": {media_type: {"schema": {"type": "string"}}}}}
 
 
-def document(app: FastAPI, store: Store, is_known: bool) -> Json:
+def document(app: FastAPI, store: Store, is_known: bool, has_token: bool) -> Json:
     """Build it afresh, since the examples name the store's own peers and keep its settings.
 
     A caller without the token does not get the examples that would tell of the store.
     """
     made = get_openapi(title=app.title, version=app.version, routes=app.routes)
     made["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
-    made["security"] = [{"token": []}]
+    made["security"] = [{"token": []}] if has_token else [{}, {"token": []}]
     examples = _of_memory(store) if store.requests is OF_MEMORY else _of_briefing(store)
     for path, example in examples.items():
         if path in made["paths"] and (is_known or path not in _TELLING):

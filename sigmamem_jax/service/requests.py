@@ -5,7 +5,7 @@ The commands, the HTTP routes and the OpenAPI page all come from these classes.
 
 from typing import Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from sigmamem_jax.errors import InputError, excerpt
 from sigmamem_jax.online.results import brief
@@ -177,13 +177,15 @@ class Budget(Request):
     """Replace the mean cost of a task to keep within; null for none. Its account starts afresh."""
 
     method = "set_budget"
-    budget: float | None
+    model_config = ConfigDict(json_schema_extra={"minProperties": 1})
+    budget: float | None = None
     give_up: float | None = None
 
-    @model_validator(mode="before")
     @classmethod
-    def _give_up_replaces_a_budget(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        return {"budget": None} | fields if "give_up" in fields else fields
+    def of(cls, fields: Any) -> Self:
+        if fields == {}:
+            raise InputError('there is no "budget" or "give_up". Add one, or null for no limit.')
+        return super().of(fields)
 
     def arguments(self) -> dict[str, Any]:
         return dict(vars(self))
