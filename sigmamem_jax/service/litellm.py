@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import time
+import uuid
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
@@ -45,6 +46,8 @@ class Plugin(CustomLogger):  # type: ignore[misc]
 
     def __init__(self, memory: Any) -> None:
         super().__init__()
+        # LiteLLM drops a callback whose class and public fields are those of an earlier one.
+        self.identity = uuid.uuid4().hex
         self._memory = memory
         self._resumes = dict[str, float]()
         self._refusals = Counter[str]()
@@ -55,7 +58,7 @@ class Plugin(CustomLogger):  # type: ignore[misc]
         narrowed = context.metadata.get(_NARROWED)
         if isinstance(narrowed, list):
             narrowed[:] = context.candidate_models
-        earlier = _decision(context.metadata) or {}
+        earlier = self._decision(context.metadata) or {}
         tried = earlier.get("tried", [])
         made = await self._unless_down(self._route, context, tried)
         wanted = context.metadata.get("sigmamem")
@@ -63,7 +66,10 @@ class Plugin(CustomLogger):  # type: ignore[misc]
         if made:
             context.candidate_models = [made.peer]
             wanted.update(id=made.id, peer=made.peer)
-            context.signals["sigmamem"] = wanted | {"tried": [*tried, made.peer]}
+            context.signals["sigmamem"] = wanted | {
+                "tried": [*tried, made.peer],
+                "plugin": self.identity,
+            }
         elif earlier:  # Its id is that of a call which failed, and must get no label or cost.
             wanted.update(id=None, peer=None)
             context.signals["sigmamem"] = {}
@@ -79,7 +85,7 @@ class Plugin(CustomLogger):  # type: ignore[misc]
 
     async def async_pre_call_deployment_hook(self, kwargs: Any, call_type: Any) -> Any:
         """Give each peer a cache of its own, so that a hit is the chosen peer's answer."""
-        made = _decision(kwargs.get("metadata") or kwargs.get("litellm_metadata"))
+        made = self._decision(kwargs.get("metadata") or kwargs.get("litellm_metadata"))
         if not made:
             return None
         cache = kwargs.get("cache") or {}
@@ -89,11 +95,11 @@ class Plugin(CustomLogger):  # type: ignore[misc]
 
     async def async_post_call_response_headers_hook(self, data: Any, *_: Any, **__: Any) -> Any:
         """LiteLLM's proxy adds these headers to its reply."""
-        made = _decision(data.get("metadata") or data.get("litellm_metadata"))
+        made = self._decision(data.get("metadata") or data.get("litellm_metadata"))
         return {"x-sigmamem-id": made["id"]} if made else None
 
     async def async_log_success_event(self, kwargs: Any, *_: Any, **__: Any) -> None:
-        made = _decision(kwargs["litellm_params"].get("metadata"))
+        made = self._decision(kwargs["litellm_params"].get("metadata"))
         if not made:
             return
         if kwargs.get("cache_hit"):
@@ -104,7 +110,7 @@ class Plugin(CustomLogger):  # type: ignore[misc]
             await self._report(made, costs={made["peer"]: kwargs["response_cost"]})
 
     async def async_log_failure_event(self, kwargs: Any, *_: Any, **__: Any) -> None:
-        made = _decision(kwargs["litellm_params"].get("metadata"))
+        made = self._decision(kwargs["litellm_params"].get("metadata"))
         if not made:
             return
         peer = made["peer"]
@@ -129,9 +135,10 @@ class Plugin(CustomLogger):  # type: ignore[misc]
             self._down_until = time.monotonic() + _OUTAGE
             return None
 
-
-def _decision(metadata: Any) -> Any:
-    return ((metadata or {}).get("routing_plugin_signals") or {}).get("sigmamem")
+    def _decision(self, metadata: Any) -> Any:
+        """Every plug-in of the process is told of every call, and heeds only its own."""
+        made = ((metadata or {}).get("routing_plugin_signals") or {}).get("sigmamem")
+        return made if made and made.get("plugin") == self.identity else None
 
 
 # LiteLLM's config file can name this object, and each of its workers then has one.
