@@ -61,7 +61,7 @@ def replayed(proxy, records, model):
 
 
 @pytest.mark.slow
-def test_mmlu_pro_through_the_proxy_gives_what_evaluate_gives(proxy, public):
+def test_mmlu_pro_through_the_proxy_gives_what_evaluate_gives(proxy, public, tmp_path):
     stream = read_events(public("streams/mmlu_pro.jsonl.gz"))
     names = stream.peers[::5]
     events = (
@@ -70,6 +70,7 @@ def test_mmlu_pro_through_the_proxy_gives_what_evaluate_gives(proxy, public):
     )
     records = [r for r in events if all(entry.get("answer") for entry in r["peers"].values())][:300]
     expected = evaluate(from_records(records), rules="vote").credit("vote")
+    SigmaMem(names, feedback="full").save(tmp_path / "store")
     assert np.mean(replayed(proxy, records, "vote") == expected) > 0.99
 
 
@@ -110,16 +111,20 @@ def test_a_judge_that_fails_gives_no_label(proxy, reply):
 
 @pytest.mark.slow
 def test_the_proxy_runs_grades_and_charges_trials(proxy, tmp_path):
-
-    SigmaMem(["a", "b"], baseline="a", give_up=0.01, trials=1.0).save(tmp_path / "store")
+    # The two have one price, so with give_up a trial could save nothing, and none would be made.
+    SigmaMem(["a", "b"], baseline="a", trials=1.0).save(tmp_path / "store")
     with proxy("a", "b", top=JUDGE) as http:
         http.models.acts["a"] = lambda body: is_judging(body) and servers.completion("Yes")
         for n in range(10):
             http.chat(f"Name river {n}.")
 
         def tried():
-            entries = (entry for event in http.log() for entry in event["peers"].values())
-            return [entry for entry in entries if entry["correct"] and not entry["served"]]
+            return [
+                entry
+                for event in http.log()
+                for name, entry in event["peers"].items()
+                if entry["correct"] and name != event["served"]
+            ]
 
         assert servers.eventually(tried)[0]["cost"] == pytest.approx(0.0002)
 
