@@ -74,6 +74,13 @@ class Profile:
         }
 
 
+def _accuracy(outcomes: float, labels: float) -> float | None:
+    if labels <= 1e-6:
+        return None
+    # The two sums round apart, so their ratio can pass ±1.
+    return min(max((1 + outcomes / labels) / 2, 0.0), 1.0)
+
+
 def standings(settled: Timeline) -> dict[str, Standing]:
     state = settled.engine.state.default
     outcomes, labels = (
@@ -82,7 +89,7 @@ def standings(settled: Timeline) -> dict[str, Standing]:
     costs, counts, *_ = jax.device_get(state.costs)
     return {
         peer.name: Standing(
-            (1 + outcomes[slot] / labels[slot]) / 2 if labels[slot] > 1e-6 else None,
+            _accuracy(outcomes[slot], labels[slot]),
             labels[slot],
             float(costs[slot]) if counts[slot] else peer.cost,
             peer.lineage,
