@@ -101,8 +101,9 @@ def touch(beliefs: Beliefs, touched: Bool[Array, " atoms"]) -> Beliefs:
 
 
 def unseen_for(beliefs: Beliefs) -> Float[Array, " items"]:
-    """The steps since each item's state was last known."""
+    """The steps since each item's state was last known, apart from atoms that report changes."""
     steps = (beliefs.clock - beliefs.settled_at).astype(jnp.float32)
+    steps = jnp.where(touches.reports(beliefs.touches), 0, steps)
     return over_atoms(jnp.maximum, beliefs.links, steps, 0)
 
 

@@ -357,7 +357,6 @@ def outlook(
     # Routine checks are shared out as the root of use, which is best when rates are unknown.
     interval = _AUDIT_EVERY * jnp.sqrt(state.traffic.uses).sum() * jax.lax.rsqrt(uses + 1e-20)
     overdue = jnp.minimum(beliefs.unseen_for(held), steps_left) / jnp.maximum(interval, 1e-9)
-    overdue *= beliefs.over_atoms(jnp.maximum, held.links, 1.0 - touches.reports(held.touches), 0)
     return Outlook(
         stale,
         usage,
@@ -389,10 +388,18 @@ def _hiring(
 
 
 def _speed(state: State, of: Beliefs) -> Float[Array, " items"]:
-    by_touch = touches.chance(of.touches) * of.touches.total / (of.clock + _PRIOR_STEPS)
-    reported = touches.quiet_rate(of.touches) + by_touch
-    drift = chains.flips_a_step(of.rates, state.traffic.atom_uses)
-    speeds = jnp.where(touches.reports(of.touches), reported, drift) + of.rates.back
+    reports = touches.reports(of.touches)
+
+    def silent() -> Float[Array, " atoms"]:
+        return chains.flips_a_step(of.rates, state.traffic.atom_uses) + of.rates.back
+
+    def mixed() -> Float[Array, " atoms"]:
+        by_touch = touches.chance(of.touches) * of.touches.total / (of.clock + _PRIOR_STEPS)
+        reported = touches.quiet_rate(of.touches) + by_touch + of.rates.back
+        return jnp.where(reports, reported, silent())
+
+    # The branch also keeps XLA from working each atom's speed out again for every link to it.
+    speeds = jax.lax.cond(reports.any(), mixed, silent)
     return jnp.maximum(beliefs.over_atoms(jnp.add, of.links, speeds, 0), 1e-9)
 
 

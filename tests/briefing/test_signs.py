@@ -5,9 +5,10 @@ import math
 import numpy as np
 import pytest
 
-from sigmamem_jax import Revalidator
+from sigmamem_jax import Revalidator, revalidation
 from sigmamem_jax.briefing import Focus, Source
 from sigmamem_jax.errands import World, compare
+from sigmamem_jax.revalidation import beliefs
 
 DENIAL = [Source("ci", 0.99, kind="test run", asserts=False)]
 
@@ -59,6 +60,13 @@ def test_an_atom_that_reports_its_changes_is_otherwise_left_alone():
                 facts.report(check, stale=False)
         checks.append(facts.summary()["checks"])
     assert checks[0] > 2 > checks[1]
+
+
+def test_routine_checks_go_by_the_atoms_that_do_not_report():
+    state = revalidation.init(np.array([[0, 0, 2], [-1, 1, -1]]), 3)
+    state = revalidation.touch(state, np.array([True, False, False]))
+    state = revalidation.wait(state, 50)
+    assert beliefs.unseen_for(state.beliefs).tolist() == [0, 50, 50]
 
 
 def test_a_full_stop_neither_splits_support_nor_defeats_a_denial():
