@@ -299,7 +299,8 @@ def _added_at(
 ) -> Float[Array, "sums peers"]:
     """It goes by slices, since a scatter along the last axis would copy the whole array."""
     for place, peer in enumerate(peers.clip(0)):
-        column = jax.lax.dynamic_slice_in_dim(sums, peer, 1, axis=1) + steps[:, place, None]
+        # Across devices, XLA would read a dynamic slice by gathering the whole array.
+        column = jnp.take(sums, peer[None], axis=1, mode="clip") + steps[:, place, None]
         sums = jax.lax.dynamic_update_slice_in_dim(sums, column, peer, axis=1)
     return sums
 
