@@ -5,6 +5,8 @@ import pytest
 
 from sigmamem_jax.evaluation import evaluate
 from sigmamem_jax.events import from_records
+from sigmamem_jax.policies import tally
+from sigmamem_jax.policies.default.voting import Voter
 from tests import worlds
 
 
@@ -35,6 +37,16 @@ def test_three_independent_peers_do_and_it_nears_the_bayes_rule():
     summary = evaluate(from_records(records)).summary()
     assert summary["accuracy"]["vote"] > bayes - 0.01 > summary["accuracy"]["best_fixed"] + 0.04
     assert summary["calibration_error"]["vote"] < 0.03
+
+
+def test_a_peer_that_erred_in_company_long_ago_is_forgiven():
+    voter = Voter(rank=2)
+    # It was wrong 100 times, always with three others, so each label is 1/4 and each outcome -1/2.
+    errors = tally.of_sums([tally.Sums(np.float32([[-50]]), np.float32([[100]]))])
+    state = voter.tick(voter.init(1)._replace(errors=errors), 20_000)
+    [left] = tally.read(state.errors)
+    weight = 100 * 0.9998**20_000
+    assert left.rates(0.5, 1) == pytest.approx((weight / 4 + 0.5) / (weight + 1), rel=1e-3)
 
 
 def test_a_declared_lineage_counts_once_before_any_label():

@@ -123,6 +123,15 @@ def test_a_repair_leaves_the_doubt_of_an_item_that_shares_its_atom():
     assert rv.staleness(rv.repair(pinned, 0)).tolist() == [0, 1]
 
 
+def test_usage_is_a_mean_in_which_old_steps_count_less():
+    used = np.where(np.arange(1500) < 500, 0, -1)
+    state = rv.init(np.array([[0]]), 1)
+    state, _ = jax.lax.scan(lambda held, item: (rv.tick(held, item), None), state, used[:, None])
+    weights = 0.999 ** np.arange(1500)[::-1]
+    expected = (weights @ (used == 0) + 0.5) / (weights.sum() + 20)
+    assert rv.next_errand(state, rv.Terms()).usage == pytest.approx(expected, rel=1e-3)
+
+
 def test_the_wage_rises_only_while_the_budget_binds():
     def paid(cap):
         def step(held, _):
