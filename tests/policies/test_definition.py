@@ -113,3 +113,14 @@ def test_a_subclass_that_overrides_a_verb_has_it_called_in_a_batch_too():
     rule = Default(Deaf(rank=3))
     state, _ = jax.jit(lambda: periods.run(rule, rule.init(5), events(5, 32), False))()
     assert not state.forecaster.tasks.packed.any()
+
+
+def test_an_answer_that_nobody_gave_never_wins_whatever_has_been_learned():
+    batch = events(5, count=1)
+    voter = Voter(rank=3)
+    state = voter.init(5)
+    # These weights favour the answers with the least support.
+    state = state._replace(shared=-state.shared)
+    ballot = jax.jit(voter.decide)(state, Request.of(batch), jnp.zeros((1, 5)), None)
+    [winner] = ballot.decisions.peer
+    assert winner >= 0 and batch.groups[0, winner] == winner

@@ -49,6 +49,14 @@ def test_a_peer_that_erred_in_company_long_ago_is_forgiven():
     assert left.rates(0.5, 1) == pytest.approx((weight / 4 + 0.5) / (weight + 1), rel=1e-3)
 
 
+def test_the_only_answer_wins_however_little_its_peer_is_trusted():
+    records = worlds.records(worlds.steady(300, [0.9, 0.8, 0.7, 0.02]))
+    records.append({"peers": {"d": {"answer": "alone", "correct": False}}})
+    found = evaluate(from_records(records))
+    assert found.choices("vote")[-1] == "alone"
+    assert 0 < found.records["vote"].confidence[-1] < 0.3
+
+
 def test_a_declared_lineage_counts_once_before_any_label():
     answers = {"a": "X", "b": "Y", "c": "Y", "d": "Y"}
     stream = from_records(
