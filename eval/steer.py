@@ -60,7 +60,7 @@ def main():
         ("CF@90, a peer added", 0.9, None),
     ):
         stream = events.from_records(counterfactual(demo[1000:], ratio, without)[: args.events])
-        result = evaluate(stream, rules=ROWS, judge=judge, steering=run.model)
+        result = evaluate(stream, rules=list(ROWS), judge=judge, steering=run.model)
         columns[name] = {row: np.array([result.credit(rule)]) for rule, row in ROWS.items()}
         print(name, result, file=sys.stderr, flush=True)
     publish.paired("steering", dict(sorted(columns.items())), args)
