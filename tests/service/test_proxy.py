@@ -50,13 +50,19 @@ def test_a_failed_upstream_is_cooled_down_and_failed_over_and_is_not_wrong(proxy
 
 def test_a_bad_key_a_bad_request_and_a_broken_stream_are_reported(proxy):
     with proxy("401", "400", "cut") as http:
+        to_cut = []
+        http.models.acts["cut"] = to_cut.append
         with pytest.raises(openai.APIStatusError, match=r"answered 401\. Check its key") as first:
             http.ask("401")
         with pytest.raises(openai.BadRequestError) as second:
             http.ask("400")
         with pytest.raises(openai.APIError, match="broke off"):
             list(http.ask("cut", stream=True))
-        assert KEY not in f"{first.value}{second.value}" and len(http.models.calls) == 3
+        assert KEY not in f"{first.value}{second.value}"
+        # A broken stream is followed by one probe in the background, and is never sent again.
+        servers.eventually(lambda: len(to_cut) > 1)
+        assert [model for model, _ in http.models.calls] == ["401", "400", "cut", "cut"]
+        assert [request["messages"] == MESSAGES for request in to_cut] == [True, False]
 
 
 @pytest.mark.slow
